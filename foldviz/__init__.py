@@ -1,0 +1,48 @@
+"""See BatchNorm folding step by step, and find out why a converted model lost accuracy.
+
+Names are imported on first use, so that `import foldviz` loads no heavy library.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from foldviz.errors import FoldvizError
+
+if TYPE_CHECKING:
+    from foldviz import examples as examples
+    from foldviz import mistakes as mistakes
+    from foldviz import testing as testing
+    from foldviz.drift import compare as compare
+    from foldviz.folding import Stepper as Stepper
+    from foldviz.folding import fold as fold
+    from foldviz.folding import patterns as patterns
+    from foldviz.formats import load as load
+    from foldviz.graph import Network as Network
+    from foldviz.runtime.images import Images as Images
+    from foldviz.widgets import explore as explore
+
+_HOMES = {
+    "Images": "runtime.images",
+    "Network": "graph",
+    "Stepper": "folding",
+    "compare": "drift",
+    "explore": "widgets",
+    "fold": "folding",
+    "load": "formats",
+    "patterns": "folding",
+}
+_MODULES = ("examples", "mistakes", "testing")
+
+__all__ = ["FoldvizError", *_HOMES, *_MODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"foldviz.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"foldviz.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'foldviz' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

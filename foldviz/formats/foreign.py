@@ -1,0 +1,39 @@
+"""Recognising files that are no model of ours, to say what they are instead."""
+
+import re
+from pathlib import Path
+
+_FROM_PYTORCH = "Build the module in Python and pass it to fv.load(module, inputs=example), or export it to ONNX."
+_SIGNATURES = {
+    rb"version https://git-lfs": "this is a Git LFS pointer, not the model. Fetch the real file with `git lfs pull`.",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml[^>]*>\s*<(error|html|!doctype))": (
+        "this is a web page, not a model. Download the file again through its raw or download link."
+    ),
+    rb"PK\x03\x04.{26}[^/]{0,255}/(data\.pkl|data/|\.data/|version|byteorder)|\x80[\x02-\x05]": (
+        f"this is a PyTorch checkpoint or another pickle, which foldviz never opens. {_FROM_PYTORCH}"
+    ),
+    rb'.{4}\0{4}\{"': f"this is a safetensors file, which holds weights but no graph. {_FROM_PYTORCH}",
+    rb".{4}TFL3": "this is a TFLite model. Convert it with `python -m tf2onnx.convert --tflite FILE --output m.onnx`.",
+    rb"\x89HDF|PK\x03\x04.{26}(metadata|config)\.json": (
+        "this is a Keras or another HDF5 model. Load it in Keras and call model.export('m.onnx', format='onnx')."
+    ),
+    rb"\x93NUMPY|PK\x03\x04.{26}[^\0]{1,255}\.npy": "this holds NumPy arrays, not a model. Pass it as the inputs.",
+    rb"PK\x03\x04|\x1f\x8b|7z\xbc\xaf|.{257}ustar": "this is an archive. Unpack it, and load the model inside.",
+    rb"ftrt|ptrt": "this is a TensorRT engine. Load the model that it was built from.",
+    rb"7767517\s": "this is an ncnn model. Load the model that it was converted from.",
+}
+
+
+def what_it_is(path: Path, head: bytes) -> str:
+    """The cause and the remedy, for a file that no format claims."""
+    if not head.strip():
+        return "the file is empty. Download or export it again."
+    for signature, message in _SIGNATURES.items():
+        if re.match(signature, head, re.DOTALL):
+            return message
+    if path.name == "saved_model.pb" or b"\x12\x0bPlaceholder" in head:
+        return "this is a TensorFlow model. Convert it to ONNX with tf2onnx."
+    return (
+        "this is no ONNX, Caffe, Darknet, Paddle or Caffe2 model, or its start is damaged. "
+        "Check the path, or download or export the file again."
+    )

@@ -1,0 +1,72 @@
+"""A `Network` as an ONNX file. Large weights go straight from their arrays to the file, piece by piece."""
+
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import onnx
+
+from foldviz.errors import BadFile
+from foldviz.formats.onnx.storage import GRAPH, INITIALIZER, RAW_DATA, OnnxSource
+from foldviz.formats.wire import prefix
+from foldviz.graph import Network, Tensor
+from foldviz.graph.proto import bulk_weights, tensor_header, to_proto
+from foldviz.saving import atomic
+
+INLINE_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the graph
+PAGE = 4096
+
+
+def write(network: Network, path: Path, *, overwrite: bool, external_data: bool | None = None) -> list[Path]:
+    """Weights go to `<path>.data` if they were external or are too large for one file, unless told otherwise."""
+    network = network.piece()
+    network.require_complete("exported")
+    source, bulk = network.source, bulk_weights(network)
+    old_data = source.data_files if isinstance(source, OnnxSource) else ()
+    too_large = sum(tensor.nbytes for tensor in network.weights.values()) > INLINE_BYTES
+    if not too_large and not (bool(old_data) if external_data is None else external_data):
+        with atomic(path, overwrite=overwrite) as (file,):
+            _write_inline(to_proto(network, without=bulk), bulk, file)
+        return [path]
+
+    data = path.with_name(f"{path.name}.data")
+    if data.resolve() in old_data and path.resolve() != source.paths[0].resolve():
+        raise BadFile(data, f"{source.paths[0].name} keeps its weights in this file. Save under another name.")
+    # Runtimes read sizes and scales from inside the model only, so the short vectors stay there.
+    bulk |= {name: w for name, w in network.weights.items() if len(w.shape) > 1 and w.size and w.dtype.kind == "f"}
+    with atomic(data, path, overwrite=overwrite) as (data_file, file):
+        model = to_proto(network, without=bulk)
+        for name, tensor in bulk.items():
+            model.graph.initializer.append(_write_external(name, tensor, data_file, data.name))
+        file.write(model.SerializeToString())
+    return [path, data]
+
+
+def _write_inline(model: onnx.ModelProto, bulk: dict[str, Tensor], file: BinaryIO) -> None:
+    graph = model.graph.SerializeToString()
+    model.ClearField("graph")
+    headers = []
+    for name, tensor in bulk.items():
+        header = tensor_header(name, tensor).SerializeToString() + prefix(RAW_DATA, tensor.nbytes)
+        headers.append(prefix(INITIALIZER, len(header) + tensor.nbytes) + header)
+    size = len(graph) + sum(map(len, headers)) + sum(tensor.nbytes for tensor in bulk.values())
+    file.write(model.SerializeToString() + prefix(GRAPH, size) + graph)
+    for header, tensor in zip(headers, bulk.values(), strict=True):
+        file.write(header)
+        _write_values(tensor, file)
+
+
+def _write_external(name: str, tensor: Tensor, file: BinaryIO, location: str) -> onnx.TensorProto:
+    if tensor.nbytes >= PAGE:  # a runtime can map aligned data instead of copying it
+        file.write(bytes(-file.tell() % PAGE))
+    header = tensor_header(name, tensor)
+    header.data_location = header.EXTERNAL
+    for key, value in {"location": location, "offset": file.tell(), "length": tensor.nbytes}.items():
+        header.external_data.add(key=key, value=str(value))
+    _write_values(tensor, file)
+    return header
+
+
+def _write_values(tensor: Tensor, file: BinaryIO) -> None:
+    for piece in tensor.pieces():
+        file.write(piece.reshape(-1).view(np.uint8).data)

@@ -1,0 +1,70 @@
+"""The formats that foldviz knows, and what each has to provide."""
+
+from collections.abc import Iterator, Mapping
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Literal, Protocol, cast
+
+from foldviz.errors import BadFile, FoldvizError
+from foldviz.graph import Network, Port
+from foldviz.saving import PathLike
+from foldviz.text import listed
+
+Role = Literal["model", "definition", "weights"]
+HEAD_BYTES = 2**16
+
+NAMES = {"onnx": "ONNX", "darknet": "Darknet", "paddle": "Paddle", "caffe": "Caffe", "caffe2": "Caffe2"}
+# The extensions of the files that each writer makes, in the order that it takes them.
+WRITTEN = {"onnx": (".onnx",), "caffe": (".prototxt", ".caffemodel"), "darknet": (".cfg", ".weights")}
+
+
+class Format(Protocol):
+    """What the package `foldviz.formats.<name>` exports. Only those in `WRITTEN` have `write`."""
+
+    def role(self, path: Path, head: bytes) -> Role | None:
+        """What a file is to this format, judged by its content; `head` is its start. None for any other file."""
+
+    def read(self, definition: Path, weights: Path | None, inputs: Mapping[str, Port]) -> Network:
+        """`inputs` is what the caller said of the inputs. One given without a name has the name ""."""
+
+    def write(self, network: Network, *paths: Path, overwrite: bool, **options: Any) -> list[Path]:
+        """Write atomically, and return the files written."""
+
+
+def module(name: str) -> Format:
+    return cast(Format, import_module(f"foldviz.formats.{name}"))
+
+
+def roles(path: Path, head: bytes) -> Iterator[tuple[str, Role]]:
+    """Each format that claims the file. A format is imported only once those before it have declined."""
+    for name in NAMES:
+        if role := module(name).role(path, head):
+            yield name, role
+
+
+def destination(*paths: PathLike) -> tuple[str, list[Path]]:
+    """The format that these names stand for, and all of its files. A missing half of a pair gets the other's stem."""
+    given = {Path(path).suffix.lower(): Path(path).expanduser() for path in paths}
+    for name, suffixes in WRITTEN.items():
+        if paths and len(given) == len(paths) and given.keys() <= set(suffixes):
+            first = next(iter(given.values()))
+            return name, [given.get(suffix) or first.with_suffix(suffix) for suffix in suffixes]
+    choices = "; ".join(" and ".join(suffixes) for suffixes in WRITTEN.values())
+    raise BadFile(
+        listed(map(str, paths)) or "save()", f"no format is written under such a name. Use one of: {choices}."
+    )
+
+
+def save(
+    network: Network, *paths: PathLike, overwrite: bool = True, allow_inexact: bool = False, **options: Any
+) -> list[Path]:
+    name, files = destination(*paths)
+    if network.inexact and not allow_inexact:
+        raise FoldvizError(
+            f"This network is inexact on purpose ({listed(network.inexact)}), so it does not give the original's "
+            "outputs. Undo that, or save it with allow_inexact=True."
+        )
+    if name not in ("onnx", network.source.format):
+        problem = f"only a network that came from {NAMES[name]}, and was not folded for ONNX, can be saved as such."
+        raise BadFile(files[0], f"{problem} Save it as .onnx.")
+    return module(name).write(network, *files, overwrite=overwrite, **options)

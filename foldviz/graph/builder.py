@@ -1,0 +1,188 @@
+"""Building a network operator by operator, as the readers of other formats and the examples do."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import DTypeLike
+
+from foldviz.errors import BadGraph
+from foldviz.graph.names import Names
+from foldviz.graph.network import Network, Source
+from foldviz.graph.node import OPAQUE, Attributes, Body, Layer, Node
+from foldviz.graph.port import Port, Shape
+from foldviz.graph.proto import BULK_BYTES, node_proto
+from foldviz.graph.shapes import INFERENCE_ERRORS
+from foldviz.graph.tensor import Array, Tensor
+from foldviz.limits import MAX_ELEMENTS, MAX_NESTING, MAX_NODES, require_within
+
+OPSET, IR_VERSION = 17, 8  # every current runtime takes these
+
+
+class Builder:
+    """Tensors are passed around as names. Every name is made unique, so always use the one that is returned."""
+
+    def __init__(self, name: str = "network") -> None:
+        self.name = name
+        self.nodes: list[Node] = []
+        self.weights: dict[str, Tensor] = {}
+        self._inputs: list[Port] = []
+        self._ports: dict[str, Port] = {}
+        self._inferred = 0  # how many nodes have had their shapes inferred
+        self._tensors, self._node_names, self._layer_names, self._scope_names = Names(), Names(), Names(), Names()
+        self._layer: Layer | None = None
+        self._group: tuple[str, ...] = ()
+        self._scopes = [""]
+
+    def declare(self, name: str, shape: Sequence[int | str | None] | None, dtype: DTypeLike = np.float32) -> str:
+        """A tensor that comes from no node, such as a Loop body's input."""
+        sizes = [size for size in shape or () if isinstance(size, int)]
+        require_within(f"The size of {name!r}", math.prod(max(abs(size), 1) for size in sizes), MAX_ELEMENTS)
+        name = self._tensors.claim(name)
+        self._ports[name] = Port.of(name, dtype, shape)
+        return name
+
+    def input(self, name: str, shape: Sequence[int | str | None] | None, dtype: DTypeLike = np.float32) -> str:
+        name = self.declare(name, shape, dtype)
+        self._inputs.append(self._ports[name])
+        return name
+
+    def weight(self, name: str, values: Array | Tensor) -> str:
+        name = self._tensors.claim(name)
+        self.weights[name] = values if isinstance(values, Tensor) else Tensor(values)
+        return name
+
+    @contextmanager
+    def layer(
+        self, name: str, kind: str, options: Mapping[str, Any] | None = None, group: tuple[str, ...] = ()
+    ) -> Iterator[Layer]:
+        """The nodes added within belong to one layer of the source format, and are named after it."""
+        outer = self._layer, self._group
+        self._layer, self._group = Layer(self._layer_names.claim(name), kind, options or {}), group
+        try:
+            yield self._layer
+        finally:
+            self._layer, self._group = outer
+
+    @contextmanager
+    def scope(self, name: str) -> Iterator[str]:
+        """The nodes added within form a subgraph. Hand it to its If or Loop through `body`."""
+        require_within("The depth of nested subgraphs", len(self._scopes), MAX_NESTING)
+        self._scopes.append(self._scope_names.claim(name))
+        try:
+            yield self._scopes[-1]
+        finally:
+            self._scopes.pop()
+
+    def body(self, attribute: str, scope: str, inputs: Sequence[str], outputs: Sequence[str]) -> Body:
+        return Body(attribute, scope, tuple(map(self.port, inputs)), tuple(map(self.port, outputs)))
+
+    def add(self, op: str, *inputs: str | Array, name: str = "", output: str = "", **attrs: Any) -> str:
+        """Add an operator with one result. An array among the inputs becomes a weight."""
+        return self.node(op, inputs, [output], name=name, attrs=attrs)[0]
+
+    def node(
+        self,
+        op: str,
+        inputs: Sequence[str | Array],
+        outputs: Sequence[str],
+        *,
+        name: str = "",
+        attrs: Mapping[str, Any] | None = None,
+        bodies: Sequence[Body] = (),
+        domain: str = "",
+    ) -> tuple[str, ...]:
+        """Add any operator. An output given as "" is named after the node."""
+        require_within("The number of nodes", len(self.nodes) + 1, MAX_NODES)
+        if not name and self._layer:
+            name = self._layer.name + (f"/{op}" if self._layer.name in self._node_names.taken else "")
+        name = self._node_names.claim(name or op)
+        operands = tuple(x if isinstance(x, str) else self.weight(f"{name}.{i}", x) for i, x in enumerate(inputs))
+        results = tuple(self._tensors.claim(wanted or f"{name}:{i}") for i, wanted in enumerate(outputs))
+        encoded = Attributes().updated(**attrs or {})
+        scope = self._scopes[-1]
+        self.nodes.append(
+            Node(name, op, operands, results, encoded, domain, scope, tuple(bodies), self._layer, self._group)
+        )
+        return results
+
+    def opaque(self, kind: str, inputs: Sequence[str], outputs: Sequence[str], reason: str = "") -> tuple[str, ...]:
+        """A box that is drawn but cannot run. `reason` says why, if not because its type is unknown."""
+        return self.node(kind, inputs, outputs, attrs={"reason": reason or None}, domain=OPAQUE)
+
+    def assume(self, tensor: str, shape: Sequence[int | str | None] | None, dtype: DTypeLike = np.float32) -> None:
+        """State a shape that inference cannot find, such as that of an opaque layer's, an If's or a Loop's result."""
+        self._ports[tensor] = Port.of(tensor, dtype, shape)
+
+    def port(self, tensor: str) -> Port:
+        """What is known of a tensor. Layers that do not fit together raise `BadGraph` here."""
+        while self._inferred < len(self.nodes):
+            self._inferred += 1
+            self._infer(self.nodes[self._inferred - 1])
+        return self._known(tensor)
+
+    def shape(self, tensor: str) -> Shape | None:
+        return self.port(tensor).shape
+
+    def build(
+        self, outputs: Sequence[str], source: Source | None = None, renames: Mapping[str, str] | None = None
+    ) -> Network:
+        """`renames` gives tensors their final names, such as a blob's name for the last value that it holds."""
+        final = dict(renames or {})
+        for name in set(final.values()) - final.keys():  # whatever holds a wanted name makes way
+            if name in self._tensors.taken:
+                final[name] = self._tensors.claim(name)
+
+        def renamed(names: Sequence[str]) -> tuple[str, ...]:
+            return tuple(final.get(name, name) for name in names)
+
+        def ports(items: Sequence[Port]) -> tuple[Port, ...]:
+            return tuple(port.renamed(final[port.name]) if port.name in final else port for port in items)
+
+        def rewired(node: Node) -> Node:
+            bodies = tuple(replace(b, inputs=ports(b.inputs), outputs=ports(b.outputs)) for b in node.bodies)
+            return replace(node, inputs=renamed(node.inputs), outputs=renamed(node.outputs), bodies=bodies)
+
+        ends = ports([self.port(name) for name in outputs])
+        header = onnx.ModelProto(ir_version=IR_VERSION, producer_name="foldviz")
+        header.opset_import.add(domain="", version=OPSET)
+        header.graph.name = self.name or "network"
+        # Inference can say nothing of an opaque layer's results, so what was assumed of them is declared.
+        assumed = [self._ports.get(name) for node in self.nodes if node.domain for name in node.outputs]
+        header.graph.value_info.extend(port.proto for port in ports([port for port in assumed if port]))
+        weights = dict(zip(renamed(list(self.weights)), self.weights.values(), strict=True))
+        nodes = tuple(map(rewired, self.nodes) if final else self.nodes)
+        network = Network(nodes, ports(self._inputs), ends, weights, header, source or Source())
+        if any(port.shape is None for port in ends):  # inference over the whole graph follows computed shapes
+            network = network.derive(outputs=tuple(network.shapes.port(port.name) for port in ends))
+        return network
+
+    def _known(self, tensor: str) -> Port:
+        if (weight := self.weights.get(tensor)) is not None:
+            return Port.of(tensor, weight.dtype, weight.shape)
+        return self._ports.get(tensor) or Port.of(tensor)
+
+    def _infer(self, node: Node) -> None:
+        operands = [self._known(name) for name in node.inputs if name]
+        if node.domain or node.bodies or not all(port.proto.HasField("type") for port in operands):
+            return
+        # Only operands that can be sizes are worth passing by value.
+        values = {
+            name: onnx.numpy_helper.from_array(weight.array(), name)
+            for name in node.inputs
+            if (weight := self.weights.get(name)) and weight.nbytes < BULK_BYTES
+            if weight.dtype.kind == "i" or node.op in ("Resize", "Range")
+        }
+        types = {port.name: port.proto.type for port in operands} | {"": onnx.TypeProto()}
+        try:
+            schema = onnx.defs.get_schema(node.op, OPSET)
+            results = onnx.shape_inference.infer_node_outputs(schema, node_proto(node), types, values)
+        except INFERENCE_ERRORS as error:
+            given = ", ".join(map(repr, operands))
+            raise BadGraph(f"{node.title} does not fit its inputs ({given}): {error}") from error
+        for name, kind in results.items():
+            self._ports.setdefault(name, Port(onnx.ValueInfoProto(name=name, type=kind)))

@@ -1,0 +1,154 @@
+"""The one place where graphs change: edits that can be applied and undone in time proportional to their size."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from foldviz.graph.constants import EVALUABLE, QUANTISERS, evaluate
+from foldviz.graph.network import Network
+from foldviz.graph.node import Node
+from foldviz.graph.port import Shape
+from foldviz.graph.tensor import Tensor
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Edit:
+    """Nodes out, nodes in. An added node takes the place of its removed namesake, or follows its anchor."""
+
+    removed: tuple[Node, ...] = ()
+    added: tuple[Node, ...] = ()
+    weights: Mapping[str, Tensor] = field(default_factory=dict)
+    anchors: Mapping[str, str] = field(default_factory=dict)  # a new node -> the one it runs after; "" for the start
+    aliases: Mapping[str, str] = field(default_factory=dict)  # a new tensor -> an old one of the same shape and type
+    constants: frozenset[str] = frozenset()  # those of its nodes that only prepare weights
+
+    @classmethod
+    def between(cls, before: Network, after: Network) -> "Edit":
+        """The edit that turns one network into another that was derived from it."""
+        anchors, previous = {}, ""
+        for node in after.nodes:
+            if node.name in before.by_name:
+                previous = node.name
+            else:
+                anchors[node.name] = previous
+        return cls(
+            removed=tuple(node for node in before.nodes if after.by_name.get(node.name) is not node),
+            added=tuple(node for node in after.nodes if before.by_name.get(node.name) is not node),
+            weights={name: tensor for name, tensor in after.weights.items() if before.weights.get(name) is not tensor},
+            anchors=anchors,
+        )
+
+    def vanished(self) -> list[str]:
+        """The tensors that no longer exist afterwards."""
+        kept = {name for node in self.added for name in node.outputs}
+        return [name for node in self.removed for name in node.outputs if name and name not in kept]
+
+
+class Editor:
+    """A working copy of a network, indexed for matching. The network itself is never touched."""
+
+    def __init__(self, network: Network) -> None:
+        self.original = network
+        self.nodes: dict[str, Node] = {}
+        self.producers: dict[str, Node] = {}
+        self.weights = dict(network.weights)
+        self.overridable = {port.name for port in network.overridable}
+        self.order: dict[str, tuple[int, ...]] = {node.name: (i,) for i, node in enumerate(network.nodes)} | {"": (-1,)}
+        bodies = [body for node in network.nodes for body in node.bodies]
+        self.exposed = {port.name for ports in (network.outputs, *(body.outputs for body in bodies)) for port in ports}
+        self._readers: defaultdict[str, dict[str, Node]] = defaultdict(dict)
+        self._static: dict[str, bool] = {}  # results computed from weights alone -> whether a quantiser is involved
+        self._evaluated: dict[str, Tensor | None] = {}
+        self._history: list[tuple[Edit, dict[str, Tensor]]] = []
+        for node in network.nodes:
+            self._insert(node)
+        fed = (port.name for ports in (network.inputs, *(body.inputs for body in bodies)) for port in ports)
+        self._reserved = {*fed, *self.producers, *network.removed}
+
+    def readers(self, tensor: str) -> Collection[Node]:
+        return self._readers[tensor].values()
+
+    def shape(self, tensor: str) -> Shape | None:
+        if tensor in self.weights:
+            return self.weights[tensor].shape
+        return self.original.shapes.shape(tensor)
+
+    def is_taken(self, tensor: str) -> bool:
+        return tensor in self.weights or tensor in self.producers or tensor in self._reserved
+
+    def is_constant(self, tensor: str) -> bool:
+        return tensor in self._static or (tensor in self.weights and tensor not in self.overridable)
+
+    def is_quantised(self, tensor: str) -> bool:
+        return self._static.get(tensor, False)
+
+    def constant(self, tensor: str) -> Tensor | None:
+        """The value of a weight, or of an expression over weights. None for all that depends on the caller."""
+        if tensor not in self._static:
+            return None if tensor in self.overridable else self.weights.get(tensor)
+        waiting = [tensor]
+        while waiting:
+            node = self.producers[waiting[-1]]
+            if missing := [name for name in node.inputs if name in self._static and name not in self._evaluated]:
+                waiting += missing
+            elif (result := waiting.pop()) not in self._evaluated:
+                operands = [self._evaluated.get(name) or self.weights.get(name) for name in node.inputs]
+                known = all(operand or not name for name, operand in zip(node.inputs, operands, strict=True))
+                self._evaluated[result] = evaluate(node, operands, self.original.opset) if known else None
+        return self._evaluated[tensor]
+
+    def apply(self, edit: Edit) -> None:
+        shadowed = {name: self.weights[name] for name in edit.weights if name in self.weights}
+        self._history.append((edit, shadowed))
+        if shadowed:
+            self._evaluated.clear()
+        self.weights.update(edit.weights)
+        self.original.shapes.aliases.update(edit.aliases)
+        for rank, (name, anchor) in enumerate(edit.anchors.items()):
+            # Later edits sort first, so that a new node follows its anchor directly.
+            self.order[name] = (*self.order[anchor], -len(self._history), rank)
+        self._swap(edit.removed, edit.added)
+
+    def undo(self) -> None:
+        edit, shadowed = self._history.pop()
+        for name in edit.weights:
+            del self.weights[name]
+        self.weights.update(shadowed)
+        self._swap(edit.added, edit.removed)
+        self._evaluated.clear()
+
+    def sorted_nodes(self) -> list[Node]:
+        return [self.nodes[name] for name in sorted(self.nodes, key=self.order.__getitem__)]
+
+    def network(self, removed: Mapping[str, str] | None = None, inexact: tuple[str, ...] = ()) -> Network:
+        """The present state. Weights that nothing reads any more are left out."""
+        original, nodes = self.original, tuple(self.sorted_nodes())
+        used = (*(name for node in nodes for name in node.inputs), *sorted(self.exposed | self.overridable))
+        return original.derive(
+            shapes=None if inexact else original.shapes,
+            nodes=nodes,
+            weights={name: self.weights[name] for name in used if name in self.weights},
+            removed={**original.removed, **(removed or {})},
+            inexact=original.inexact + inexact,
+        )
+
+    def _swap(self, old: tuple[Node, ...], new: tuple[Node, ...]) -> None:
+        for node in old:
+            del self.nodes[node.name]
+            for name in node.inputs:
+                self._readers[name].pop(node.name, None)
+            for name in node.outputs:
+                self.producers.pop(name, None)
+                self._static.pop(name, None)
+        for node in sorted(new, key=lambda node: self.order[node.name]):
+            self._insert(node)
+
+    def _insert(self, node: Node) -> None:
+        self.nodes[node.name] = node
+        for name in node.inputs:
+            self._readers[name][node.name] = node
+        for name in filter(None, node.outputs):
+            self.producers[name] = node
+        evaluable = node.op in EVALUABLE and not node.domain and len(node.outputs) == 1
+        if evaluable and all(map(self.is_constant, filter(None, node.inputs))):
+            self._static[node.outputs[0]] = node.op in QUANTISERS or any(map(self.is_quantised, node.inputs))

@@ -1,0 +1,198 @@
+"""`Network`, the object that users hold."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import onnx
+
+from foldviz.errors import CannotRun, FoldvizError
+from foldviz.graph.node import OPAQUE, Node
+from foldviz.graph.port import Port
+from foldviz.graph.proto import to_proto
+from foldviz.graph.shapes import Shapes
+from foldviz.graph.tensor import Array, Tensor
+from foldviz.saving import PathLike
+from foldviz.text import counted, listed, printable, suggestion
+
+if TYPE_CHECKING:
+    from foldviz.graph.editor import Edit, Editor
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a network came from. A format with a writer of its own extends this with what the writer needs."""
+
+    format: str = "onnx"
+    paths: tuple[Path, ...] = ()
+    notes: tuple[str, ...] = ()  # what the reader did or found that the user should know
+    has_weights: bool = True
+    example_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # sizes for generated inputs
+
+    def objection(self, editor: "Editor", edit: "Edit") -> str | None:
+        """Why this format could not store the network after `edit`, if it could not."""
+        return None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Network:
+    """A graph with its weights. It never changes: folding makes a new one that shares what stayed the same.
+
+    `nodes` is in running order and holds the nodes of subgraphs too, each ahead of the If or Loop that owns it.
+    """
+
+    nodes: tuple[Node, ...]
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    weights: Mapping[str, Tensor]
+    header: onnx.ModelProto  # opsets, metadata and declared shapes: all but nodes, ports and weights
+    source: Source = field(default_factory=Source)
+    overridable: tuple[Port, ...] = ()  # weights that the caller may replace, which are therefore no constants
+    removed: Mapping[str, str] = field(default_factory=dict)  # a tensor that is gone -> the step that took it
+    inexact: tuple[str, ...] = ()  # the deliberate mistakes in it
+
+    @property
+    def name(self) -> str:
+        return self.source.paths[0].name if self.source.paths else self.header.graph.name or "network"
+
+    @cached_property
+    def opset(self) -> int:
+        return max((entry.version for entry in self.header.opset_import if entry.domain in ("", "ai.onnx")), default=0)
+
+    @cached_property
+    def shapes(self) -> Shapes:
+        return Shapes(self)
+
+    @cached_property
+    def by_name(self) -> dict[str, Node]:
+        return {node.name: node for node in self.nodes}
+
+    @cached_property
+    def producers(self) -> dict[str, Node]:
+        return {name: node for node in self.nodes for name in node.outputs if name}
+
+    @cached_property
+    def readers(self) -> dict[str, list[Node]]:
+        readers = defaultdict(list)
+        for node in self.nodes:
+            for name in dict.fromkeys(node.reads()):
+                readers[name].append(node)
+        return dict(readers)
+
+    @property
+    def batchnorms(self) -> int:
+        return sum(node.is_op("BatchNormalization") for node in self.nodes)
+
+    @property
+    def parameters(self) -> int:
+        return sum(tensor.size for tensor in self.weights.values())
+
+    def node(self, name: str) -> Node:
+        """The node of this name, or the first one of the source layer of this name."""
+        found = self.by_name.get(name) or next((node for node in self.nodes if node.label == name), None)
+        if found is None:
+            raise FoldvizError(f"{self.name} has no layer named {name!r}.{suggestion(name, self.by_name)}")
+        return found
+
+    def derive(self, shapes: Shapes | None = None, **changes: Any) -> "Network":
+        """A copy with some fields changed. Passing `shapes` that still hold saves inferring them again."""
+        derived = replace(self, **changes)
+        if shapes is not None:
+            vars(derived)["shapes"] = shapes
+        return derived
+
+    def piece(self, outputs: Iterable[str] | None = None, inputs: Iterable[str | Port] = ()) -> "Network":
+        """The part that computes `outputs` (by default the graph's), fed at `inputs` instead of further up."""
+        ports = {port.name: port for port in self.outputs}
+        ends = self.outputs if outputs is None else tuple(ports.get(name) or self._end(name) for name in outputs)
+        starts = tuple(self.shapes.port(start) if isinstance(start, str) else start for start in inputs)
+        fed = {port.name for port in starts}
+        needed, nodes = {port.name for port in ends}, []
+        for node in reversed(self.nodes):
+            if any(name in needed and name not in fed for name in node.outputs if name):
+                needed.update(node.reads())
+                nodes.append(node)
+        if fed:  # of a Split's outputs, one may be fed while another is still computed
+            nodes = [_diverted(node, fed) for node in nodes]
+        own = (port for port in self.inputs if port.name not in fed and (port.name in needed or not fed))
+        overridable = tuple(port for port in self.overridable if port.name not in fed)
+        needed.update(port.name for port in overridable)
+        weights = {name: tensor for name, tensor in self.weights.items() if name in needed and name not in fed}
+        return replace(
+            self,
+            nodes=tuple(nodes[::-1]),
+            inputs=(*starts, *own),
+            outputs=ends,
+            weights=weights,
+            overridable=overridable,
+        )
+
+    def _end(self, name: str) -> Port:
+        if name in self.removed:
+            raise FoldvizError(f"The tensor {name!r} is gone: {self.removed[name]}. Ask the original network for it.")
+        known = [self.producers, self.weights, [port.name for port in self.inputs]]
+        if not any(name in names for names in known):
+            raise FoldvizError(f"{self.name} has no tensor named {name!r}.{suggestion(name, self.producers)}")
+        if name in self.producers and self.producers[name].scope:
+            raise FoldvizError(f"The tensor {name!r} exists only inside an If or Loop, so it cannot be an output.")
+        return Port.of(name)
+
+    def require_complete(self, action: str) -> None:
+        """Refuse to run or export a definition without weights, or past a layer that is not understood."""
+        if not self.source.has_weights:
+            raise CannotRun(f"{self.name} has no weights, so it cannot be {action}. Load it with its weights file.")
+        for node in self.nodes:
+            if node.domain == OPAQUE:
+                reason = node.attrs.get("reason", "foldviz does not know this type of layer")
+                raise CannotRun(
+                    f"{self.name} cannot be {action} past {node.title}: {reason}. "
+                    f"The tensors ahead of it, such as {listed(map(repr, node.inputs[:1]))}, can still be asked for."
+                )
+
+    def to_onnx(self) -> onnx.ModelProto:
+        """The network as an ONNX model, with its weights inside."""
+        whole = self.piece()
+        whole.require_complete("exported")
+        return to_proto(whole)
+
+    # The methods below are conveniences over higher layers, which they import only when called.
+
+    def run(
+        self, inputs: Any = None, outputs: Sequence[str] | None = None, providers: Sequence[Any] | None = None
+    ) -> dict[str, Array]:
+        """Run one batch, and return the named tensors: by default the graph's outputs."""
+        from foldviz.runtime import run
+
+        return run(self, inputs, outputs, providers)
+
+    def save(self, *paths: PathLike, overwrite: bool = True, allow_inexact: bool = False, **options: Any) -> list[Path]:
+        """Write the format that the names' extensions stand for, atomically, and return the files written."""
+        from foldviz.formats import save
+
+        return save(self, *paths, overwrite=overwrite, allow_inexact=allow_inexact, **options)
+
+    def draw(self, **options: Any) -> Any:
+        """The graph with its patterns, as a drawing that exports to SVG, PNG and Graphviz."""
+        from foldviz.drawing import draw
+
+        return draw(self, **options)
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        from foldviz.widgets import show
+
+        return show(self)._repr_mimebundle_(**options)
+
+    def __repr__(self) -> str:
+        counts = counted(len(self.nodes), "node"), counted(self.batchnorms, "BatchNorm")
+        size = counted(self.parameters, "parameter") if self.source.has_weights else "no weights"
+        mark = ", INEXACT" if self.inexact else ""
+        return printable(f"<Network {self.name} ({self.source.format}): {', '.join(counts)}, {size}{mark}>")
+
+
+def _diverted(node: Node, fed: set[str]) -> Node:
+    if fed.isdisjoint(node.outputs):
+        return node
+    return replace(node, outputs=tuple(f"{name} (unused)" if name in fed else name for name in node.outputs))

@@ -1,0 +1,64 @@
+"""The name, number type and shape of a tensor that flows through a graph."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import DTypeLike
+
+from foldviz.text import shape_text
+
+Shape = tuple[int | str | None, ...]  # each size is a number, a symbol, or unknown
+
+
+class Port:
+    """A view of ONNX's own description, which so survives whole, sequences and maps included."""
+
+    __slots__ = ("proto",)
+
+    def __init__(self, proto: onnx.ValueInfoProto) -> None:
+        self.proto = proto
+
+    @classmethod
+    def of(cls, name: str, dtype: DTypeLike | None = None, shape: Sequence[int | str | None] | None = None) -> "Port":
+        if dtype is None:
+            return cls(onnx.ValueInfoProto(name=name))
+        return cls(
+            onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+        )
+
+    def renamed(self, name: str) -> "Port":
+        return Port(onnx.ValueInfoProto(name=name, type=self.proto.type if self.proto.HasField("type") else None))
+
+    @property
+    def name(self) -> str:
+        return self.proto.name
+
+    @property
+    def dtype(self) -> np.dtype[Any] | None:
+        """None if it is unknown, or if the value is no tensor."""
+        code = self.proto.type.tensor_type.elem_type
+        return onnx.helper.tensor_dtype_to_np_dtype(code) if code in KNOWN_TYPES else None
+
+    @property
+    def shape(self) -> Shape | None:
+        """None if even the rank is unknown."""
+        tensor = self.proto.type.tensor_type
+        if not tensor.HasField("shape"):
+            return None
+        return tuple(map(_size, tensor.shape.dim))
+
+    def __repr__(self) -> str:
+        return f"{self.name}: {self.dtype} {shape_text(self.shape)}"
+
+
+KNOWN_TYPES = frozenset(onnx.helper.get_all_tensor_dtypes())
+
+
+def _size(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
+    if dim.HasField("dim_value"):
+        return dim.dim_value if dim.dim_value >= 0 else None
+    # Inference numbers the sizes that it cannot name, and some exporters write a question mark.
+    symbol = dim.dim_param
+    return symbol if isinstance(symbol, str) and symbol not in ("", "?") and not symbol.startswith("unk__") else None

@@ -1,0 +1,106 @@
+"""Constant tensors. A folded one stays a reference to the stored values plus float64 factors until it is needed."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from foldviz.limits import MAX_ELEMENTS, require_within
+
+Array = NDArray[Any]
+PIECE_ELEMENTS = 2**17  # a piece of this size stays in the processor's cache
+
+
+def is_float(dtype: np.dtype[Any] | None) -> bool:
+    return dtype is not None and (dtype.kind == "f" or dtype.name == "bfloat16")
+
+
+class Tensor:
+    """The values `stored * factors`, rounded once to `dtype`. Never changes."""
+
+    __slots__ = ("dtype", "factors", "stored")
+
+    def __init__(self, stored: Array, dtype: DTypeLike | None = None, factors: tuple[Array, ...] = ()) -> None:
+        self.stored = np.asarray(stored).view()
+        self.stored.flags.writeable = False
+        self.dtype = self.stored.dtype if dtype is None else np.dtype(dtype)
+        self.factors = factors
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.stored.shape
+
+    @property
+    def size(self) -> int:
+        return self.stored.size
+
+    @property
+    def nbytes(self) -> int:
+        return self.stored.size * self.dtype.itemsize
+
+    def scaled(self, factor: Array) -> "Tensor":
+        """This tensor times a factor of the same rank that broadcasts to it. Costs no copy."""
+        if self.factors and self.factors[-1].shape == factor.shape:
+            return Tensor(self.stored, self.dtype, (*self.factors[:-1], self.factors[-1] * factor))
+        return Tensor(self.stored, self.dtype, (*self.factors, factor))
+
+    def exact(self) -> Array:
+        """The values in float64, before rounding."""
+        values = self.stored.astype(np.float64)
+        for factor in self.factors:
+            values *= factor
+        return values
+
+    def array(self) -> Array:
+        """The values as a runtime or a file gets them."""
+        if not self.factors:
+            return self.stored.astype(self.dtype, copy=False)
+        if len(self.factors) > 1:
+            return self.exact().astype(self.dtype)
+        rounded = np.empty(self.shape, self.dtype)
+        np.multiply(self.stored, self.factors[0], out=rounded, dtype=np.float64, casting="unsafe")
+        return rounded
+
+    def pieces(self) -> Iterator[Array]:
+        """`array()` as contiguous runs of rows, for writing without a second copy in memory."""
+        if not self.factors or self.size <= PIECE_ELEMENTS:
+            yield np.ascontiguousarray(self.array())
+            return
+        step = max(1, PIECE_ELEMENTS * self.shape[0] // self.size)
+        for start in range(0, self.shape[0], step):
+            rows = slice(start, start + step)
+            factors = tuple(factor[rows] if len(factor) > 1 else factor for factor in self.factors)
+            yield np.ascontiguousarray(Tensor(self.stored[rows], self.dtype, factors).array())
+
+    def bound(self) -> float:
+        """A number that no value's magnitude exceeds, from one quick pass. It is not finite if a value is not."""
+        flat = self.stored.reshape(-1)
+        flat = flat if flat.dtype.itemsize > 2 else flat.astype(np.float32)
+        return math.sqrt(np.vdot(flat, flat)) * math.prod(float(np.abs(factor).max()) for factor in self.factors)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.dtype}, {self.shape})"
+
+
+class Placeholder(Tensor):
+    """A weight that a definition declares but no file supplies.
+
+    Its stand-in values take no memory, and are positive and uneven, so that matching treats it as any trained weight.
+    """
+
+    __slots__ = ()
+
+    def __init__(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> None:
+        size = math.prod(shape)
+        require_within("The size of a declared weight", size, MAX_ELEMENTS)
+        few = size <= 2**14 and size == max(shape, default=1)
+        values = np.linspace(0.4, 0.6, size).reshape(shape) if few else np.array(0.5)
+        super().__init__(np.broadcast_to(values.astype(dtype), shape))
+
+    def scaled(self, factor: Array) -> Tensor:
+        return self
+
+    def bound(self) -> float:
+        return 1.0

@@ -1,0 +1,109 @@
+"""One batch of input, in the types and shapes that a network takes."""
+
+import math
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from foldviz.errors import BadFile, FoldvizError
+from foldviz.graph import Array, Network, Port, Shape
+from foldviz.graph.tensor import is_float
+from foldviz.limits import MAX_ELEMENTS, require_within
+from foldviz.text import listed, shape_text
+
+Feeds = dict[str, Array]
+OPEN_SIZE = 64  # for a height, width or length that the network leaves open; its usual strides all divide this
+
+
+def random_feeds(network: Network, seed: int = 0, batch: int = 1) -> Feeds:
+    """Seeded normal values for float inputs, and zeros or True for indices and conditions."""
+    generator = np.random.default_rng(seed)
+    feeds = {}
+    for port in network.inputs:
+        shape = network.source.example_shapes.get(port.name, port.shape)
+        if shape is None or port.dtype is None:
+            raise FoldvizError(f"{network.name} does not declare a shape for its input {port.name!r}. Give it inputs.")
+        sizes = [size if isinstance(size, int) else OPEN_SIZE if axis else batch for axis, size in enumerate(shape)]
+        require_within(f"The size of the input {port.name!r}", math.prod(sizes), MAX_ELEMENTS // 16)
+        values = generator.standard_normal(sizes, np.float32) if is_float(port.dtype) else port.dtype.kind == "b"
+        feeds[port.name] = np.full(sizes, values, port.dtype)
+    return feeds
+
+
+def read_arrays(path: str | PathLike[str]) -> Array | Feeds:
+    """The array in an .npy file, or those in an .npz file. Nothing is unpickled."""
+    try:
+        loaded = np.load(Path(path).expanduser(), allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return loaded
+        with loaded:
+            return dict(loaded)
+    except OSError as error:
+        raise BadFile(path, f"cannot be read: {error.strerror or error}. Check the path.") from error
+    except Exception as error:  # numpy passes on the errors of zipfile, zlib and its header parser
+        raise BadFile(path, "this is no whole .npy or .npz file of numbers. Save it again with np.save.") from error
+
+
+def prepare(network: Network, data: Any, any_batch: bool = False) -> Feeds:
+    """An array, a list, a dict of them or a file, as feeds. With `any_batch`, the first axis may have any size."""
+    if isinstance(data, str | PathLike):
+        data = read_arrays(data)
+    ports = {port.name: port for port in (*network.inputs, *network.overridable)}
+    names = [port.name for port in network.inputs]
+    if not isinstance(data, Mapping):
+        values = data if len(names) > 1 and isinstance(data, tuple | list) else [data]
+        if len(values) != len(names):
+            raise FoldvizError(f"{network.name} has the inputs {listed(names)}. Give a dict with an array for each.")
+        data = dict(zip(names, values, strict=True))
+    elif len(names) == len(data) == 1 and data.keys().isdisjoint(ports):  # such as np.savez's "arr_0"
+        data = dict(zip(names, data.values(), strict=True))
+    if missing := [name for name in names if name not in data]:
+        raise FoldvizError(f"{network.name} needs the input {listed(missing)}, but got {listed(map(str, data))}.")
+    return {name: _fitted(port, data[name], any_batch) for name, port in ports.items() if name in data}
+
+
+def as_array(value: Any) -> Array:
+    return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+
+
+def _fitted(port: Port, value: Any, any_batch: bool) -> Any:
+    dtype, shape = port.dtype, port.shape
+    if dtype is None:  # a sequence or a map
+        return value
+    try:
+        array = as_array(value)
+        if dtype.kind != "O" and array.dtype.kind in "OSU":
+            raise ValueError(f"it holds {array.dtype.name} values")
+    except (ValueError, TypeError) as error:
+        raise FoldvizError(f"The input {port.name!r} is no array of numbers: {error}") from error
+    if array.dtype == np.uint8 and is_float(dtype):
+        raise FoldvizError(
+            f"The input {port.name!r} is uint8, but the network takes {dtype}, and only you know the scaling that it "
+            "was trained with. Convert it first, for example with (x / 255 - mean) / std."
+        )
+    if dtype.kind in "iub" and array.dtype != dtype and not np.array_equal(array.astype(dtype), array):
+        raise FoldvizError(f"The input {port.name!r} takes {dtype}, which cannot hold these {array.dtype} values.")
+    if shape is not None:
+        array = _shaped(port.name, array, (None, *shape[1:]) if any_batch and shape else shape)
+    return np.asarray(array, dtype, order="C")
+
+
+def _fits(array: Array, shape: Shape) -> bool:
+    return array.ndim == len(shape) and all(
+        size == actual or not isinstance(size, int) for size, actual in zip(shape, array.shape, strict=True)
+    )
+
+
+def _shaped(name: str, array: Array, shape: Shape) -> Array:
+    batched = array[None] if array.ndim == len(shape) - 1 else array
+    if _fits(batched, shape):
+        return batched
+    problem = f"The input {name!r} has the shape {shape_text(array.shape)}, but the network takes {shape_text(shape)}."
+    if batched.ndim > 2 and _fits(np.moveaxis(batched, -1, 1), shape):
+        problem += " The data looks channels-last: move its channels to the front with np.moveaxis(x, -1, -3)."
+    elif batched.ndim > 2 and _fits(np.moveaxis(batched, 1, -1), shape):
+        problem += " The network is channels-last: move the data's channels to the end with np.moveaxis(x, -3, -1)."
+    raise FoldvizError(problem)

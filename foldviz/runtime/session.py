@@ -1,0 +1,98 @@
+"""Running a network as it stands, with no optimisation that could hide or add a fold."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+
+from foldviz.errors import CannotRun, FoldvizError
+from foldviz.graph import Array, Network, Port
+from foldviz.graph.proto import bulk_weights, to_proto
+from foldviz.runtime.feeds import prepare, random_feeds
+from foldviz.text import listed
+
+OPSETS, NEWEST_IR = range(7, 29), 10  # what every supported version of ONNX Runtime takes
+CPU = "CPUExecutionProvider"
+Runner = Callable[[dict[str, Array]], Sequence[Any]]
+
+
+class Session:
+    """A network, or the piece of it from `inputs` to `outputs`, ready to run many batches.
+
+    ONNX Runtime runs it where it can, and ONNX's slow reference implementation otherwise; `engine` says which.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        outputs: Iterable[str] | None = None,
+        inputs: Iterable[str | Port] = (),
+        providers: Sequence[Any] | None = None,
+        threads: int = 0,
+    ) -> None:
+        self.network = piece = network.piece(None if outputs is None else dict.fromkeys(outputs), inputs)
+        piece.require_complete("run")
+        self.outputs = [port.name for port in piece.outputs]
+        providers = _available(providers)
+        # Feeding the large weights starts a session many times sooner and lifts protobuf's 2 GB limit,
+        # but would copy them to a GPU with every batch.
+        bulk = bulk_weights(piece)
+        if providers != [CPU] and sum(tensor.nbytes for tensor in bulk.values()) < 2**30:
+            bulk = {}
+        self._weights = {name: np.ascontiguousarray(tensor.array()) for name, tensor in bulk.items()}
+        self._accepted = {port.name for port in (*piece.inputs, *piece.overridable)}
+        model = to_proto(piece, without=bulk, as_inputs=True)
+        del model.graph.value_info[:]  # stale shapes would make a runtime refuse other batch sizes
+        try:
+            self._run, self.engine = _onnxruntime(model, providers, threads), "ONNX Runtime"
+        except Exception as refusal:  # ONNX Runtime's errors have no common base
+            from foldviz.runtime.reference import reference_runner
+
+            self._run, self.engine = reference_runner(model, network.name, str(refusal)), "onnx.reference"
+
+    def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        """`feeds` must have the right types and shapes already. Those that the piece does not need are ignored."""
+        own = {name: array for name, array in feeds.items() if name in self._accepted}
+        try:
+            return dict(zip(self.outputs, self._run(self._weights | own), strict=True))
+        except Exception as error:
+            given = listed(f"{name} {np.shape(array)}" for name, array in own.items())
+            raise CannotRun(f"{self.network.name} failed on the inputs {given}: {error}") from error
+
+
+def run(
+    network: Network, inputs: Any, outputs: Sequence[str] | None, providers: Sequence[Any] | None
+) -> dict[str, Array]:
+    session = Session(network, [outputs] if isinstance(outputs, str) else outputs, providers=providers)
+    return session.run(random_feeds(network) if inputs is None else prepare(network, inputs))
+
+
+def _available(providers: Sequence[Any] | None) -> list[Any]:
+    chosen = [providers] if isinstance(providers, str) else list(providers or [CPU])
+    for provider in chosen:
+        if (name := provider if isinstance(provider, str) else provider[0]) not in ort.get_available_providers():
+            raise FoldvizError(f"ONNX Runtime has no {name} here. It has {listed(ort.get_available_providers())}.")
+    return chosen
+
+
+def _onnxruntime(model: onnx.ModelProto, providers: list[Any], threads: int) -> Runner:
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    options.intra_op_num_threads = threads
+    # Two sessions take turns in a comparison; the idle one must not burn the cores.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    content = _at_known_opset(model).SerializeToString()
+    session = ort.InferenceSession(content, options, providers=providers, enable_fallback=False)
+    return lambda feeds: session.run(None, feeds)
+
+
+def _at_known_opset(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The same model, at an opset and IR version that ONNX Runtime loads."""
+    model.ir_version = min(max(model.ir_version, 3), NEWEST_IR)
+    for entry in model.opset_import:
+        if entry.domain in ("", "ai.onnx") and entry.version not in OPSETS:
+            return onnx.version_converter.convert_version(model, min(max(entry.version, OPSETS[0]), OPSETS[-1]))
+    return model

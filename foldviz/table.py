@@ -1,0 +1,115 @@
+"""A sequence of rows that prints well and exports to CSV, JSON and pandas."""
+
+import csv
+import io
+import json
+import math
+from collections.abc import Iterable, Sequence
+from html import escape
+from typing import Any, TypeVar, overload
+
+from foldviz.errors import FoldvizError
+from foldviz.saving import PathLike, write_file
+from foldviz.text import printable
+
+Row = TypeVar("Row")
+SHOWN_ROWS = 200
+_CELL = "text-align:left;vertical-align:top"
+
+
+class Table(Sequence[Row]):
+    """Rows are objects, and `columns` names the attributes that are shown and exported."""
+
+    def __init__(self, rows: Iterable[Row], columns: Sequence[str], caption: str = "") -> None:
+        self.rows, self.columns, self.caption = list(rows), tuple(columns), caption
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @overload
+    def __getitem__(self, index: int) -> Row: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Table[Row]": ...
+    def __getitem__(self, index: int | slice) -> "Row | Table[Row]":
+        return Table(self.rows[index], self.columns) if isinstance(index, slice) else self.rows[index]
+
+    def records(self) -> list[dict[str, Any]]:
+        return [{column: plain(getattr(row, column)) for column in self.columns} for row in self.rows]
+
+    def to_json(self, path: PathLike | None = None) -> str:
+        return _saved(to_json(self.records()), path)
+
+    def to_csv(self, path: PathLike | None = None) -> str:
+        buffer = io.StringIO()
+        rows = ([_csv_cell(value) for value in record.values()] for record in self.records())
+        csv.writer(buffer).writerows([self.columns, *rows])
+        return _saved(buffer.getvalue(), path)
+
+    def to_pandas(self) -> Any:
+        try:
+            import pandas
+        except ImportError as error:
+            raise FoldvizError("to_pandas() needs pandas: pip install pandas") from error
+        return pandas.DataFrame(self.records(), columns=list(self.columns))
+
+    def _cells(self) -> list[list[str]]:
+        return [[printable(_cell(value)) for value in record.values()] for record in self.records()]
+
+    def _headings(self) -> list[str]:
+        return [column.replace("_", " ") for column in self.columns]
+
+    def __repr__(self) -> str:
+        lines = [self._headings(), *self._cells()] if self.rows else []
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        body = ("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+        return "\n".join(filter(None, [printable(self.caption), *body])) or "(no rows)"
+
+    def _repr_html_(self) -> str:
+        def row(tag: str, cells: list[str]) -> str:
+            return "<tr>" + "".join(f'<{tag} style="{_CELL}">{_html_text(cell)}</{tag}>' for cell in cells) + "</tr>"
+
+        body = "".join(row("td", cells) for cells in self[:SHOWN_ROWS]._cells())
+        table = f"<table><thead>{row('th', self._headings())}</thead><tbody>{body}</tbody></table>" if body else ""
+        rest = f"<p>The first {SHOWN_ROWS} of {len(self):,} rows.</p>" if len(self) > SHOWN_ROWS else ""
+        caption = f"<p>{_html_text(self.caption or ('' if body else 'No rows.'))}</p>"
+        return f'{caption}<div style="max-height:24em;overflow:auto">{table}</div>{rest}'
+
+
+def plain(value: Any) -> Any:
+    """Arrays, tuples and numpy scalars as Python's own lists and numbers."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def to_json(value: Any) -> str:
+    """Strict JSON, which has no NaN or infinity: those become strings."""
+    finite = json.loads(json.dumps(plain(value), default=str), parse_constant=str)
+    return json.dumps(finite, indent=2)
+
+
+def _saved(text: str, path: PathLike | None) -> str:
+    if path is not None:
+        write_file(path, text)
+    return text
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_cell, value))
+    if isinstance(value, float):
+        return f"{value:.3g}" if math.isfinite(value) else str(value)
+    return "" if value is None else str(value)
+
+
+def _csv_cell(value: Any) -> Any:
+    value = ", ".join(map(str, value)) if isinstance(value, list) else value
+    # A spreadsheet would run such text as a formula.
+    return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(tuple("=+-@\t\r")) else value
+
+
+def _html_text(text: str) -> str:
+    # MathJax pairs dollar signs and brackets only within one run of text.
+    return escape(text).replace("$", "<span>$</span>").replace("\\", "<span>\\</span>")

@@ -1,0 +1,35 @@
+"""Small pieces of wording that every front shares."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a layer's name cannot steer a terminal or break a line."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Iterable[str], most: int = 4) -> str:
+    """`a, b and c`, or `a, b, c and 7 more`."""
+    items = list(names)
+    if len(items) > most:
+        items = [*items[: most - 1], f"{len(items) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence to append to an error about a mistyped name, or nothing."""
+    close = get_close_matches(name, list(known), n=3)
+    return f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
+
+
+def shape_text(shape: Sequence[int | str | None] | None) -> str:
+    if shape is None:
+        return "?"
+    return "×".join("?" if size is None else str(size) for size in shape) or "scalar"
