@@ -1,0 +1,165 @@
+"""How each kind of layer takes an affine map into its weights, on its output side or its input side."""
+
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from foldviz.folding.affine import Affine
+from foldviz.folding.draft import Draft, require_precise
+from foldviz.folding.linear import Linear, pads
+from foldviz.folding.maps import batchnorm_map, constant_map, shape_of, sole_reader
+from foldviz.folding.quantised import rescale_quantised
+from foldviz.folding.steps import Blocked, Change
+from foldviz.graph import Array, Node, Tensor
+from foldviz.graph.tensor import is_float
+
+Side = Literal["output", "input"]
+
+
+def absorb(draft: Draft, node: Node, affine: Affine, side: Side) -> None:
+    (_into_batchnorm if node.op == "BatchNormalization" else _into_linear)(draft, node, affine, side)
+    labels = (name for part in draft.subject for name in (part.label, *part.absorbed) if name != node.label)
+    changed = draft.nodes[node.name]
+    draft.put(replace(changed, absorbed=tuple(dict.fromkeys((*changed.absorbed, *labels)))))
+
+
+def absorb_constant(draft: Draft, node: Node, slot: int, affine: Affine, rank: int) -> None:
+    """Apply the map to a constant operand of a node whose result has this rank."""
+    node = draft.current(node)
+    name = node.inputs[slot]
+    if draft.editor.is_quantised(name):
+        raise Blocked("quantised", node, f"{node.title} has a quantised operand, which cannot take this map.")
+    constant = draft.constant(node, name, "operand")
+    scale, shift = affine.at_rank(rank)
+    values = scale * constant.exact() + shift
+    while values.ndim > len(constant.shape) and values.shape[0] == 1:
+        values = values[0]
+    draft.put(_with_operand(node, slot, draft.store(node, name, Tensor(values, constant.dtype))))
+
+
+def _with_operand(node: Node, slot: int, name: str) -> Node:
+    return replace(node, inputs=(*node.inputs[:slot], name, *node.inputs[slot + 1 :]))
+
+
+def _per_channel(node: Node, affine: Affine, axis: int, size: int) -> tuple[Array, Array]:
+    if (vectors := affine.along(axis, size)) is not None:
+        return vectors
+    if others := sorted(affine.axes - {axis}):
+        where = " and ".join(f"axis {other}" for other in others)
+        reason = f"{node.title} has one weight per channel of axis {axis}, but the factors vary along {where}."
+    else:
+        reason = f"{node.title} has {size} channels, but there are {affine.scale.size} factors."
+    raise Blocked("wrong-axis", node, reason)
+
+
+def _into_batchnorm(draft: Draft, original: Node, affine: Affine, side: Side) -> None:
+    node = draft.current(original)
+    own = batchnorm_map(draft, node)
+    gamma, beta = (draft.constant(node, name, "parameter") for name in node.inputs[1:3])
+    if len(gamma.shape) != 1:
+        raise Blocked("wrong-axis", node, f"{node.title} has statistics for each position, not for each channel.")
+    scale, shift = _per_channel(node, affine, 1, gamma.size)
+    if side == "output":
+        new_beta = scale * beta.exact() + shift
+    else:  # moving the mean's share into beta needs no division by the scale, which may be 0
+        new_beta = beta.exact() + own.affine.scale.reshape(-1) * (shift + (scale - 1) * own.numbers["mean"])
+    new_gamma = gamma.scaled(scale)
+    node = _with_operand(node, 1, draft.store(node, node.inputs[1], new_gamma))
+    draft.put(_with_operand(node, 2, draft.store(node, node.inputs[2], Tensor(new_beta, beta.dtype))))
+    draft.changes.append(Change(original, side, scale, shift, None, gamma, new_gamma, beta.exact(), new_beta))
+
+
+def _into_linear(draft: Draft, original: Node, affine: Affine, side: Side) -> None:
+    node = draft.current(original)
+    slot = 0 if node.op == "MatMul" and draft.editor.is_constant(node.inputs[0]) else 1
+    weight = draft.constant(node, node.inputs[slot], "weight")
+    layer = Linear.of(node, weight.shape, slot) if is_float(weight.dtype) else None
+    if layer is None:
+        raise Blocked("wrong-axis", node, f"The weight of {node.title} is not one float matrix or set of filters.")
+    kernel, axis = layer.kernel, _channel_axis(draft, layer, side)
+    scale, shift = _per_channel(node, affine, axis, kernel.outputs if side == "output" else kernel.inputs)
+    bias = _bias(draft, layer)
+
+    if side == "output":
+        factor = kernel.per_output(scale)
+        new_bias = shift if bias is None else scale * bias + shift
+    else:
+        factor = kernel.per_input(scale)
+        new_bias = np.zeros(kernel.outputs) if bias is None else bias
+        if affine.shifts:
+            _require_whole_windows(draft, layer)
+            new_bias = new_bias + node.attrs.get("alpha", 1.0) * kernel.response(weight.exact(), shift)
+
+    new_weight = weight.scaled(factor) if affine.scales else weight
+    if affine.scales and draft.editor.is_quantised(layer.weight):
+        node = _with_operand(node, slot, rescale_quantised(draft, layer, factor))
+    elif affine.scales:
+        node = _with_operand(node, slot, draft.store(node, layer.weight, new_weight))
+        if side == "input":  # a tiny factor goes with huge activations, so its weights matter as much as any
+            require_precise(node, new_weight, np.divide(1, factor, out=np.zeros_like(factor), where=factor != 0))
+    draft.put(node)
+    if affine.shifts or (bias is not None and side == "output"):
+        _set_bias(draft, replace(layer, node=node), Tensor(new_bias, weight.dtype))
+    draft.changes.append(Change(original, side, scale, shift, kernel, weight, new_weight, bias, new_bias))
+
+
+def _rank(draft: Draft, layer: Linear) -> int:
+    shape = shape_of(draft.editor, layer.data)
+    if not shape or (layer.weight_slot == 0 and len(shape) < 2):
+        raise Blocked("unknown-shape", layer.node, f"The channel axis of {layer.node.title} is not known.")
+    return len(shape)
+
+
+def _channel_axis(draft: Draft, layer: Linear, side: Side) -> int:
+    if layer.node.op == "MatMul":
+        return _rank(draft, layer) - (1 if layer.weight_slot else 2)
+    return 0 if side == "input" and layer.node.attrs.get("transA") else 1
+
+
+def _bias(draft: Draft, layer: Linear) -> Array | None:
+    if not layer.bias:
+        return None
+    node, channels = layer.node, layer.kernel.outputs
+    bias = draft.constant(node, layer.bias, "bias").exact()
+    if bias.shape[-1:] not in ((), (1,), (channels,)):
+        raise Blocked("wrong-axis", node, f"{node.title} has {channels} channels, but {bias.shape[-1]} biases.")
+    return bias * node.attrs.get("beta", 1.0) if node.op == "Gemm" else bias
+
+
+def _require_whole_windows(draft: Draft, layer: Linear) -> None:
+    """A shifted input turns into a bias only if every output reads the input with all of its weights."""
+    node, window = layer.node, layer.kernel.shape[2:]
+    if node.op == "Conv" and pads(node, window):
+        reason = f"{node.title} pads with zeros, which the shift does not reach, so its border would come out wrong."
+        draft.object("padding", node, reason)
+    spreads = max((*window, *node.attrs.get("strides", ())), default=1) > 1 or "output_shape" in node.attrs
+    if node.op == "ConvTranspose" and (spreads or any(node.attrs.get("output_padding", ()))):
+        reason = f"{node.title} puts zeros between and around its inputs, so the shift would differ by position."
+        draft.object("padding", node, reason)
+
+
+def _set_bias(draft: Draft, layer: Linear, bias: Tensor) -> None:
+    node, editor = layer.node, draft.editor
+    if node.op == "MatMul":
+        rank = _rank(draft, layer)
+        if rank != 2 or layer.weight_slot == 0 or editor.is_quantised(editor.nodes[node.name].inputs[1]):
+            return _add_after(draft, layer, bias, rank)
+        node = replace(node, op="Gemm")
+    if node.op == "Gemm":
+        node = replace(node, attrs=node.attrs.updated(beta=None, broadcast=1 if editor.original.opset < 7 else None))
+    return draft.put(_with_operand(node, 2, draft.store(node, layer.bias or f"{node.name}.bias", bias)))
+
+
+def _add_after(draft: Draft, layer: Linear, bias: Tensor, rank: int) -> None:
+    """A MatMul has no bias of its own: use the Add that follows it, or else add one."""
+    node, result = layer.node, layer.node.outputs[0]
+    values = bias.exact() if layer.weight_slot else bias.exact()[:, None]
+    reader = sole_reader(draft.editor, result)
+    if reader and reader.op == "Add" and result not in draft.renames and constant_map(draft.editor, reader):
+        shift = Affine(1, values.reshape((1,) * (rank - values.ndim) + values.shape))
+        return absorb_constant(draft, reader, 1 - reader.inputs.index(result), shift, rank)
+    product, name = draft.twin(result, "_product"), draft.store(node, f"{node.name}.bias", Tensor(values, bias.dtype))
+    draft.put(replace(node, outputs=(product,)))
+    draft.insert(Node(f"{node.name}/bias", "Add", (product, name), (result,), layer=node.layer, group=node.group), node)
+    return None

@@ -1,0 +1,123 @@
+"""Reading the affine map out of a BatchNorm, or out of a Mul, Div, Add or Sub by a constant."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from foldviz.folding.affine import MAX_ELEMENTS, Affine
+from foldviz.folding.draft import Draft
+from foldviz.folding.steps import Blocked
+from foldviz.graph import Array, Editor, Node, Shape
+from foldviz.graph.tensor import is_float
+
+ARITHMETIC = ("Mul", "Div", "Add", "Sub")
+PARAMETERS = ("gamma", "beta", "mean", "variance")
+DEFAULT_EPSILON = float(np.float32(1e-5))
+LONGEST_CHAIN = 16  # a longer one takes several steps
+
+
+@dataclass(frozen=True, slots=True)
+class Map:
+    """Nodes that together compute `affine` of the tensor `source`."""
+
+    nodes: tuple[Node, ...]
+    source: str
+    affine: Affine
+    numbers: dict[str, Array] = field(default_factory=dict)
+
+    @property
+    def result(self) -> str:
+        return self.nodes[-1].outputs[0]
+
+    @property
+    def is_batchnorm(self) -> bool:
+        return bool(self.numbers)
+
+    @property
+    def what(self) -> str:
+        if self.is_batchnorm or len({node.label for node in self.nodes}) == 1:
+            return ""
+        return "Scale" if self.affine.scales else "Bias"
+
+
+def batchnorm_map(draft: Draft, node: Node) -> Map:
+    if node.attrs.get("training_mode") or any(node.outputs[1:]):
+        reason = f"{node.title} is in training mode: it uses each batch's own statistics, which no weight can hold."
+        raise Blocked("training-mode", node, reason)
+    operands = zip(PARAMETERS, node.inputs[1:], strict=True)
+    numbers = {role: draft.constant(node, name, role).exact() for role, name in operands}
+    if len({array.shape for array in numbers.values()}) > 1 or not (numbers["gamma"].ndim and numbers["gamma"].size):
+        raise Blocked("wrong-axis", node, f"The parameters of {node.title} are not one per channel.")
+    epsilon = node.attrs.get("epsilon", DEFAULT_EPSILON)
+    affine = Affine.batchnorm(*numbers.values(), epsilon)  # type: ignore[call-arg]
+    if not np.isfinite(affine.shift + numbers["variance"]).all() or numbers["variance"].min() < 0:
+        raise Blocked("not-finite", node, _bad_number(node, numbers))
+    return Map((node,), node.inputs[0], affine, {**numbers, "epsilon": np.array(epsilon)})
+
+
+def _bad_number(node: Node, numbers: dict[str, Array]) -> str:
+    problems = {f"NaN or infinity in its {role}": ~np.isfinite(values) for role, values in numbers.items()}
+    for problem, where in (problems | {"a negative variance": numbers["variance"] < 0}).items():
+        if where.any():
+            return f"{node.title} has {problem}, first at channel {where.argmax()}."
+    return f"{node.title} has no finite scale: a variance plus epsilon is not above 0."
+
+
+def constant_map(editor: Editor, node: Node) -> Map | None:
+    """None unless the node applies a constant to one tensor and leaves that tensor's shape as it is."""
+    if not node.is_op(*ARITHMETIC) or node.fused_into or "axis" in node.attrs:  # up to opset 6, `axis` moved operands
+        return None
+    left, right = node.inputs
+    on_left = editor.is_constant(left)
+    if on_left == editor.is_constant(right) or (on_left and node.op == "Div"):
+        return None
+    name, source = (left, right) if on_left else (right, left)
+    constant = None if editor.is_quantised(name) else editor.constant(name)
+    if constant is None or not is_float(constant.dtype) or not 0 < constant.size <= MAX_ELEMENTS:
+        return None
+    values = constant.exact()
+    if values.ndim:
+        shape = shape_of(editor, source)
+        if shape is None or values.ndim > len(shape):
+            return None
+        values = values.reshape((1,) * (len(shape) - values.ndim) + values.shape)
+        if any(size not in (1, own) for size, own in zip(values.shape, shape, strict=True)):
+            return None
+    if node.op in ("Mul", "Div"):
+        affine = Affine(values if node.op == "Mul" else 1 / values)
+    else:
+        affine = Affine(1, values) if node.op == "Add" else Affine(-1, values) if on_left else Affine(1, -values)
+    # An infinite constant is a mask, not a parameter.
+    return Map((node,), source, affine) if np.isfinite(affine.scale + affine.shift).all() else None
+
+
+def chain(editor: Editor, head: Map) -> Map:
+    """`head` with the constant maps that follow it along the same axis, such as a Scale's Mul and Add."""
+    while len(head.nodes) < LONGEST_CHAIN and (reader := sole_reader(editor, head.result)):
+        link = constant_map(editor, reader) if reader.scope == head.nodes[0].scope else None
+        if link is None or (head.affine.axes and link.affine.axes and head.affine.axes != link.affine.axes):
+            break
+        head = Map((*head.nodes, reader), head.source, head.affine.then(link.affine))
+    return head
+
+
+def value_readers(editor: Editor, tensor: str) -> Iterable[Node]:
+    """The readers that would notice if the tensor's values changed."""
+    return (node for node in editor.readers(tensor) if not node.is_op("Shape", "Size"))
+
+
+def sole_reader(editor: Editor, tensor: str) -> Node | None:
+    readers = editor.readers(tensor)
+    return next(iter(readers)) if len(readers) == 1 and tensor not in editor.exposed else None
+
+
+def shape_of(editor: Editor, tensor: str) -> Shape | None:
+    """The inferred shape. Where inference lost track, a convolution still tells its rank and channels."""
+    shape, producer = editor.shape(tensor), editor.producers.get(tensor)
+    if shape is None and producer and producer.is_op("Conv", "ConvTranspose"):
+        weight = editor.shape(producer.inputs[1]) or ()
+        if len(weight) > 2 and isinstance(weight[1], int):
+            channels = weight[0] if producer.op == "Conv" else weight[1] * producer.attrs.get("group", 1)
+            return (None, channels, *[None] * (len(weight) - 2))
+    return shape

@@ -1,0 +1,192 @@
+"""How each operator with one tensor in and one out lets an affine map pass, in either direction.
+
+A rule gets the map on one side, and returns the map on the other side that has the same effect, or refuses.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from foldviz.folding.affine import Affine
+from foldviz.folding.draft import Draft
+from foldviz.folding.linear import pads
+from foldviz.folding.maps import shape_of
+from foldviz.folding.steps import Blocked
+from foldviz.graph import OPAQUE, Node, Shape
+
+Rule = Callable[[Draft, Node, Affine, bool], Affine]
+
+
+def impassable(node: Node) -> Blocked:
+    if node.domain == OPAQUE:
+        return Blocked("foreign-operator", node, f"{node.title} is a layer that foldviz does not look inside.")
+    if node.domain:
+        reason = f"{node.title} comes from the domain '{node.domain}', so nothing is known of what it computes."
+        return Blocked("foreign-operator", node, reason)
+    if node.op in ("QuantizeLinear", "DequantizeLinear", "Cast"):
+        return Blocked("not-linear", node, f"{node.title} changes the number type, and so rounds at this very scale.")
+    return Blocked("not-linear", node, f"{node.title} can neither absorb a scale and a shift nor let them pass.")
+
+
+def known_shape(draft: Draft, node: Node, tensor: str) -> Shape:
+    if (shape := shape_of(draft.editor, tensor)) is None:
+        raise _unknown(node)
+    return shape
+
+
+def known_size(draft: Draft, node: Node, tensor: str, axis: int) -> int:
+    shape = known_shape(draft, node, tensor)
+    if axis < len(shape) and isinstance(size := shape[axis], int):
+        return size
+    raise _unknown(node)
+
+
+def setting(draft: Draft, node: Node, name: str, slot: int) -> list[int] | None:
+    """A list that is an attribute in old opsets, and an operand in new ones."""
+    if node.operand(slot):
+        return list(draft.constant(node, node.inputs[slot], name).array().reshape(-1).tolist())
+    values: list[int] | None = node.attrs.get(name)
+    return values
+
+
+def _unknown(node: Node) -> Blocked:
+    return Blocked("unknown-shape", node, f"The shapes at {node.title} are open, so its channels cannot be followed.")
+
+
+def _require_unmixed(node: Node, affine: Affine, mixed: set[int]) -> None:
+    if clash := affine.axes & mixed:
+        raise Blocked("wrong-axis", node, f"{node.title} works along axis {min(clash)}, where the factors vary.")
+
+
+def _require_order_kept(draft: Draft, node: Node, affine: Affine) -> None:
+    if (negative := affine.scale < 0).any():
+        reason = (
+            f"Channel {negative.argmax()} has a negative factor, which would make {node.title} "
+            "pick the smallest value instead of the largest."
+        )
+        draft.object("negative-factor", node, reason)
+
+
+def _identity(draft: Draft, node: Node, affine: Affine, forward: bool) -> Affine:
+    if node.operand(2) and draft.constant(node, node.inputs[2], "mode").array().any():
+        raise Blocked("training-mode", node, f"{node.title} is in training mode.")
+    return affine
+
+
+def _rectifier(draft: Draft, node: Node, affine: Affine, forward: bool) -> Affine:
+    """relu(a*x) = a*relu(x) for a >= 0."""
+    if affine.shifts or (affine.scale < 0).any():
+        reason = f"{node.title} is not linear: only a positive factor with no shift can cross it."
+        raise Blocked("not-linear", node, reason)
+    return affine
+
+
+def _transpose(draft: Draft, node: Node, affine: Affine, forward: bool) -> Affine:
+    order = node.attrs.get("perm") or list(reversed(range(len(known_shape(draft, node, node.inputs[0])))))
+    if sorted(order) != list(range(len(order))) or len(order) < len(affine.shape):
+        raise _unknown(node)
+    return affine.moved(len(order), lambda array: array.transpose(order if forward else np.argsort(order)))
+
+
+def _reshape(draft: Draft, node: Node, affine: Affine, forward: bool) -> Affine:
+    if not affine.axes:
+        return affine
+    before, after = known_shape(draft, node, node.inputs[0]), known_shape(draft, node, node.outputs[0])
+    old, new = (before, after) if forward else (after, before)
+    fits = len(old) >= len(affine.shape) and all(old[axis] == affine.shape[axis] for axis in affine.axes)
+    if not fits or (moved := affine.reshaped(old, new)) is None:
+        raise _unknown(node)
+    return moved
+
+
+def _pool(draft: Draft, node: Node, affine: Affine, forward: bool) -> Affine:
+    _require_unmixed(node, affine, affine.axes - {0, 1})
+    if any(node.outputs[1:]):
+        raise Blocked("second-reader", node, f"{node.title} also reports where each maximum lies, which could change.")
+    if "Max" in node.op:
+        _require_order_kept(draft, node, affine)
+    overhangs = node.attrs.get("ceil_mode") or pads(node, tuple(node.attrs.get("kernel_shape", ())))
+    if node.attrs.get("count_include_pad") and overhangs and affine.shifts:
+        draft.object("padding", node, f"{node.title} averages its zero padding in, which the shift does not reach.")
+    return affine
+
+
+def _reduce(draft: Draft, node: Node, affine: Affine, forward: bool) -> Affine:
+    rank = len(known_shape(draft, node, node.inputs[0]))
+    axes = setting(draft, node, "axes", 1) or (() if node.attrs.get("noop_with_empty_axes") else range(rank))
+    reduced = tuple({axis % max(rank, 1) for axis in axes})
+    dropped = () if node.attrs.get("keepdims", 1) else reduced
+    if node.op == "ReduceMax":
+        _require_order_kept(draft, node, affine)
+    if not forward:
+        return affine.moved(rank - len(dropped), lambda array: np.expand_dims(array, dropped))
+    _require_unmixed(node, affine, set(reduced))
+    return affine.moved(rank, lambda array: array.squeeze(dropped))
+
+
+def _pad(draft: Draft, node: Node, affine: Affine, forward: bool) -> Affine:
+    amounts = setting(draft, node, "pads", 1) or []
+    half = len(amounts) // 2
+    axes = [axis % len(known_shape(draft, node, node.inputs[0])) for axis in setting(draft, node, "axes", 3) or ()]
+    padded = {axis for i, axis in enumerate(axes or range(half)) if amounts[i] or amounts[half + i]}
+    _require_unmixed(node, affine, padded)
+    if padded and node.attrs.get("mode", "constant") == "constant":
+        value = draft.constant(node, node.inputs[2], "value").array() if node.operand(2) else node.attrs.get("value", 0)
+        if affine.shifts or np.any(value):
+            reason = (
+                f"{node.title} pads with {'a constant' if np.any(value) else 'zeros'}, which the map does not reach."
+            )
+            draft.object("padding", node, reason)
+    return affine
+
+
+def _resize(draft: Draft, node: Node, affine: Affine, forward: bool) -> Affine:
+    """Every interpolation's weights add up to 1."""
+    if node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize":
+        raise impassable(node)
+    sizes = {
+        axis: {known_size(draft, node, x, axis) for x in (node.inputs[0], node.outputs[0])} for axis in affine.axes
+    }
+    _require_unmixed(node, affine, {axis for axis, both in sizes.items() if len(both) > 1})
+    return affine
+
+
+def sliced(draft: Draft, node: Node) -> dict[int, slice]:
+    """What a Slice takes along each axis that it cuts."""
+    starts, ends = setting(draft, node, "starts", 1) or [], setting(draft, node, "ends", 2) or []
+    axes, steps = setting(draft, node, "axes", 3), setting(draft, node, "steps", 4) or [1] * len(starts)
+    rank = len(known_shape(draft, node, node.inputs[0]))
+    if not rank or 0 in steps:
+        raise _unknown(node)
+    cuts = zip(axes or range(len(starts)), starts, ends, steps, strict=False)
+    return {axis % rank: slice(start, end, step) for axis, start, end, step in cuts}
+
+
+def indices(draft: Draft, node: Node, axis: int, cut: slice) -> tuple[np.ndarray, int]:
+    """The positions that a Slice takes along an axis, and that axis's size."""
+    size = known_size(draft, node, node.inputs[0], axis)
+    index = np.arange(*cut.indices(size))
+    if not index.size:
+        raise _unknown(node)
+    return index, size
+
+
+def _slice(draft: Draft, node: Node, affine: Affine, forward: bool) -> Affine:
+    for axis, cut in sliced(draft, node).items() if affine.axes else ():
+        if axis in affine.axes:
+            index, size = indices(draft, node, axis, cut)
+            affine = affine.selected(axis, index) if forward else affine.embedded(axis, index, size)
+    return affine
+
+
+RULES: dict[str, Rule] = {
+    **dict.fromkeys(("Identity", "Dropout"), _identity),
+    **dict.fromkeys(("Relu", "LeakyRelu", "PRelu"), _rectifier),
+    **dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze"), _reshape),
+    **dict.fromkeys(("AveragePool", "MaxPool", "GlobalAveragePool", "GlobalMaxPool"), _pool),
+    **dict.fromkeys(("ReduceMean", "ReduceMax"), _reduce),
+    **dict.fromkeys(("Resize", "Upsample"), _resize),
+    "Transpose": _transpose,
+    "Pad": _pad,
+    "Slice": _slice,
+}

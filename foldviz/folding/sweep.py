@@ -1,0 +1,216 @@
+"""Carrying an affine map through the graph until layers have absorbed all of it.
+
+Going backward, each tensor on the way takes the map on: it becomes `affine(tensor)`. Going forward, each tensor on
+the way sheds it: its old value is `affine` of its new one. Nodes are visited in order, so that one with several
+inputs or outputs sees all of its maps at once.
+"""
+
+from collections.abc import Iterator
+from functools import reduce
+
+import numpy as np
+
+from foldviz.folding.absorb import absorb, absorb_constant
+from foldviz.folding.affine import Affine
+from foldviz.folding.draft import Draft
+from foldviz.folding.linear import LINEAR_OPS
+from foldviz.folding.maps import value_readers
+from foldviz.folding.passing import RULES, impassable, indices, known_shape, known_size, sliced
+from foldviz.folding.steps import Blocked
+from foldviz.graph import Array, Node
+
+ABSORBERS = (*LINEAR_OPS, "BatchNormalization")
+SUMS = ("Add", "Sub", "Sum")
+KNOWN = frozenset((*ABSORBERS, *SUMS, *RULES, "Concat", "Split"))
+REACH = 256  # nodes that one map may cross; it bounds the time that each refusal takes
+
+
+class Sweep:
+    def __init__(self, draft: Draft) -> None:
+        self.draft, self.editor = draft, draft.editor
+        self.waiting: dict[Node, dict[str, Affine]] = {}
+
+    def _visits(self, forward: bool) -> Iterator[tuple[Node, dict[str, Affine]]]:
+        while self.waiting:
+            node = (min if forward else max)(self.waiting, key=lambda node: self.editor.order[node.name])
+            if node.op not in ABSORBERS:
+                self.draft.through.append(node)
+            if len(self.draft.through) > REACH:
+                raise Blocked("too-far", node, f"No layer absorbs it within {REACH} nodes, as far as {node.title}.")
+            yield node, self.waiting.pop(node)
+
+    def _require_hidden(self, tensor: str) -> None:
+        if tensor in self.editor.exposed:
+            node = self.editor.producers[tensor]
+            whose = "its subgraph" if node.scope else "the graph"
+            raise Blocked("graph-output", node, f"The result of {node.title} is an output of {whose}, and must stay.")
+
+    def _parts(self, node: Node, tensors: tuple[str, ...]) -> tuple[int, list[Array]]:
+        """The axis of a Concat or Split, and the positions of each of its parts along it."""
+        axis = node.attrs.get("axis", 0) % max(len(known_shape(self.draft, node, tensors[0])), 1)
+        ends = np.cumsum([known_size(self.draft, node, tensor, axis) for tensor in tensors])
+        return axis, np.split(np.arange(ends[-1]), ends[:-1])
+
+    def _divide(self, node: Node, affine: Affine, tensors: tuple[str, ...]) -> list[Affine]:
+        if not affine.axes or (node.attrs.get("axis", 0) >= 0 and node.attrs.get("axis", 0) not in affine.axes):
+            return [affine] * len(tensors)
+        axis, parts = self._parts(node, tensors)
+        if axis in affine.axes and affine.shape[axis] != sum(map(len, parts)):
+            raise Blocked("wrong-axis", node, f"The factors do not match the channels of {node.title}.")
+        return [affine.selected(axis, index) if index.size else Affine() for index in parts]
+
+    def _join(self, node: Node, maps: dict[str, Affine], tensors: tuple[str, ...]) -> Affine:
+        axis, parts = self._parts(node, tensors)
+        pairs = [(maps[name], index) for name, index in zip(tensors, parts, strict=True) if name in maps]
+        whole = (affine.embedded(axis, index, sum(map(len, parts))) for affine, index in pairs)
+        return reduce(Affine.then, whole).compact()
+
+    def _aligned(self, node: Node, affine: Affine, operand: str, forward: bool) -> Affine:
+        """A map on a sum as one on its operand, or the reverse. Broadcasting may stand between the two."""
+        if "axis" in node.attrs:
+            raise impassable(node)
+        if not affine.axes:
+            return affine
+        shape = known_shape(self.draft, node, operand)
+        extra = len(known_shape(self.draft, node, node.outputs[0])) - len(shape)
+        if forward:
+            return affine.moved(0, lambda array: array.reshape((1,) * extra + array.shape))
+        if any(axis < extra or shape[axis - extra] != affine.shape[axis] for axis in affine.axes):
+            reason = f"{node.title} broadcasts {operand!r} over channels that have different factors."
+            raise Blocked("wrong-axis", node, reason)
+        return affine.moved(0, lambda array: array.reshape(array.shape[extra:]))
+
+
+def _signs(node: Node) -> list[int]:
+    return [1, -1] if node.op == "Sub" else [1] * len(node.inputs)
+
+
+class Backward(Sweep):
+    def run(self, tensor: str, affine: Affine, reader: Node) -> None:
+        self._push(tensor, affine, reader)
+        self.finish()
+
+    def finish(self) -> None:
+        for node, maps in self._visits(forward=False):
+            if node.op == "Split":
+                self._push(node.inputs[0], self._join(node, maps, node.outputs), node)
+            elif (carried := maps.get(node.outputs[0])) is None or len(maps) > 1:
+                raise impassable(node)
+            elif node.op in ABSORBERS:
+                absorb(self.draft, node, carried, "output")
+            elif node.op in SUMS:
+                self._through_sum(node, carried)
+            elif node.op == "Concat":
+                for slot, part in enumerate(self._divide(node, carried, node.inputs)):
+                    self.push_operand(node, slot, part)
+            else:
+                self._push(node.inputs[0], RULES[node.op](self.draft, node, carried, False), node)
+
+    def push_operand(self, node: Node, slot: int, affine: Affine) -> None:
+        tensor = node.inputs[slot]
+        if not affine.scales and not affine.shifts:
+            return
+        if self.editor.is_constant(tensor):
+            absorb_constant(self.draft, node, slot, affine, len(known_shape(self.draft, node, node.outputs[0])))
+        else:
+            self._push(tensor, self._aligned(node, affine, tensor, False) if node.op in SUMS else affine, node)
+
+    def _through_sum(self, node: Node, affine: Affine) -> None:
+        """a*(x + z) + b = (a*x + b) + a*z: all operands take the scale, and the one best placed takes the shift."""
+
+        def aptness(slot: int) -> tuple[bool, bool]:
+            producer = self.editor.producers.get(node.inputs[slot])
+            return self.editor.is_constant(node.inputs[slot]), bool(producer and producer.is_op(*ABSORBERS))
+
+        chosen = max(range(len(node.inputs)), key=aptness)
+        for slot, sign in enumerate(_signs(node)):
+            self.push_operand(node, slot, Affine(affine.scale, sign * affine.shift if slot == chosen else 0))
+
+    def _push(self, tensor: str, affine: Affine, reader: Node) -> None:
+        producer = self.editor.producers.get(tensor)
+        if producer is None or self.editor.is_constant(tensor):
+            raise Blocked("input", None, f"{reader.title} reads {tensor!r}, which no layer computes.")
+        if producer.domain or producer.op not in KNOWN:
+            raise impassable(producer)
+        if producer.op in ("Relu", "LeakyRelu", "PRelu"):  # this says more than a second reader would
+            RULES[producer.op](self.draft, producer, affine, False)
+        self._require_hidden(tensor)
+        if reader.inputs.count(tensor) > 1:
+            raise Blocked("second-reader", reader, f"{reader.title} reads the result of {producer.title} twice.")
+        for other in value_readers(self.editor, tensor):
+            if other.name != reader.name and (spared := self._sparing(affine, reader, other)) is not None:
+                affine = spared
+            elif other.name != reader.name:
+                reason = f"{other.title} also reads the result of {producer.title}, and needs it as it is."
+                self.draft.object("second-reader", other, reason)
+        self.draft.revalue(tensor)
+        maps = self.waiting.setdefault(producer, {})
+        maps[tensor] = maps[tensor].then(affine) if tensor in maps else affine
+
+    def _sparing(self, affine: Affine, reader: Node, other: Node) -> Affine | None:
+        """If both are Slices that take different channels: the map, confined to those of `reader`."""
+        if not (reader.is_op("Slice") and other.is_op("Slice")):
+            return None
+        own, theirs = sliced(self.draft, reader), sliced(self.draft, other)
+        for axis in own.keys() & theirs.keys():
+            index, size = indices(self.draft, reader, axis, own[axis])
+            if not np.intersect1d(index, indices(self.draft, other, axis, theirs[axis])[0]).size:
+                return affine.selected(axis, index).embedded(axis, index, size)
+        return None
+
+
+class Forward(Sweep):
+    def run(self, tensor: str, affine: Affine) -> None:
+        self._push(tensor, affine)
+        for node, maps in self._visits(forward=True):
+            if node.op in SUMS:
+                self._through_sum(node, maps)
+            elif node.op == "Concat":
+                self._push(node.outputs[0], self._join(node, maps, node.inputs))
+            elif node.op in ABSORBERS:
+                self._into_layer(node, maps)
+            elif (carried := maps.get(node.inputs[0])) is None or not maps.keys().isdisjoint(node.inputs[1:]):
+                raise impassable(node)
+            elif node.op == "Split":
+                for output, part in zip(node.outputs, self._divide(node, carried, node.outputs), strict=True):
+                    self._push(output, part)
+            else:
+                self._push(node.outputs[0], RULES[node.op](self.draft, node, carried, True))
+
+    def _into_layer(self, node: Node, maps: dict[str, Affine]) -> None:
+        slot = 1 if node.op == "MatMul" and self.editor.is_constant(node.inputs[0]) else 0
+        if any(name in maps for index, name in enumerate(node.inputs) if index != slot):
+            raise Blocked("not-constant", node, f"{node.title} uses the result as a weight, not as its data.")
+        absorb(self.draft, node, maps[node.inputs[slot]], "input")
+
+    def _through_sum(self, node: Node, maps: dict[str, Affine]) -> None:
+        """(a*x + b) + z = a*(x + z/a) + b: the other operands must have the same scale, or take its inverse."""
+        carried = {
+            slot: self._aligned(node, maps[name], name, True) for slot, name in enumerate(node.inputs) if name in maps
+        }
+        rank = max(len(affine.shape) for affine in carried.values())
+        scales, shifts = zip(*(affine.at_rank(rank) for affine in carried.values()), strict=True)
+        if any((scale != scales[0]).any() for scale in scales):
+            raise Blocked("not-linear", node, f"{node.title} adds tensors that would have different scales.")
+        total = Affine(scales[0], sum(_signs(node)[slot] * shift for slot, shift in zip(carried, shifts, strict=True)))
+        others = [slot for slot in range(len(node.inputs)) if slot not in carried]
+        if others and total.scales:
+            # Dividing by a tiny scale could take the sum out of its number type's range.
+            wide = self.editor.original.shapes.dtype(node.outputs[0]) in (np.float32, np.float64)
+            if not wide or np.abs(total.scale).min() < 1e-12:
+                raise Blocked("overflow", node, f"The other operand of {node.title} cannot be divided by the scale.")
+            backward = Backward(self.draft)
+            for slot in others:
+                backward.push_operand(node, slot, Affine(1 / total.scale))
+            backward.finish()
+        self._push(node.outputs[0], total)
+
+    def _push(self, tensor: str, affine: Affine) -> None:
+        if tensor not in self.draft.renames and not affine.scales and not affine.shifts:
+            return
+        self._require_hidden(tensor)
+        self.draft.revalue(tensor)
+        for reader in value_readers(self.editor, tensor):
+            if reader.domain or reader.op not in KNOWN:
+                raise impassable(reader)
+            self.waiting.setdefault(reader, {})[tensor] = affine
