@@ -33,10 +33,10 @@ def random_feeds(network: Network, seed: int = 0, batch: int = 1) -> Feeds:
     return feeds
 
 
-def read_arrays(path: str | PathLike[str]) -> Array | Feeds:
+def read_arrays(path: str | PathLike[str], mapped: bool = False) -> Array | Feeds:
     """The array in an .npy file, or those in an .npz file. Nothing is unpickled."""
     try:
-        loaded = np.load(Path(path).expanduser(), allow_pickle=False)
+        loaded = np.load(Path(path).expanduser(), mmap_mode="r" if mapped else None, allow_pickle=False)
         if isinstance(loaded, np.ndarray):
             return loaded
         with loaded:
