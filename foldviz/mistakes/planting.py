@@ -1,0 +1,147 @@
+"""Making mistakes on purpose: in a network, or as a step of a stepper."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from foldviz.errors import FoldvizError
+from foldviz.folding import Step, Stepper
+from foldviz.graph import Network, Node, Tensor
+from foldviz.mistakes.anatomy import Anatomy
+from foldviz.mistakes.catalogue import CATALOGUE, Mistake
+from foldviz.mistakes.patch import Patch
+from foldviz.mistakes.precision import ROUNDINGS
+from foldviz.text import listed, suggestion
+
+_REQUESTS: WeakKeyDictionary[Step, tuple[str, str | None, dict[str, Any]]] = WeakKeyDictionary()
+
+
+def applicable(network: Network, layer: str | None = None) -> list[Mistake]:
+    """The mistakes that can be made in the block of this layer, or anywhere in the network."""
+    anatomy = _anatomy(network)
+    return [mistake for mistake in CATALOGUE.values() if _sites(anatomy, mistake, layer)]
+
+
+def plant(network: Network, cause: str | Mistake, layer: str | None = None, **parameters: Any) -> Network:
+    """A copy of the network with this mistake in the block of `layer`, or wherever it can be made.
+
+    The copy computes what the faulty conversion would, under the same names, and is marked as inexact.
+    """
+    mistake, anatomy = _mistake(cause), _anatomy(network)
+    if unknown := parameters.keys() - mistake.defaults.keys():
+        takes = listed(mistake.defaults) or "none"
+        raise FoldvizError(f"{mistake.cause} has no parameter {listed(sorted(unknown))}. It takes {takes}.")
+    if not (sites := _sites(anatomy, mistake, layer)):
+        where = network.node(layer).title if layer else network.name
+        possible = listed((other.cause for other in applicable(network, layer)), len(CATALOGUE)) or "none"
+        raise FoldvizError(f"The mistake {mistake.cause} cannot be made in {where}. Possible there: {possible}.")
+    patch = Patch(anatomy)
+    try:
+        with np.errstate(all="ignore"):
+            for site in sites:
+                mistake.make(patch, site, **parameters)
+    except (TypeError, ValueError) as error:
+        raise FoldvizError(f"The mistake {mistake.cause} cannot be made with {parameters}: {error}") from error
+    return patch.network(_note(mistake, layer, parameters))
+
+
+def what_if(stepper: Stepper, cause: str | Mistake, layer: str | None = None, **parameters: Any) -> Step:
+    """Make the mistake as the stepper's next step. A block that is folded already is folded again, wrongly."""
+    mistake, current = _mistake(cause), stepper.network
+    anatomy = _anatomy(stepper.original)
+    sites = _sites(anatomy, mistake, layer)
+    untouched = all(current.by_name.get(node.name) is node for site in sites for node in mistake.nodes(anatomy, site))
+    if untouched or mistake.cause in ROUNDINGS:  # rounding is meant for the weights as they are folded by now
+        changed = plant(current, mistake, sites[0].name if layer and sites else layer, **parameters)
+    else:
+        changed = _sharing(_replayed(stepper, plant(stepper.original, mistake, layer, **parameters)), current)
+    step = stepper.what_if(changed, _note(mistake, layer, parameters))
+    _REQUESTS[step] = mistake.cause, layer, parameters
+    return step
+
+
+def _anatomy(network: Network) -> Anatomy:
+    if not isinstance(network, Network):
+        raise FoldvizError(f"Expected a network, not a {type(network).__name__}. Load it with fv.load first.")
+    return Anatomy(network)
+
+
+def _mistake(cause: str | Mistake) -> Mistake:
+    if isinstance(cause, Mistake):
+        return cause
+    if cause not in CATALOGUE:
+        raise FoldvizError(f"There is no mistake {cause!r}.{suggestion(cause, CATALOGUE)} See fv.mistakes.CATALOGUE.")
+    return CATALOGUE[cause]
+
+
+def _sites(anatomy: Anatomy, mistake: Mistake, layer: str | None) -> list[Node]:
+    chosen = anatomy.network.node(layer) if layer else None
+    if not anatomy.network.source.has_weights:
+        return []
+    if chosen is None:
+        return [node for node in anatomy.nodes if _possible(anatomy, mistake, node)]
+    # A mistake that spans blocks can be asked for at any of them.
+    sites = [node for node in anatomy.around(anatomy.block(chosen)) if _possible(anatomy, mistake, node)]
+    sites = [node for node in sites if chosen in mistake.nodes(anatomy, node) or node in anatomy.block(chosen)]
+    return [node for node in sites if node in anatomy.block(chosen)][:1] or sites[:1]
+
+
+def _possible(anatomy: Anatomy, mistake: Mistake, node: Node) -> bool:
+    if not mistake.applies(anatomy, node):
+        return False
+    if mistake.cause == "pool-ceil-mode":  # it changes sizes, which the layers after it may not take
+        mistake.make(patch := Patch(anatomy), node)
+        try:
+            patch.network("").run()
+        except FoldvizError:
+            return False
+    return True
+
+
+def _note(mistake: Mistake, layer: str | None, parameters: dict[str, Any]) -> str:
+    values = ", ".join(f"{name} {value}" for name, value in parameters.items())
+    where = f"in '{layer}'" if layer else "in all layers"
+    return f"{mistake.title[0].lower()}{mistake.title[1:]}{f' ({values})' if values else ''} {where}"
+
+
+def _replayed(stepper: Stepper, start: Network) -> Network:
+    """`start` after the same steps as the stepper has taken."""
+    again = Stepper(start, target=stepper.target)
+    for step in stepper.taken:
+        if step in _REQUESTS:
+            cause, layer, parameters = _REQUESTS[step]
+            what_if(again, cause, layer, **parameters)
+        elif step.kind == "what-if":
+            raise FoldvizError(f"This block is folded already. Undo '{step.title}' to make the mistake there.")
+        else:
+            with suppress(FoldvizError):  # the mistake may block a fold
+                again.apply(step.subject[0].name, step.kind)
+    return again.network
+
+
+def _sharing(changed: Network, current: Network) -> Network:
+    """`changed`, made of the very objects of `current` wherever they are equal, so that their difference is small."""
+    weights = {
+        name: old if (old := current.weights.get(name)) and _same_values(old, tensor) else tensor
+        for name, tensor in changed.weights.items()
+    }
+
+    def shared(node: Node) -> Node:
+        old = current.by_name.get(node.name)
+        if any(weights[name] is not current.weights.get(name) for name in node.inputs if name in weights):
+            return replace(node)
+        return old if old and _wiring(old) == _wiring(node) else node
+
+    return changed.derive(nodes=tuple(map(shared, changed.nodes)), weights=weights)
+
+
+def _wiring(node: Node) -> tuple[object, ...]:
+    return node.op, node.inputs, node.outputs, list(node.attrs.protos), node.fused_into
+
+
+def _same_values(this: Tensor, that: Tensor) -> bool:
+    these, those = (this.stored, *this.factors), (that.stored, *that.factors)
+    return this is that or (len(these) == len(those) and all(map(np.array_equal, these, those)))
