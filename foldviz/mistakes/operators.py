@@ -58,7 +58,7 @@ def _padding(anatomy: Anatomy, node: Node) -> list[int]:
 
 def _shifted(padding: list[int], strides: Sequence[int]) -> list[int]:
     begin, end = padding[: len(padding) // 2], padding[len(padding) // 2 :]
-    if begin != end or not strides:
+    if begin != end or not (padding and strides):
         return end + begin
     # With a stride, TensorFlow's SAME starts one later than even padding does.
     moves = [int(size > 0 and stride > 1) for size, stride in zip(begin, strides, strict=True)]
