@@ -62,7 +62,7 @@ def _shifted(padding: list[int], strides: Sequence[int]) -> list[int]:
         return end + begin
     # With a stride, TensorFlow's SAME starts one later than even padding does.
     moves = [int(size > 0 and stride > 1) for size, stride in zip(begin, strides, strict=True)]
-    return [size - move for size, move in zip(begin, moves, strict=True)] + np.add(end, moves).tolist()
+    return [int(size) for size in (*np.subtract(begin, moves), *np.add(end, moves))]
 
 
 def _can_shift(anatomy: Anatomy, node: Node) -> bool:

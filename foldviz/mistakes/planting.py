@@ -54,7 +54,9 @@ def what_if(stepper: Stepper, cause: str | Mistake, layer: str | None = None, **
     anatomy = _anatomy(stepper.original)
     sites = _sites(anatomy, mistake, layer)
     untouched = all(current.by_name.get(node.name) is node for site in sites for node in mistake.nodes(anatomy, site))
-    if (layer and untouched) or mistake.cause in ROUNDINGS:  # rounding is meant for the weights as they are folded by now
+    if (
+        layer and untouched
+    ) or mistake.cause in ROUNDINGS:  # rounding is meant for the weights as they are folded by now
         changed = plant(current, mistake, sites[0].name if layer and sites else layer, **parameters)
     else:
         changed = _sharing(_replayed(stepper, plant(stepper.original, mistake, layer, **parameters)), current)
