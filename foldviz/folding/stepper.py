@@ -171,11 +171,11 @@ class Stepper:
             self._seek(len(self._steps))
             planner = Planner(self._editor, self.kinds, self._is_chosen)
             try:
-                for step in planner:
-                    self._steps.append(step)
-            finally:  # an interrupt leaves a shorter plan, which the next call continues
-                self._applied = len(self._steps)
-            self._refusals = planner.refusals
+                self._steps += list(planner)
+            except KeyboardInterrupt:  # it may have struck in the middle of an edit
+                self._editor, self._applied = Editor(self._editor.original), 0
+                raise
+            self._applied, self._refusals = len(self._steps), planner.refusals
         return self._refusals
 
     def _is_chosen(self, step: Step) -> bool:
@@ -244,12 +244,17 @@ def patterns(network: Network, target: str | None = None) -> Table[Step | Refusa
 
 def summary(stepper: Stepper) -> str:
     """One or two sentences on what there is to fold."""
-    network, steps = stepper.original, stepper.steps
-    text = f"{network.name}: {counted(len(steps), 'step')} to take, {len(stepper.refusals)} blocked."
-    prefolded = not network.batchnorms and not network.removed and all(step.kind == "activation" for step in steps)
-    if prefolded and network.source.format == "onnx" and any(node.is_op("Conv") for node in network.nodes):
-        return f"{text} {ALREADY_FOLDED}"
-    return text
+    counts = f"{counted(len(stepper.steps), 'step')} to take, {len(stepper.refusals)} blocked."
+    return f"{stepper.original.name}: {counts} {already_folded(stepper)}".strip()
+
+
+def already_folded(stepper: Stepper) -> str:
+    """Advice for a file whose exporter left nothing to fold, and nothing for any other."""
+    network = stepper.original
+    if network.batchnorms or network.removed or network.source.format != "onnx":
+        return ""
+    convolutional = any(node.is_op("Conv") for node in network.nodes)
+    return ALREADY_FOLDED if convolutional and all(step.kind == "activation" for step in stepper.steps) else ""
 
 
 def _names(names: str | Iterable[str]) -> tuple[str, ...]:

@@ -174,7 +174,12 @@ class Refusal:
     @property
     def obstacle(self) -> Obstacle:
         """The one that tells most: that the graph ends or bends there is less news than what bars a layer."""
-        return min(self.obstacles, key=lambda o: (o.code in ("input", "not-linear"), o.node in self.subject))
+
+        def dullness(obstacle: Obstacle) -> tuple[bool, bool]:
+            ends = obstacle.code == "input" or (obstacle.code == "graph-output" and obstacle.node in self.subject)
+            return ends, obstacle.code == "not-linear"
+
+        return min(self.obstacles, key=dullness)
 
     @property
     def kind(self) -> str:

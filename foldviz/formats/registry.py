@@ -55,6 +55,12 @@ def destination(*paths: PathLike) -> tuple[str, list[Path]]:
     )
 
 
+def require_storable(network: Network, name: str, path: Path) -> None:
+    if name not in ("onnx", network.source.format):
+        problem = f"only a network that came from {NAMES[name]}, and was not folded for ONNX, can be saved as such."
+        raise BadFile(path, f"{problem} Save it as .onnx.")
+
+
 def save(
     network: Network, *paths: PathLike, overwrite: bool = True, allow_inexact: bool = False, **options: Any
 ) -> list[Path]:
@@ -64,7 +70,5 @@ def save(
             f"This network is inexact on purpose ({listed(network.inexact)}), so it does not give the original's "
             "outputs. Undo that, or save it with allow_inexact=True."
         )
-    if name not in ("onnx", network.source.format):
-        problem = f"only a network that came from {NAMES[name]}, and was not folded for ONNX, can be saved as such."
-        raise BadFile(files[0], f"{problem} Save it as .onnx.")
+    require_storable(network, name, files[0])
     return module(name).write(network, *files, overwrite=overwrite, **options)

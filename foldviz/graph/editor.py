@@ -115,6 +115,8 @@ class Editor:
             del self.weights[name]
         self.weights.update(shadowed)
         self._swap(edit.added, edit.removed)
+        for name in edit.anchors:
+            self.order.pop(name, None)
         self._evaluated.clear()
 
     def sorted_nodes(self) -> list[Node]:
