@@ -132,11 +132,11 @@ def _require_whole_windows(draft: Draft, layer: Linear) -> None:
     node, window = layer.node, layer.kernel.shape[2:]
     if node.op == "Conv" and pads(node, window):
         reason = f"{node.title} pads with zeros, which the shift does not reach, so its border would come out wrong."
-        draft.object("padding", node, reason)
+        draft.forbid("padding", node, reason)
     spreads = max((*window, *node.attrs.get("strides", ())), default=1) > 1 or "output_shape" in node.attrs
     if node.op == "ConvTranspose" and (spreads or any(node.attrs.get("output_padding", ()))):
         reason = f"{node.title} puts zeros between and around its inputs, so the shift would differ by position."
-        draft.object("padding", node, reason)
+        draft.forbid("padding", node, reason)
 
 
 def _set_bias(draft: Draft, layer: Linear, bias: Tensor) -> None:

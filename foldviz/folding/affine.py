@@ -94,8 +94,8 @@ class Affine:
         """The map on a whole tensor that is this one at `index` along `axis`, and the identity elsewhere."""
         a, b = self.at_rank(axis + 1)
         shape = (*a.shape[:axis], size, *a.shape[axis + 1 :])
-        scale, shift, where = np.ones(shape), np.zeros(shape), (*[slice(None)] * axis, index)
-        scale[where], shift[where] = a, b
+        scale, shift = np.ones(shape), np.zeros(shape)
+        scale.swapaxes(0, axis)[index], shift.swapaxes(0, axis)[index] = a.swapaxes(0, axis), b.swapaxes(0, axis)
         return Affine(scale, shift)
 
     def reshaped(self, old: Shape, new: Shape) -> "Affine | None":

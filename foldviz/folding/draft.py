@@ -2,14 +2,15 @@
 
 import re
 from dataclasses import replace
+from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from foldviz.folding.affine import Affine
 from foldviz.folding.steps import Blocked, Change, Step
 from foldviz.graph import Edit, Editor, Node, Tensor
 from foldviz.graph.names import fresh
+from foldviz.graph.tensor import float_range, is_float
 
 _FOLDED = re.compile(r"_folded(_\d+)?$")
 
@@ -27,7 +28,7 @@ class Draft:
         self.changes: list[Change] = []
         self.overruled: list[str] = []
 
-    def object(self, code: str, node: Node, reason: str) -> None:
+    def forbid(self, code: str, node: Node, reason: str) -> None:
         """Refuse, unless the fold is being forced to show what goes wrong."""
         if not self.force:
             raise Blocked(code, node, reason)
@@ -72,7 +73,7 @@ class Draft:
         if tensor not in self.renames:
             self.renames[tensor] = self.twin(tensor)
 
-    def step(self, kind: str, affine: Affine | None = None, **details: object) -> Step:
+    def step(self, kind: str, affine: Affine | None = None, **details: Any) -> Step:
         """Finish: the subject goes unless it was put back, and so do the constants that nothing reads any more."""
         editor = self.editor
         gone = {node.name: node for node in self.subject if node.name not in self.nodes}
@@ -84,7 +85,7 @@ class Draft:
         removed = gone | {name: editor.nodes[name] for name in self.nodes if name in editor.nodes}
         freed = self._sweep_constants(removed, {name for node in added for name in node.inputs})
         edit = Edit(tuple(removed.values()), added, self.weights, self.anchors, self.aliases, frozenset(self.constants))
-        fields = {
+        fields: dict[str, Any] = {
             "targets": tuple({change.node.name: change.node for change in self.changes}.values()),
             "note": " ".join(dict.fromkeys(self.overruled)),
             **details,
@@ -98,7 +99,7 @@ class Draft:
             affine=affine,
             changes=tuple(self.changes),
             freed=freed,
-            **fields,  # type: ignore[arg-type]
+            **fields,
         )
 
     def _fresh(self, wanted: str) -> str:
@@ -129,8 +130,10 @@ class Draft:
 
 
 def _require_representable(node: Node, tensor: Tensor) -> None:
-    limit = _LARGEST.get(tensor.dtype)
-    if limit is None or (tensor.bound() <= limit and tensor.dtype != np.float16) or not tensor.size:
+    if not is_float(tensor.dtype) or not tensor.size:
+        return
+    limit = float_range(tensor.dtype).largest
+    if tensor.bound() <= limit and tensor.dtype != np.float16:
         return
     exact = tensor.exact()
     if not np.isfinite(tensor.stored).all():
@@ -149,8 +152,3 @@ def require_precise(node: Node, tensor: Tensor, weighting: np.ndarray | float) -
         if np.linalg.norm((tensor.array() - exact) * weighting) > 2**-9 * np.linalg.norm(exact * weighting):
             reason = f"The folded weights of {node.title} would be too small for float16 to keep their digits."
             raise Blocked("underflow", node, reason)
-
-
-_LARGEST = {
-    np.dtype(t): float(ml_dtypes.finfo(t).max) for t in (np.float16, np.float32, np.float64, ml_dtypes.bfloat16)
-}

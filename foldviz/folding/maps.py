@@ -50,7 +50,7 @@ def batchnorm_map(draft: Draft, node: Node) -> Map:
     if len({array.shape for array in numbers.values()}) > 1 or not (numbers["gamma"].ndim and numbers["gamma"].size):
         raise Blocked("wrong-axis", node, f"The parameters of {node.title} are not one per channel.")
     epsilon = node.attrs.get("epsilon", DEFAULT_EPSILON)
-    affine = Affine.batchnorm(*numbers.values(), epsilon)  # type: ignore[call-arg]
+    affine = Affine.batchnorm(**numbers, epsilon=epsilon)
     if not np.isfinite(affine.shift + numbers["variance"]).all() or numbers["variance"].min() < 0:
         raise Blocked("not-finite", node, _bad_number(node, numbers))
     return Map((node,), node.inputs[0], affine, {**numbers, "epsilon": np.array(epsilon)})

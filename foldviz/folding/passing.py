@@ -64,7 +64,7 @@ def _require_order_kept(draft: Draft, node: Node, affine: Affine) -> None:
             f"Channel {negative.argmax()} has a negative factor, which would make {node.title} "
             "pick the smallest value instead of the largest."
         )
-        draft.object("negative-factor", node, reason)
+        draft.forbid("negative-factor", node, reason)
 
 
 def _identity(draft: Draft, node: Node, affine: Affine, forward: bool) -> Affine:
@@ -107,7 +107,7 @@ def _pool(draft: Draft, node: Node, affine: Affine, forward: bool) -> Affine:
         _require_order_kept(draft, node, affine)
     overhangs = node.attrs.get("ceil_mode") or pads(node, tuple(node.attrs.get("kernel_shape", ())))
     if node.attrs.get("count_include_pad") and overhangs and affine.shifts:
-        draft.object("padding", node, f"{node.title} averages its zero padding in, which the shift does not reach.")
+        draft.forbid("padding", node, f"{node.title} averages its zero padding in, which the shift does not reach.")
     return affine
 
 
@@ -136,7 +136,7 @@ def _pad(draft: Draft, node: Node, affine: Affine, forward: bool) -> Affine:
             reason = (
                 f"{node.title} pads with {'a constant' if np.any(value) else 'zeros'}, which the map does not reach."
             )
-            draft.object("padding", node, reason)
+            draft.forbid("padding", node, reason)
     return affine
 
 

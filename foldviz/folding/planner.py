@@ -42,7 +42,8 @@ class Planner:
                 return
 
     def _round(self, chosen: tuple[rules.Rule, ...]) -> Iterator[Step]:
-        editor, self.refusals, explained = self.editor, [], set()
+        editor, self.refusals = self.editor, []
+        explained: set[str] = set()
         names = [node.name for node in editor.sorted_nodes() if node.op in rules.SUBJECT_OPS and not node.fused_into]
         for name in track(names, "Matching patterns", len(names)):
             outcome = self._best(name, chosen) if name in editor.nodes else None

@@ -102,7 +102,7 @@ def _spell_out(draft: Draft, subject: Map, ops: list[str], layer: Layer | None) 
     """Replace the subject by a Mul and an Add, or by one of them."""
     editor, last = draft.editor, subject.nodes[-1]
     rank = len(known_shape(draft, last, subject.source)) if subject.affine.axes else 0
-    parameter = next(tensor for name in subject.nodes[0].inputs if (tensor := editor.constant(name)))
+    parameter = next(filter(None, map(editor.constant, subject.nodes[0].inputs)))
     dtype = editor.original.shapes.dtype(subject.source) or parameter.dtype
     arrays = dict(zip(("Mul", "Add"), subject.affine.at_rank(rank), strict=True))
     tensor = subject.source

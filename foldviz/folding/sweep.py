@@ -142,7 +142,7 @@ class Backward(Sweep):
                 affine = spared
             elif other.name != reader.name:
                 reason = f"{other.title} also reads the result of {producer.title}, and needs it as it is."
-                self.draft.object("second-reader", other, reason)
+                self.draft.forbid("second-reader", other, reason)
         self.draft.revalue(tensor)
         maps = self.waiting.setdefault(producer, {})
         maps[tensor] = maps[tensor].then(affine) if tensor in maps else affine

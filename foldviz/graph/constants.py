@@ -36,8 +36,8 @@ def evaluate(node: Node, operands: Sequence[Tensor | None], opset: int) -> Tenso
         # The reference has the quantisers from opset 19 on only; their meaning has not changed.
         opsets = {"": max(opset, 19) if node.op in QUANTISERS else opset}
         with np.errstate(all="ignore"):
-            results = ReferenceEvaluator(node_proto(node), opsets=opsets).run(None, feeds)
-        return Tensor(list(results)[0])  # noqa: RUF015
+            (result,) = ReferenceEvaluator(node_proto(node), opsets=opsets).run(None, feeds)
+        return Tensor(np.asarray(result))
     except Exception:  # the reference reports invalid operands with any type of error
         return None
 

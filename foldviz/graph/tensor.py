@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -15,6 +17,17 @@ PIECE_ELEMENTS = 2**17  # a piece of this size stays in the processor's cache
 
 def is_float(dtype: np.dtype[Any] | None) -> bool:
     return dtype is not None and (dtype.kind == "f" or dtype.name == "bfloat16")
+
+
+class FloatRange(NamedTuple):
+    epsilon: float
+    largest: float
+
+
+@cache
+def float_range(dtype: np.dtype[Any]) -> FloatRange:
+    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    return FloatRange(float(info.eps), float(info.max))
 
 
 class Tensor:

@@ -59,7 +59,7 @@ def _mark_calls(model: ir.Model) -> None:
         require_within("The depth of nested functions", depths[key], MAX_NESTING)
     require_within("The number of nodes, with functions expanded,", size(model.graph.all_nodes()), MAX_NODES)
 
-    for graph in (model.graph, *model.functions.values()):
+    for graph in (model.graph, *(function.graph for function in model.functions.values())):
         names = Names()
         for node in calls(graph.all_nodes()):
             # Sorting these keys puts the outermost call first.

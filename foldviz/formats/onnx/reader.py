@@ -96,7 +96,7 @@ def _header(model: onnx.ModelProto) -> onnx.ModelProto:
     graph = {field.name: value for field, value in model.graph.ListFields() if field.name not in _CONTENT}
     fields = {field.name: value for field, value in model.ListFields() if field.name != "graph"}
     try:
-        return onnx.ModelProto(graph=onnx.GraphProto(**{"name": "network"} | graph), **fields)
+        return onnx.ModelProto(graph={"name": "network"} | graph, **fields)
     except ValueError as error:
         raise BadGraph(f"its description is damaged ({error}). Download or export it again.") from error
 
