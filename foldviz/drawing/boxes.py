@@ -1,0 +1,202 @@
+"""A network as the boxes that people see: one per layer of the source format, per input and per output."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
+from typing import Literal, NamedTuple
+
+from foldviz.folding.activations import FORMULAS
+from foldviz.graph import OPAQUE, Network, Node
+
+_FAMILIES = {
+    "linear": ("Conv", "ConvTranspose", "Gemm", "MatMul", "FusedConv", "FusedGemm", "QLinearConv", "GRU", "LSTM"),
+    "norm": ("BatchNormalization", "InstanceNormalization", "LayerNormalization", "GroupNormalization", "LRN"),
+    "pool": ("MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "Resize", "Upsample"),
+    "nonlinear": (*FORMULAS, "PRelu", "Elu", "Selu", "Gelu", "HardSigmoid", "Softplus", "Softmax", "LogSoftmax"),
+}
+_FAMILY_OF = {op: family for family, ops in _FAMILIES.items() for op in ops}
+_RANDOM = ("RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike", "Bernoulli", "Multinomial")
+_MOST_ROOTS = 16  # weights remembered behind one constant expression
+
+
+class Group(NamedTuple):
+    key: str
+    title: str
+
+
+@dataclass(slots=True, eq=False)
+class Box:
+    """A layer's key is its name. Other keys start with a line break and their role."""
+
+    key: str
+    name: str
+    role: Literal["layer", "input", "output", "group"]
+    path: tuple[Group, ...] = ()  # the groups around it, outermost first
+    nodes: list[Node] = field(default_factory=list)
+    sources: dict[str, str] = field(default_factory=dict)  # the box that it reads from -> the tensor
+    results: list[str] = field(default_factory=list)  # its tensors that other boxes read
+    weights: list[str] = field(default_factory=list)
+
+    @property
+    def own(self) -> list[Node]:
+        """Its nodes, without the activation that has joined it."""
+        return [node for node in self.nodes if not node.fused_into] or self.nodes
+
+    @property
+    def kind(self) -> str:
+        return self.own[0].kind if self.role == "layer" else self.role
+
+    @property
+    def family(self) -> str:
+        if self.role != "layer":
+            return "other"
+        own = self.own
+        if any(node.domain == OPAQUE for node in own):
+            return "opaque"
+        found = {_FAMILY_OF.get(node.op) for node in own}
+        if family := next((family for family in _FAMILIES if family in found), None):
+            return family
+        if len(self.sources) > 1:
+            return "join"
+        return "norm" if self.weights and own[0].op in ("Mul", "Add", "Sub", "Div") else "other"
+
+
+class Boxes:
+    """The boxes in running order. Each group in `collapsed` is one box; expressions over weights get none."""
+
+    def __init__(self, network: Network, collapsed: Collection[str] = ()) -> None:
+        self.network = network
+        self.roots: dict[str, tuple[str, ...]] = {name: (name,) for name in network.weights}
+        self.layers = self._read()
+        _make_groups_whole(self.layers)
+        self.home = {key: _home(box, collapsed) for key, box in self.layers.items()}  # a layer -> the box it is in
+        self.shown = self._collapse() if collapsed else self.layers
+        users = Counter(name for box in self.layers.values() for name in box.weights)
+        self.shared = {name for name, count in users.items() if count > 1 and network.weights[name].size > 1}
+
+    def _read(self) -> dict[str, Box]:
+        network, boxes, writers = self.network, dict[str, Box](), dict[str, str]()
+        paths = _scope_paths(network)
+
+        def connect(box: Box, tensors: Iterable[str]) -> None:
+            for tensor in tensors:
+                if tensor in self.roots:
+                    box.weights += [name for name in self.roots[tensor] if name not in box.weights]
+                elif (source := writers.get(tensor, box.key)) != box.key:
+                    box.sources.setdefault(source, tensor)
+                    if tensor not in boxes[source].results:
+                        boxes[source].results.append(tensor)
+
+        def port(name: str, role: Literal["input", "output"], path: tuple[Group, ...] = (), fed: str = "") -> None:
+            box = boxes[f"\n{role} {name}"] = Box(f"\n{role} {name}", name, role, path)
+            connect(box, [fed])
+            if role == "input":
+                writers[name] = box.key
+
+        for start in network.inputs:
+            port(start.name, "input")
+        carried = {
+            start.name: (paths[body.scope][0], node.operand(index))
+            for node in network.nodes
+            for body in node.bodies
+            for index, start in enumerate(body.inputs)
+        }
+        exposed = {end.name for end in network.outputs}
+        exposed.update(end.name for node in network.nodes for body in node.bodies for end in body.outputs)
+        for node in network.nodes:
+            reads = node.reads()
+            if self._is_constant(node) and exposed.isdisjoint(node.outputs):
+                roots = tuple(dict.fromkeys(root for name in reads if name for root in self.roots[name]))
+                self.roots.update(dict.fromkeys(filter(None, node.outputs), roots[:_MOST_ROOTS]))
+                continue
+            for name in reads if carried else ():
+                if name in carried and name not in writers:
+                    port(name, "input", *carried[name])
+            key = network.by_name.get(node.fused_into, node).label if node.fused_into else node.label
+            # A box moves behind its latest node, so that it follows all that it reads.
+            box = boxes[key] = boxes.pop(key, None) or Box(key, key, "layer", _path(node, paths))
+            box.nodes.append(node)
+            connect(box, reads)
+            for name in filter(None, node.outputs):
+                writers[name] = key
+        for end in network.outputs:
+            port(end.name, "output", fed=end.name)
+        earlier: set[str] = set()
+        for key, box in boxes.items():  # layers whose nodes interleave could otherwise form a cycle
+            if not earlier.issuperset(box.sources):
+                box.sources = {source: tensor for source, tensor in box.sources.items() if source in earlier}
+            earlier.add(key)
+        return boxes
+
+    def _is_constant(self, node: Node) -> bool:
+        for name in node.inputs:
+            if name and name not in self.roots:
+                return False
+        return not (node.domain or node.bodies or node.op in _RANDOM)
+
+    def _collapse(self) -> dict[str, Box]:
+        shown: dict[str, Box] = {}
+        for layer in self.layers.values():
+            key = self.home[layer.key]
+            if key == layer.key:
+                shown[key] = Box(key, layer.name, layer.role, layer.path, layer.nodes, weights=layer.weights)
+            else:
+                depth = [group.key for group in layer.path].index(key)
+                shown.setdefault(key, Box(key, layer.path[depth].title, "group", layer.path[:depth]))
+                shown[key].nodes += layer.nodes
+            for source, tensor in layer.sources.items():
+                if (writer := self.home[source]) != key:
+                    shown[key].sources.setdefault(writer, tensor)
+                    if tensor not in shown[writer].results:
+                        shown[writer].results.append(tensor)
+        return shown
+
+
+ScopePaths = dict[str, tuple[tuple[Group, ...], int]]  # a scope -> its path, and how many named groups that holds
+
+
+def _scope_paths(network: Network) -> ScopePaths:
+    paths: ScopePaths = {"": ((), 0)}
+    for node in reversed(network.nodes):  # an If or Loop comes after its bodies
+        for body in node.bodies:
+            title = f"{node.label}: {body.attribute.removesuffix('_branch')}"
+            paths[body.scope] = _inside(_path(node, paths), title), len(node.group)
+    return paths
+
+
+def _path(node: Node, paths: ScopePaths) -> tuple[Group, ...]:
+    path, known = paths.get(node.scope, paths[""])
+    for title in node.group[known:]:
+        path = _inside(path, title)
+    return path
+
+
+def _inside(path: tuple[Group, ...], title: str) -> tuple[Group, ...]:
+    return (*path, Group(f"{path[-1].key}\n{title}" if path else f"\ngroup {title}", title))
+
+
+def _home(box: Box, collapsed: Collection[str]) -> str:
+    for group in box.path:
+        if group.key in collapsed:
+            return group.key
+    return box.key
+
+
+def _make_groups_whole(boxes: Mapping[str, Box]) -> None:
+    """A frame has one top and one bottom, so groups that data leaves and enters again are split into their runs."""
+    for depth in range(max((len(box.path) for box in boxes.values()), default=0)):
+        unit = {key: box.path[depth].key if len(box.path) > depth else key for key, box in boxes.items()}
+        sources = defaultdict(set)
+        for key, box in boxes.items():
+            sources[unit[key]].update(unit[source] for source in box.sources if unit[source] != unit[key])
+        try:
+            TopologicalSorter(sources).prepare()
+        except CycleError:
+            runs, previous = Counter[str](), ""
+            for key, box in boxes.items():
+                runs[unit[key]] += unit[key] != previous
+                previous = unit[key]
+                if runs[previous] > 1:
+                    inner = (Group(f"{group.key}\n\n{runs[previous]}", group.title) for group in box.path[depth:])
+                    box.path = (*box.path[:depth], *inner)

@@ -1,0 +1,237 @@
+"""The SVG of each thing in the picture. Colours come from classes, so the same markup serves every theme and front."""
+
+import re
+import textwrap
+from collections.abc import Sequence
+from html import escape
+from itertools import pairwise
+from typing import NamedTuple
+from unicodedata import east_asian_width
+
+from foldviz.drawing.layout import GAP, HEIGHT, WIDTH, Point, Rect
+from foldviz.text import printable
+
+STRIP, LINE = 15, 12  # the heights of a folded layer's row and of a line of a reason
+BADGES = {
+    "backward": "↑ fold",
+    "forward": "↓ fold",
+    "merge": "+ merge",
+    "activation": "↑ fuse",
+    "copy": "copy",
+    "scale": "scale",
+    "forced": "forced",
+    "what-if": "what if",
+    "blocked": "× stays",
+}
+_TEXT = WIDTH - 22
+
+
+class Mark(NamedTuple):
+    """One thing to draw. The viewer gets these as arrays, and draws those that are in sight."""
+
+    x: float
+    y: float
+    width: float
+    height: float
+    svg: str
+    tone: str = ""  # its colour in the minimap
+    text: str = ""  # what a search finds it by
+    links: tuple[str, ...] = ()  # an edge's ends, a pattern's subject, or the box that a folded one has joined
+
+
+class Face(NamedTuple):
+    """All that shows on a box."""
+
+    role: str
+    family: str
+    kind: str
+    name: str
+    hint: str = ""
+    shape: str = ""
+    shared: bool = False
+    strips: tuple[tuple[str, str, str], ...] = ()  # what it took in: the kind of step, the type and the name
+    room: int = 1  # rows that are free below it
+    badge: str = ""
+    reason: tuple[str, ...] = ()
+    heat: int | None = None
+    value: str = ""
+    state: str = ""  # "latest" or "inexact"
+
+    @property
+    def height(self) -> int:
+        return height_with(self.reason)
+
+
+def height_with(reason: Sequence[str]) -> int:
+    return HEIGHT + (len(reason) * LINE + 9 if reason else 0)
+
+
+def wrapped(reason: str) -> tuple[str, ...]:
+    """A reason as the lines of a box, with long names shortened."""
+    short = re.sub(r"'([^' ]{20,})'", lambda name: f"'…{name[1][-17:]}'", printable(reason))
+    return tuple(clipped(line, 9.5, _TEXT + 6) for line in textwrap.wrap(short, 35, max_lines=7, placeholder=" …"))
+
+
+def text_width(text: str, size: float) -> float:
+    """An estimate, on the wide side: the font is the reader's."""
+    return size * sum(map(_advance, text))
+
+
+def _advance(c: str) -> float:
+    if c in "iIjl.,:;'|! ":
+        return 0.29
+    if c in "frt/()[]-1":
+        return 0.42
+    if c in "mwMW@…↑↓%" or east_asian_width(c) in "WF":
+        return 1.0
+    return 0.71 if c.isupper() else 0.6
+
+
+def clipped(text: str, size: float, width: float, head: float = 0.3) -> str:
+    """Shorten in the middle, mostly from the front: exporters put what tells layers apart at the end."""
+    text = printable(text)
+    if len(text) * size <= width:
+        return text
+    text = text if len(text) < 400 else text[:200] + text[-200:]
+    keep, short = len(text), text
+    while keep and (needed := text_width(short, size)) > width:
+        keep = min(keep - 1, int(keep * width / needed))
+        front = int(keep * head)
+        short = f"{text[:front]}…{text[len(text) - keep + front :]}"
+    return short
+
+
+def label(text: str, x: float, y: float, style: str) -> str:
+    return f'<text class="{style}" x="{x:.7g}" y="{y:.8g}">{escape(printable(text), quote=False)}</text>'
+
+
+def rectangle(rect: Rect, radius: float, style: str) -> str:
+    x, y, width, height = rect
+    return f'<rect class="{style}" x="{x:.7g}" y="{y:.8g}" width="{width:g}" height="{height:.8g}" rx="{radius:g}"/>'
+
+
+def badge(kind: str, right: float, top: float) -> tuple[str, float]:
+    """A pattern's tag, and its width."""
+    width = round(text_width(BADGES[kind], 9.5) + 11)
+    body = rectangle(Rect(right - width, top, width, 15), 7.5, f"fv-fill-{kind}")
+    return f'<g class="fv-badge">{body}{label(BADGES[kind], right - width / 2, top + 11, "fv-tag")}</g>', width
+
+
+def _title(text: str) -> str:
+    return f"<title>{escape(printable(text), quote=False)}</title>"
+
+
+def _placed(rect: Rect, style: str, parts: Sequence[str]) -> str:
+    return f'<g class="{style}" transform="translate({rect.x:.7g} {rect.y:.8g})">{"".join(parts)}</g>'
+
+
+def box(slot: Rect, face: Face) -> Mark:
+    strips = face.strips
+    if len(strips) > face.room:
+        rest = strips[face.room - 1 :]
+        strips = (*strips[: face.room - 1], (rest[0][0], " + ".join(dict.fromkeys(kind for _, kind, _ in rest)), ""))
+    height = face.height + len(strips) * STRIP
+    tone = face.family if face.heat is None else f"heat{face.heat}"
+    parts = [_title(f"{face.kind} {face.name}")]
+    if height < slot.height:
+        parts.append(f'<path class="fv-wire" d="M{WIDTH / 2:g} {height}V{slot.height:g}"/>')
+    if face.role == "group":
+        parts.append(rectangle(Rect(4, 4, WIDTH, HEIGHT), 7, "fv-stack"))
+    port = face.role in ("input", "output")
+    style = f"fv-card fv-line-{face.family} fv-soft-{tone}" + " fv-port" * port
+    parts.append(rectangle(Rect(0, 0, WIDTH, height), HEIGHT / 2 if port else 7, style))
+    if face.role == "opaque":
+        stripes = "".join(f"M{x} {HEIGHT - 1}l{HEIGHT - 2} {2 - HEIGHT}" for x in range(4, WIDTH - HEIGHT, 9))
+        parts.append(f'<path class="fv-hatch" d="{stripes}"/>')
+    parts += _port_text(face) if port else _layer_text(face)
+    if face.reason:
+        parts.append(f'<path class="fv-rule" d="M0 {HEIGHT}H{WIDTH}"/>')
+        parts += (label(line, 10, HEIGHT + 14 + LINE * i, "fv-reason") for i, line in enumerate(face.reason))
+    for index, strip in enumerate(strips):
+        parts.append(_strip(face.height + index * STRIP, *strip, last=index == len(strips) - 1))
+    parts.append(rectangle(Rect(0, 0, WIDTH, height), HEIGHT / 2 if port else 7, "fv-ring"))
+    if face.shape:
+        below = max(height + 12, slot.height + GAP / 2 + 3.5)
+        parts.append(label(clipped(face.shape, 9.5, 104, 1), WIDTH / 2 + 7, below, "fv-shape"))
+    svg = _placed(slot, f"fv-box {f'fv-{face.state}' * bool(face.state)}".strip(), parts)
+    text = " ".join((face.name, face.kind, *(name for _, _, name in face.strips)))
+    return Mark(slot.x, slot.y, WIDTH, height, svg, face.badge if face.badge and face.heat is None else tone, text)
+
+
+def _port_text(face: Face) -> list[str]:
+    kind = clipped(f"{face.kind} · {face.hint}" if face.hint else face.kind, 10, _TEXT - 10, 1)
+    name = clipped(face.name, 12.5, _TEXT - 14)
+    return [label(name, WIDTH / 2, 17, "fv-kind fv-centre"), label(kind, WIDTH / 2, 30, "fv-name fv-centre")]
+
+
+def _layer_text(face: Face) -> list[str]:
+    parts, free = [], float(_TEXT)
+    first, second = (f"+ {face.name}", face.hint) if face.role == "group" else (face.kind, face.name)
+    hint = "" if face.role == "group" else face.hint
+    if face.badge:
+        tag, width = badge(face.badge, WIDTH - 6, 5)
+        parts.append(tag)
+        free -= width
+    first = clipped(first, 12.6, free, 0.6)
+    if hint and not face.badge and (spare := free - text_width(first, 12.6) - 6) > 24:
+        parts.append(label(clipped(hint, 9.5, spare, 1), WIDTH - 9, 16, "fv-hint"))
+    aside = " ".join(filter(None, ("shared" * face.shared, face.value)))
+    if aside:
+        parts.append(label(aside, WIDTH - 9, 30.5, "fv-value"))
+    second = clipped(second, 10, _TEXT - text_width(aside, 11))
+    style = "fv-name" if face.heat is None else "fv-name fv-strong"
+    return [*parts, label(first, 10, 16.5, "fv-kind"), label(second, 10, 30.5, style)]
+
+
+def _strip(top: float, step: str, kind: str, name: str, last: bool) -> str:
+    r = 6.5 * last
+    outline = f"M.5 {top}H{WIDTH - 0.5}v{STRIP - 0.5 - r}q0 {r} {-r} {r}H{r + 0.5}q{-r} 0 {-r} {-r}z"
+    kind = clipped(f"+ {kind}", 10, _TEXT, 1)
+    spare = _TEXT - text_width(kind, 10) - 6
+    named = label(clipped(name, 9.5, spare, 0), WIDTH - 9, top + 10.5, "fv-hint") if name and spare > 24 else ""
+    text = label(kind, 10, top + 10.5, f"fv-took fv-fill-{step}")
+    return f'<path class="fv-strip fv-soft-{step}" d="{outline}"/>{text}{named}'
+
+
+def trace(slot: Rect, entry: float, host: str, name: str) -> Mark:
+    """Where a layer was before it folded: the edge runs straight through. `name` is given if its host is far off."""
+    parts = [f'<path class="fv-wire" d="{_curve(((entry - slot.x, 0), (WIDTH / 2, slot.height)))}"/>']
+    if name:
+        parts.append(f'<circle class="fv-was" cx="{(WIDTH / 2 + entry - slot.x) / 2:g}" cy="{slot.height / 2}" r="3"/>')
+        parts.append(label(clipped(name, 9.5, 86, 0), WIDTH / 2 + 9, slot.height / 2 - 2, "fv-gone"))
+        parts.append(label("folded away", WIDTH / 2 + 9, slot.height / 2 + 9, "fv-gone"))
+    return Mark(*slot, _placed(slot, "fv-trace", parts), links=(host,))
+
+
+def _curve(points: Sequence[Point]) -> str:
+    moves = [f"M{points[0][0]:.7g} {points[0][1]:.8g}"]
+    for (x0, y0), (x1, y1) in pairwise(points):
+        half = (y0 + y1) / 2
+        moves.append(f"V{y1:.8g}" if x0 == x1 else f"C{x0:.7g} {half:.8g} {x1:.7g} {half:.8g} {x1:.7g} {y1:.8g}")
+    return "".join(moves)
+
+
+def edge(ends: tuple[str, str], points: tuple[Point, ...], arrow: bool, kind: str, far: bool) -> Mark:
+    """`kind` is that of the pattern which the edge belongs to. A far edge got no lane, and passes behind the boxes."""
+    (x0, y0), (x, y) = points[0], points[-1]
+    xs = [point[0] for point in points]
+    if far:
+        xs.append(side := max(x0, x) + WIDTH / 2 + 16 + min((y - y0) / 80, 120))
+        points = ((x0, y0), (side, y0 + 44), (side, y - 44), (x, y - 8), (x, y))
+    style = f"fv-wire fv-stroke-{kind}" if kind else "fv-wire fv-far" if far else "fv-wire"
+    svg = f'<path class="{style}" d="{_curve((*points[:-1], (x, y - 5 * arrow)))}"/>'
+    if arrow:
+        svg += f'<path class="fv-head{f" fv-fill-{kind}" * bool(kind)}" d="M{x:.7g} {y - 0.5:.8g}l-3.4-6.5h6.8z"/>'
+    return Mark(min(xs), y0, max(xs) - min(xs), y - y0, svg, links=ends)
+
+
+def outline(rect: Rect, kind: str, subject: str, title: str) -> Mark:
+    shape = rectangle(rect, 11, f"fv-outline fv-stroke-{kind} fv-fill-{kind}" + " fv-dashed" * (kind == "blocked"))
+    return Mark(*rect, f"<g>{_title(title)}{shape}</g>", kind, links=(subject,))
+
+
+def frame(rect: Rect, title: str, free: float) -> Mark:
+    """`free` is the width that the title has before the first edge."""
+    text = label(clipped(f"− {title}", 10.5, free, 0.3), rect.x + 9, rect.y + 16, "fv-heading")
+    grip = rectangle(Rect(rect.x, rect.y, rect.width, 24), 10, "fv-grip")
+    return Mark(*rect, f"{rectangle(rect, 12, 'fv-frame')}<g>{_title(title)}{grip}{text}</g>")

@@ -1,0 +1,53 @@
+"""What the viewer gets, in a notebook and in an HTML file alike."""
+
+import base64
+import json
+import zlib
+from html import escape
+from typing import Any
+
+from foldviz.drawing.details import Details
+from foldviz.drawing.heat import LEVELS, Heat
+from foldviz.drawing.palette import palette
+from foldviz.drawing.scene import Picture
+from foldviz.drawing.viewer import script, stylesheet
+
+
+def packed(data: Any) -> bytes:
+    """Markup repeats itself, so it shrinks tenfold. Packed, no name can be taken for HTML either."""
+    return zlib.compress(json.dumps(data, separators=(",", ":")).encode(), 1)
+
+
+def summary(picture: Picture) -> dict[str, Any]:
+    """All that the viewer shows besides the marks."""
+    heat, boxes = picture.heat, picture.boxes
+    return {
+        "name": picture.network.name,
+        "legend": picture.legend,
+        "notes": picture.notes,
+        "inexact": picture.network.inexact,
+        "heat": heat and {"title": heat.title, "low": Heat.text(heat.low), "high": Heat.text(heat.high), "n": LEVELS},
+        "latest": picture.latest,
+        "grouped": any(box.path for box in boxes.layers.values()),
+    }
+
+
+def embedded(picture: Picture, height: int | str, theme: str, selected: str) -> str:
+    if theme != "auto":
+        palette(theme)
+    details, names = Details(picture), (*picture.boxes.layers, *picture.hosts, *picture.network.by_name)
+    data = {
+        "marks": picture.marks,
+        "summary": summary(picture),
+        "details": [details.of(key) for key in picture.boxes.shown],
+        "homes": [(name, home) for name in names if (home := picture.locate(name)) != name],
+        "theme": theme,
+        "selected": selected,
+    }
+    size = escape(height if isinstance(height, str) else f"{height}px")
+    text = base64.b64encode(packed(data)).decode()
+    return (
+        f'<div class="fv-embed" style="height:{size}"><style>{stylesheet()}</style>'
+        f'<script>(() => {{\n{script("embed.js")}\nembed(document.currentScript.parentElement, "{text}");\n}})()'
+        "</script></div>"
+    )

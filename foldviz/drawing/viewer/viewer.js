@@ -1,0 +1,347 @@
+// The viewer: a stage with its toolbar, minimap, legend and panel. Its host is a widget or a plain page.
+
+const toMark = ([x, y, width, height, svg, tone, text, links]) => ({ x, y, width, height, svg, tone, text, links });
+const toMarks = (plain) => new Map(Object.entries(plain).map(([key, mark]) => [key, mark && toMark(mark)]));
+
+class Viewer {
+  selected = "";
+  found = [];
+  lit = null; // the subject of the pattern under the pointer
+  summary = null;
+  details = null;
+  wantsPanel = false;
+  panelAllowed = true;
+  theme = "auto";
+
+  /** The host has `onSelect(key)` and `onTheme(chosen, shown)`. With a kernel, it has `send(action, value)` too. */
+  constructor(parent, host) {
+    this.host = host;
+    this.life = new AbortController();
+    const { signal } = this.life;
+    this.stage = new Stage({
+      signal,
+      decorate: (key, element) => this.decorate(key, element),
+      onDraw: () => this.minimap.draw(this.selected),
+      onClick: (target) => this.click(target),
+    });
+    this.minimap = new Minimap(this.stage, signal);
+    this.panel = h("aside", { className: "fv-panel", hidden: true });
+    this.notices = h("div", { className: "fv-notices" });
+    this.legend = h("div", { className: "fv-legend" });
+    const main = h("div", { className: "fv-main" }, this.stage.element, this.minimap.element);
+    const body = h("div", { className: "fv-body" }, main, this.panel);
+    this.root = h("div", { className: host.send ? "fv fv-live" : "fv" }, this.toolbar(), this.notices, body, this.legend);
+    this.root.dataset.lmSuppressShortcuts = true; // or JupyterLab would take the keys for its own
+    parent.append(this.root);
+
+    this.stage.element.addEventListener("keydown", (event) => this.press(event), { signal });
+    this.stage.element.addEventListener("pointerover", (event) => this.hover(event.target), { signal });
+    this.stage.element.addEventListener("pointerleave", () => this.hover(this.root), { signal });
+    const resizes = new ResizeObserver(() => this.resized());
+    resizes.observe(this.stage.element);
+    const themes = new MutationObserver(() => this.setTheme(this.theme));
+    for (const element of [document.body, document.documentElement]) themes.observe(element, { attributes: true });
+    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.setTheme(this.theme), { signal });
+    signal.addEventListener("abort", () => [resizes, themes].forEach((observer) => observer.disconnect()));
+  }
+
+  close() {
+    this.life.abort();
+    cancelAnimationFrame(this.stage.frame);
+    this.root.remove();
+  }
+
+  toolbar() {
+    const { stage } = this;
+    const send = (action, value) => () => this.host.send(action, value);
+    this.backward = [iconButton("first", "Undo all", send("move", "start")), iconButton("back", "Back (,)", send("move", "back"))];
+    this.forward = [
+      iconButton("next", "Next step (.)", send("move", "next")),
+      h("button", { className: "fv-primary", onclick: send("move", "end") }, "Fold all"),
+    ];
+    this.position = h("span", { className: "fv-position" });
+    this.steps = h("div", { className: "fv-steps", hidden: true }, ...this.backward, this.position, ...this.forward);
+    this.title = h("span", { className: "fv-file" });
+    this.search = h("input", {
+      type: "text",
+      placeholder: "Find a layer",
+      ariaLabel: "Find a layer",
+      spellcheck: false,
+      oninput: () => this.find(),
+      onkeydown: (event) => {
+        if (event.key === "Enter") this.visitFound(event.shiftKey ? -1 : 1);
+        if (event.key === "Escape") stage.element.focus();
+        event.stopPropagation();
+      },
+    });
+    this.tally = h("span");
+    this.groups = Object.assign(iconButton("groups", "Collapse or open all groups", send("groups")), { hidden: true });
+    const flip = () => this.setTheme(this.root.dataset.theme === "dark" ? "light" : "dark");
+    return h(
+      "div",
+      { className: "fv-bar" },
+      this.title,
+      this.steps,
+      h("div", { className: "fv-search" }, this.search, this.tally),
+      iconButton("out", "Zoom out (−)", () => stage.zoomBy(1 / 1.3)),
+      iconButton("in", "Zoom in (+)", () => stage.zoomBy(1.3)),
+      iconButton("fit", "Fit all, or back to reading size (F)", () => this.fit()),
+      this.groups,
+      iconButton("theme", "Light or dark", flip),
+      iconButton("keys", "Keys", () => this.showPanel(this.panel.shown === HELP ? null : HELP)),
+    );
+  }
+
+  /** Show a new state. */
+  show(marks, summary) {
+    const { stage } = this;
+    const before = this.summary;
+    // If the layout had to change, what was just clicked keeps its place on the screen.
+    const spot = (key) => stage.marks.get(`g${key}`) ?? stage.marks.get(`b${key}`);
+    const anchor = this.toggled ?? [...stage.mounted.keys()].find((key) => key[0] === "b" && marks.has(key))?.slice(1);
+    const from = spot(anchor);
+    stage.setMarks(marks);
+    const to = spot(anchor);
+    if (from && to) {
+      const shifted = (camera) =>
+        camera && { ...camera, x: camera.x + to.x + to.width / 2 - from.x - from.width / 2, y: camera.y + to.y - from.y };
+      [stage.camera, stage.goal] = [shifted(stage.camera), shifted(stage.goal)];
+    }
+    this.summary = summary;
+    this.showSummary(before);
+    this.minimap.invalidate();
+    this.find(false);
+    if (!this.placed || !to) this.place();
+    else if (summary.follow && summary.moves !== before.moves) stage.reveal(summary.follow);
+    else stage.look({});
+    this.toggled = null;
+    stage.draw();
+  }
+
+  showSummary(before) {
+    const { name, steps, grouped, moves } = this.summary;
+    this.title.textContent = this.title.title = name;
+    this.stage.element.ariaLabel = `The graph of ${name}`;
+    this.root.dataset.moves = moves ?? 0;
+    this.groups.hidden = !(grouped && this.host.send);
+    this.steps.hidden = !steps?.[1];
+    if (steps) {
+      this.position.textContent = `step ${steps[0]} of ${steps[1]}`;
+      for (const button of this.backward) button.disabled = steps[0] === 0;
+      for (const button of this.forward) button.disabled = steps[0] === steps[1];
+    }
+    this.legend.replaceChildren(...legendContent(this.summary, (kind) => this.visitPattern(kind)));
+    this.legend.hidden = !this.legend.childElementCount;
+    const notices = (summary) => summary && JSON.stringify([summary.notes, summary.inexact, summary.problem]);
+    if (notices(before) !== notices(this.summary)) this.notices.replaceChildren(...noticeContent(this.summary));
+  }
+
+  /** The first look, which has to wait until the stage has a size. */
+  place() {
+    this.placed = Boolean(this.stage.width && this.summary);
+    if (!this.placed) return;
+    this.stage.home();
+    this.stage.reveal(this.selected || this.summary.latest);
+  }
+
+  resized() {
+    const { stage } = this;
+    if (!stage.height) return;
+    // The top edge stays, so that a panel which opens below moves nothing.
+    const grown = stage.height - (this.lastHeight ?? stage.height);
+    this.lastHeight = stage.height;
+    this.minimap.invalidate();
+    if (!this.placed) return this.place();
+    stage.pan(0, grown / 2);
+    if (this.opened) stage.reveal(this.selected);
+    this.opened = false;
+  }
+
+  fit() {
+    const { stage } = this;
+    if (stage.camera.zoom > stage.fitting * 1.01 || stage.fitting > 0.8) return stage.fit();
+    stage.home();
+    stage.reveal(this.selected);
+  }
+
+  setTheme(theme) {
+    const shown = theme === "auto" ? hostTheme() : theme;
+    if (theme === this.theme && shown === this.root.dataset.theme) return;
+    this.theme = theme;
+    this.root.dataset.theme = shown;
+    this.minimap.invalidate();
+    this.stage.draw();
+    this.host.onTheme(theme, shown);
+  }
+
+  /** Show a selection that came from the host. */
+  setSelected(key, reveal = true) {
+    if (key === this.selected) return;
+    this.selected = key;
+    this.stage.redecorate();
+    if (reveal) this.stage.reveal(key);
+    this.stage.draw();
+  }
+
+  /** Select on the user's behalf. */
+  select(key, reveal = true) {
+    this.setSelected(key, reveal);
+    this.host.onSelect(key);
+    this.setDetails(this.details);
+  }
+
+  setDetails(details) {
+    this.details = details;
+    // A narrow viewer has little room to spare, so there the panel waits to be asked for.
+    const wanted = this.panelAllowed && this.selected && (this.wantsPanel || (this.root.clientWidth > 700 && !this.dismissed));
+    if (!wanted) this.showPanel(null);
+    else if (details?.key === this.selected) this.showPanel(details);
+  }
+
+  showPanel(details) {
+    this.opened = this.panel.hidden && Boolean(details);
+    this.panel.hidden = !details;
+    this.panel.shown = details;
+    const actions = {
+      close: () => this.togglePanel(false),
+      select: (key) => this.select(key),
+      fold: this.host.send && ((key) => this.host.send("fold", key)),
+    };
+    this.panel.replaceChildren(...(details ? panelContent(details, actions) : []));
+  }
+
+  togglePanel(open) {
+    [this.wantsPanel, this.dismissed] = [open, !open];
+    this.setDetails(this.details);
+    this.stage.element.focus({ preventScroll: true });
+  }
+
+  decorate(key, element) {
+    const box = key[0] === "b" && key.slice(1);
+    element.classList.toggle("fv-selected", box === this.selected);
+    element.classList.toggle("fv-found", Boolean(box && this.foundSet?.has(box)));
+    element.classList.toggle("fv-lit", key[0] === "p" && element.mark.links[0] === this.lit);
+  }
+
+  /** What lies under the pointer: the mark's level and name, and the subject of its pattern if it is part of one. */
+  identify(target) {
+    const element = target.closest(".fv-stage [data-key]");
+    const [level, name] = element ? [element.dataset.key[0], element.dataset.key.slice(1)] : ["", ""];
+    const subject = level === "p" ? element.mark.links[0] : target.closest(".fv-badge") ? name : null;
+    return { level, name, subject };
+  }
+
+  hover(target) {
+    const { subject } = this.identify(target);
+    if (subject === this.lit) return;
+    this.lit = subject;
+    this.stage.redecorate();
+  }
+
+  click(target) {
+    const { level, name, subject } = this.identify(target);
+    if (subject !== null && this.act(subject)) return;
+    if (this.host.send && (level === "g" || (level === "b" && this.isGroup(name)))) return this.toggle(name);
+    const key = subject ?? (level === "b" ? this.stage.marks.get(`b${name}`)?.links[0] ?? name : "");
+    if (key) this.wantsPanel = true;
+    this.select(key, false);
+  }
+
+  isGroup(key) {
+    return key.startsWith("\ngroup ");
+  }
+
+  toggle(group) {
+    this.toggled = group;
+    this.host.send("toggle", group);
+  }
+
+  /** Fold the pattern at a box, if there is one that can fold. */
+  act(key) {
+    const tone = this.stage.marks.get(`p0\t${key}`)?.tone;
+    const possible = Boolean(this.host.send && tone && tone !== "blocked");
+    if (possible) this.host.send("fold", key);
+    return possible;
+  }
+
+  boxes() {
+    return [...this.stage.marks].filter(([key, mark]) => key[0] === "b" && mark.text).map(([key, mark]) => [key.slice(1), mark]);
+  }
+
+  find(go = true) {
+    const query = this.search.value.trim().toLowerCase();
+    const matches = query ? this.boxes().filter(([, mark]) => mark.text.toLowerCase().includes(query)) : [];
+    const exact = ([key]) => Number(key.toLowerCase() === query);
+    this.found = matches.sort((a, b) => exact(b) - exact(a) || a[1].y - b[1].y).map(([key]) => key);
+    this.foundSet = new Set(this.found);
+    this.tally.textContent = query ? `${this.found.length || "none"}` : "";
+    this.stage.redecorate();
+    if (go) this.stage.reveal(this.found[0]);
+  }
+
+  visitFound(direction) {
+    const { length } = this.found;
+    if (!length) return;
+    const index = (Math.max(this.found.indexOf(this.selected), direction < 0 ? 0 : -1) + direction + length) % length;
+    this.tally.textContent = `${index + 1} of ${length}`;
+    this.select(this.found[index]);
+  }
+
+  visitPattern(kind) {
+    const subjects = this.boxes().map(([key]) => key).filter((key) => this.stage.marks.get(`p0\t${key}`)?.tone === kind);
+    if (subjects.length) this.select(subjects[(subjects.indexOf(this.selected) + 1) % subjects.length]);
+  }
+
+  /** Select a neighbour: along the edges for up and down, and the nearest box for left and right. */
+  walk(dx, dy) {
+    const { marks, camera } = this.stage;
+    const here = marks.get(`b${this.selected}`);
+    const nearest = (boxes, { x, y }) =>
+      boxes.map(([key, mark]) => [Math.abs(mark.x - x) + 2 * Math.abs(mark.y - y), key]).sort((a, b) => a[0] - b[0])[0]?.[1];
+    let options = this.boxes();
+    if (here && dx) options = options.filter(([, mark]) => (mark.x - here.x) * dx > 20 && Math.abs(mark.y - here.y) < 400);
+    if (here && dy) {
+      const [from, to] = dy > 0 ? [0, 1] : [1, 0];
+      const edges = [...marks].filter(([key]) => key[0] === "e").map(([, mark]) => mark.links);
+      const reached = new Set([this.selected]);
+      for (const key of reached) {
+        if (key !== this.selected && marks.get(`b${key}`).text) continue; // only a folded box's place leads on
+        for (const ends of edges) if (ends[from] === key) reached.add(ends[to]);
+      }
+      options = options.filter(([key]) => key !== this.selected && reached.has(key));
+    }
+    const key = nearest(options, here ?? camera);
+    if (key) this.select(key);
+  }
+
+  press(event) {
+    if (event.ctrlKey || event.metaKey || event.altKey || (event.shiftKey && event.key === "Enter")) return;
+    const { stage } = this;
+    const arrow = (dx, dy) => () => (event.shiftKey ? stage.pan(90 * dx, 90 * dy, true) : this.walk(dx, dy));
+    const action = {
+      arrowup: arrow(0, -1),
+      arrowdown: arrow(0, 1),
+      arrowleft: arrow(-1, 0),
+      arrowright: arrow(1, 0),
+      pageup: () => stage.pan(0, -0.8 * stage.height, true),
+      pagedown: () => stage.pan(0, 0.8 * stage.height, true),
+      home: () => stage.home(),
+      end: () => stage.reveal(this.boxes().at(-1)?.[0]),
+      "+": () => stage.zoomBy(1.3),
+      "=": () => stage.zoomBy(1.3),
+      "-": () => stage.zoomBy(1 / 1.3),
+      f: () => this.fit(),
+      "/": () => this.search.select() || this.search.focus(),
+      "?": () => this.showPanel(HELP),
+      i: () => this.togglePanel(this.panel.hidden),
+      enter: () => (this.host.send && this.isGroup(this.selected) ? this.toggle(this.selected) : this.act(this.selected)),
+      ",": () => this.host.send?.("move", "back"),
+      ".": () => this.host.send?.("move", "next"),
+      escape: () => this.select(""),
+    }[event.key.toLowerCase()];
+    if (!action) return;
+    event.preventDefault();
+    event.stopPropagation();
+    action();
+  }
+}

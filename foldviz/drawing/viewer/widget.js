@@ -1,0 +1,69 @@
+// The viewer as an anywidget. Python sends all marks once, and then only how the present state differs from them.
+
+/** Report to Python whatever the viewer's methods throw. */
+function guard(object, report) {
+  const methods = Object.getPrototypeOf(object);
+  for (const name of Object.getOwnPropertyNames(methods)) {
+    const method = Object.getOwnPropertyDescriptor(methods, name).value;
+    if (typeof method !== "function" || name === "constructor") continue;
+    object[name] = (...values) => {
+      try {
+        return method.apply(object, values);
+      } catch (error) {
+        report(error);
+      }
+    };
+  }
+}
+
+function render({ model, el }) {
+  const send = (action, value) => model.send({ action, value });
+  const report = (error) => {
+    console.error(error);
+    send("error", `${error}`);
+  };
+  const set = (values) => {
+    for (const [name, value] of Object.entries(values)) model.set(name, value);
+    model.save_changes();
+  };
+  const viewer = new Viewer(el, {
+    send,
+    onSelect: (key) => set({ _picked: key }),
+    onTheme: (theme, shown) => set({ theme, shown_theme: shown }),
+  });
+  for (const part of [viewer, viewer.stage, viewer.minimap]) guard(part, report);
+
+  let base = {};
+  let turn = 0;
+  async function update() {
+    const mine = ++turn;
+    const [whole, change] = [model.get("_base"), model.get("_change")];
+    if (base.bytes !== whole) base = { bytes: whole, marks: unpack(whole).then(toMarks) };
+    const [known, { marks: changed, summary }] = await Promise.all([base.marks, unpack(change)]);
+    if (mine !== turn || viewer.life.signal.aborted) return;
+    const marks = new Map(known);
+    for (const [key, mark] of toMarks(changed)) mark ? marks.set(key, mark) : marks.delete(key);
+    viewer.show(marks, summary);
+    viewer.setDetails(model.get("_details"));
+  }
+
+  const followers = {
+    height: (height) => (el.style.height = `${height}px`),
+    theme: (theme) => viewer.setTheme(theme),
+    _picked: (key) => viewer.setSelected(key),
+    details: (allowed) => {
+      viewer.panelAllowed = allowed;
+      viewer.setDetails(model.get("_details"));
+    },
+    _details: (details) => viewer.setDetails(details),
+    _change: () => update().catch(report),
+  };
+  for (const [name, follow] of Object.entries(followers)) {
+    model.on(`change:${name}`, () => follow(model.get(name)));
+    follow(model.get(name));
+  }
+  model.on("msg:custom", ({ reveal }) => viewer.stage.reveal(reveal));
+  return () => viewer.close();
+}
+
+export default { render };

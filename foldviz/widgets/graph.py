@@ -1,0 +1,248 @@
+"""`GraphView`: a network's graph in a notebook."""
+
+import base64
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import anywidget
+import traitlets
+from IPython.core.getipython import get_ipython
+from IPython.display import display
+
+from foldviz.drawing import Drawing
+from foldviz.drawing.details import Details
+from foldviz.drawing.heat import Heat
+from foldviz.drawing.marks import Mark
+from foldviz.drawing.payload import packed, summary
+from foldviz.drawing.scene import Scene
+from foldviz.drawing.sheet import sheet
+from foldviz.drawing.viewer import script, stylesheet
+from foldviz.errors import FoldvizError
+from foldviz.folding import Step, Stepper
+from foldviz.graph import Network
+from foldviz.text import suggestion
+
+_TIP = "Click a tag to fold it. fv.explore(net) adds formulas and drift."
+_MOST_CHANGES = 2000  # marks that differ from those last sent whole, before all are sent again
+
+
+class GraphView(anywidget.AnyWidget):
+    """The graph of a network, or of a stepper's present state, with its patterns.
+
+    A click on a pattern calls `on_fold(step)`, which takes the step and calls `refresh`. Without `on_fold`, the view
+    folds by itself and has its own buttons for that.
+    """
+
+    _esm = script("widget.js")
+    _css = stylesheet()
+
+    selected = traitlets.Unicode(help='The selected layer\'s name, or "".')
+    theme = traitlets.Enum(("auto", "light", "dark"), "auto").tag(sync=True)
+    shown_theme = traitlets.Enum(("light", "dark"), "light", help='What "auto" came to.').tag(sync=True)
+    height = traitlets.Int(520, min=160, help="In pixels.").tag(sync=True)
+    details = traitlets.Bool(True, help="Whether a selection opens the node panel.").tag(sync=True)
+    error = traitlets.Unicode(help="The last error in the browser.")
+
+    _base = traitlets.Bytes().tag(sync=True)
+    _change = traitlets.Bytes().tag(sync=True)
+    _picked = traitlets.Unicode(help="The selected box, which may be an input or a group.").tag(sync=True)
+    _details = traitlets.Dict(allow_none=True, default_value=None).tag(sync=True)
+
+    def __init__(
+        self,
+        network: Network | Stepper,
+        patterns: bool = True,
+        on_fold: Callable[[Step], object] | None = None,
+        *,
+        height: int = 520,
+        theme: str = "auto",
+        details: bool = True,
+        selected: str = "",
+    ) -> None:
+        self._scene = Scene(network, patterns)
+        self._on_fold = on_fold
+        self._picture = self._scene.picture()
+        self._panel: Details | None = None
+        self._sent: dict[str, Mark] = {}
+        self._taken = self.stepper.taken
+        self._serial, self._moves, self._follow = 0, 0, ""
+        super().__init__(height=height, theme=theme, details=details, **self._payload())
+        self.on_msg(self._receive)
+        self.selected = selected
+
+    @property
+    def stepper(self) -> Stepper:
+        return self._scene.stepper
+
+    @property
+    def network(self) -> Network:
+        """The network as it is shown."""
+        return self._picture.network
+
+    def refresh(self) -> None:
+        """Show the stepper's present state, and follow its last move."""
+        taken, before = self.stepper.taken, self._taken
+        if taken == before:
+            return
+        undone = self._picture.latest if taken == before[:-1] else ""
+        self._taken, self._picture = taken, self._scene.picture()
+        # After a leap, such as Fold all, the camera stays where the user has put it.
+        leap = abs(len(taken) - len(before)) > 8 and len(taken) in (0, len(self.stepper.steps))
+        self._moves, self._follow = self._moves + 1, "" if leap else undone or self._picture.latest
+        self._publish()
+
+    def colour_by(self, values: Mapping[str, float] | None, title: str = "drift") -> None:
+        """Colour the boxes by a relative error per layer name. None brings back the colours by type."""
+        if values is not None or self._scene.heat is not None:
+            self._scene.heat = None if values is None else Heat(values, title)
+            self._redraw()
+
+    def focus(self, layer: str) -> None:
+        """Scroll to a layer without selecting it."""
+        self.send({"reveal": self._picture.locate(self._known(layer))})
+
+    def draw(self) -> Drawing:
+        """What is shown, to save as SVG, PNG, DOT or HTML."""
+        return Drawing(self._picture, self._still_theme)
+
+    def svg(self) -> str:
+        """A small still of the part around the last step."""
+        return sheet(self._picture, self._still_theme, still=True)
+
+    def close(self) -> None:
+        if self.comm is not None:
+            self.on_msg(self._receive, remove=True)
+            self.layout.close()
+        super().close()
+
+    @property
+    def _still_theme(self) -> str:
+        return str(self.shown_theme if self.theme == "auto" else self.theme)
+
+    def _known(self, layer: str) -> str:
+        original = self.stepper.original
+        if layer and not self._picture.locate(layer) and layer not in original.by_name:
+            names = {node.label for node in original.nodes}
+            if layer not in names:
+                raise FoldvizError(f"{original.name} has no layer named {layer!r}.{suggestion(layer, names)}")
+        return layer
+
+    @traitlets.validate("selected")
+    def _check_selected(self, proposal: Any) -> str:
+        return self._known(proposal.value)
+
+    @traitlets.observe("selected")
+    def _show_selected(self, _: object = None) -> None:
+        if self.selected or not self._picked.startswith("\n"):
+            self._picked = self._picture.locate(self.selected)
+
+    @traitlets.observe("_picked")
+    def _show_picked(self, _: object = None) -> None:
+        key = self._picked
+        if key in self._picture.boxes.shown:
+            self._panel = self._panel or Details(self._picture)
+            self._details = self._panel.of(key)
+        else:
+            self._details = None
+        # A layer that has folded stays selected, although its host's box shows it.
+        if self._picture.locate(self.selected) != key:
+            self.selected = key if key in self._picture.boxes.layers and not key.startswith("\n") else ""
+
+    def _redraw(self, problem: str = "") -> None:
+        self._picture = self._scene.picture()
+        self._publish(problem)
+
+    def _publish(self, problem: str = "") -> None:
+        self._panel = None
+        with self.hold_sync():
+            for name, value in self._payload(problem).items():
+                setattr(self, name, value)
+            self._show_selected()
+            self._show_picked()
+
+    def _payload(self, problem: str = "") -> dict[str, bytes]:
+        marks, sent, traits = self._picture.marks, self._sent, {}
+        changed = {key: mark for key, mark in marks.items() if sent.get(key) != mark} | dict.fromkeys(
+            sent.keys() - marks.keys()
+        )
+        if not sent or len(changed) > _MOST_CHANGES:
+            self._sent, changed, traits = marks, {}, {"_base": packed(marks)}
+        facts = summary(self._picture) | {"moves": self._moves, "follow": self._follow, "problem": problem}
+        if self._on_fold is None and self._scene.patterns:
+            steps = self.stepper.position, len(self.stepper.steps)
+            facts |= {"steps": steps, "tip": _TIP if steps[1] else ""}
+        self._serial += 1
+        facts["serial"] = self._serial  # the browser redraws when this trait changes, so it must differ each time
+        return traits | {"_change": packed({"marks": changed, "summary": facts})}
+
+    def _receive(self, _: object, message: Mapping[str, Any], buffers: object) -> None:
+        action, value = message.get("action"), message.get("value", "")
+        try:
+            if action == "error":
+                self.error = str(value)
+                warnings.warn(f"The graph view failed in the browser: {value}", RuntimeWarning, stacklevel=1)
+            elif action == "fold":
+                self._fold(self._picture.patterns.get(value))
+            elif action == "move" and self._scene.patterns:
+                self._move(value)
+            elif action == "toggle":
+                self._scene.toggle(value)
+                self._redraw()
+            elif action == "groups":
+                self._scene.collapse(() if self._scene.collapsed else self._scene.outermost_groups())
+                self._redraw()
+        except FoldvizError as error:
+            self._redraw(str(error))
+
+    def _fold(self, pattern: object) -> None:
+        if isinstance(pattern, Step):  # a second click on the same tag finds nothing
+            (self._on_fold or self.stepper.apply)(pattern)
+            self.refresh()
+
+    def _move(self, where: str) -> None:
+        stepper = self.stepper
+        if where == "next":
+            self._fold(next(iter(stepper.pending), None))
+        elif self._on_fold is None:
+            stepper.goto({"start": 0, "back": max(stepper.position - 1, 0), "end": len(stepper.steps)}[where])
+            self.refresh()
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        return with_still(super()._repr_mimebundle_(**options), [self.svg()])
+
+    def __repr__(self) -> str:
+        return f"<GraphView of {self.network!r}>"
+
+
+def show(network: Network | Stepper, **options: Any) -> GraphView:
+    """The graph with its patterns. This is what a network displays in a notebook."""
+    return GraphView(network, **options)
+
+
+# JupyterLab always prefers a widget to the other forms of its output, even when no kernel is left to run it. So the
+# pictures also go out as an output of their own, which shows only while the widget after it has nothing in it.
+_WIDGET = '[data-mime-type="application/vnd.jupyter.widget-view+json"]'
+_TWIN = f".jp-OutputArea-child:has(.fv-still):has(+ * {_WIDGET}):not(:has(+ * {_WIDGET} *))"
+_TWIN_STYLE = (
+    f"<style>.jp-OutputArea-child:has(.fv-still),{_TWIN} + *{{display:none}}"
+    f"{_TWIN}{{display:table}}{_TWIN} .fv-still{{display:block!important}}</style>"
+)
+
+
+def with_still(bundle: Any, pictures: Sequence[str | bytes]) -> Any:
+    """Add SVG or PNG pictures to a widget's mime bundle, for a saved notebook that is read without a kernel."""
+    data, metadata = bundle if isinstance(bundle, tuple) else (bundle, {})
+    images = "".join(map(_image, pictures))
+    if get_ipython() is not None:
+        twin = f'{_TWIN_STYLE}<div class="fv-still" style="display:none">{images}</div>'
+        display({"text/html": twin}, raw=True)
+    first = pictures[0]
+    plain = {"image/svg+xml": first} if isinstance(first, str) else {"image/png": base64.b64encode(first).decode()}
+    return data | {"text/html": images} | plain, metadata
+
+
+def _image(picture: str | bytes) -> str:
+    kind, content = ("svg+xml", picture.encode()) if isinstance(picture, str) else ("png", picture)
+    source = f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+    return f'<img alt="A saved picture of this view. Run the cell to use it." style="max-width:100%" src="{source}">'
