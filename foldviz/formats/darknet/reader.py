@@ -1,0 +1,173 @@
+"""A cfg and its weights as a `Network`. Section N's result is the tensor `layer<N>`."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from foldviz.errors import BadFile, BadGraph
+from foldviz.formats.darknet.cfg import Section, parse
+from foldviz.formats.darknet.sections import COMMON_KEYS, HEADS, KINDS, Site, activate
+from foldviz.formats.darknet.source import REFERENCES, DarknetSource
+from foldviz.formats.darknet.weights import header_size, read_values
+from foldviz.formats.document import Document, decoded
+from foldviz.formats.lowering import Unsupported, known_sizes, reshaped
+from foldviz.formats.registry import Role
+from foldviz.graph import Array, Builder, Network, Port, Shape, Tensor
+from foldviz.limits import MAX_ELEMENTS, require_within
+from foldviz.text import listed, shape_text
+
+INPUT = "input"
+_SECTION = re.compile(r"(?:^|[\r\n])[ \t]*\[[ \t]*(net|network|convolutional)[ \t]*\]")
+_KNOWN_KEYS = {
+    name: {*kind.keys.split(), *COMMON_KEYS.split(), *["activation"] * bool(kind.activation)}
+    for name, kind in KINDS.items()
+}
+
+
+def role(path: Path, head: bytes) -> Role | None:
+    if header_size(head):
+        return "weights"
+    return "definition" if b"\0" not in head and _SECTION.search(decoded(head)) else None
+
+
+def read(definition: Path, weights: Path | None, inputs: Mapping[str, Port]) -> Network:
+    if unknown := inputs.keys() - {"", INPUT}:
+        raise BadFile(definition, f"it has no input named {min(unknown)!r}. Its only input is {INPUT!r}.")
+    lowered = Lowered(Document.read(definition), next((port.shape for port in inputs.values()), None))
+    if weights is None:
+        return lowered.network(None, paths=(definition,))
+    header, values = read_values(weights)
+    return lowered.network(lowered.divide(values, weights), (definition, weights), header)
+
+
+class Lowered:
+    """A cfg's graph, whose weights are still placeholders."""
+
+    def __init__(self, document: Document, shape: Shape | None) -> None:
+        net, self.sections = parse(document)
+        self.builder, self.notes = Builder(document.path.stem), list[str]()
+        self.sites: list[Site] = []
+        self.results: list[str] = []
+        x = self.builder.input(INPUT, _input_shape(net, shape))
+        for section in self.sections:
+            self.sites.append(Site(self.builder, section, x, self.results, self.notes))
+            try:
+                x = _lower(self.sites[-1])
+                require_within("the size of its result", math.prod(known_sizes(self.builder, x)), MAX_ELEMENTS)
+            except (BadGraph, Unsupported) as error:
+                raise section.error(f"{str(error).rstrip('.')}. Check its options and those ahead of it.") from error
+            self.results.append(x)
+
+    def divide(self, values: Array, path: Path) -> dict[int, list[Tensor]]:
+        """Each section's share of a weights file. Darknet itself never checks that the sizes add up."""
+        shapes = {
+            site.section.index: [] if site.section.flag("dontload") else self._shapes(site) for site in self.sites
+        }
+        surplus = values.size - sum(math.prod(shape) for own in shapes.values() for shape in own)
+        unknown = [section for section in self.sections if section.kind not in (*KINDS, *HEADS)]
+        if surplus > 0 and len(unknown) == 1:
+            shapes[unknown[0].index] = [(surplus,)]
+        elif surplus:
+            raise BadFile(path, self._misfit(values.size, shapes, unknown))
+        stored, start = {index: list[Tensor]() for index in shapes}, 0
+        for index, own in shapes.items():
+            for shape in own:
+                stored[index].append(Tensor(values[start : (start := start + math.prod(shape))].reshape(shape)))
+        return stored
+
+    def network(
+        self, stored: Mapping[int, Sequence[Tensor]] | None, paths: tuple[Path, ...], header: bytes = b""
+    ) -> Network:
+        builder = self.builder
+        for site in self.sites if stored else ():
+            for name, tensor in zip(site.weights.values(), (stored or {})[site.section.index], strict=False):
+                builder.weights[name] = reshaped(tensor, builder.weights[name].shape)
+        # What a head reads is an output, and so is the last section's result.
+        ends = [site.x for site in self.sites if site.section.kind in HEADS] + self.results[-1:]
+        decoded_by_heads = {self.results[section.index] for section in self.sections if section.kind in HEADS}
+        source = DarknetSource(
+            paths=paths,
+            notes=tuple(self.notes),
+            has_weights=stored is not None or not any(site.weights for site in self.sites),
+            sections=self.sections,
+            header=header,
+            stored=stored or {},
+        )
+        names = {result: section.name for result, section in zip(self.results, self.sections, strict=True)}
+        return builder.build([end for end in dict.fromkeys(ends) if end not in decoded_by_heads], source, names)
+
+    def _shapes(self, site: Site) -> list[tuple[int, ...]]:
+        skipped = site.normalises and site.section.flag("dontloadscales")
+        roles = (role for role in site.weights if not skipped or role in ("biases", "weights"))
+        return [self.builder.weights[site.weights[role]].shape for role in roles]
+
+    def _misfit(self, held: int, shapes: Mapping[int, Sequence[tuple[int, ...]]], unknown: Sequence[Section]) -> str:
+        needed, last = 0, None
+        for section in self.sections:
+            needed += sum(map(math.prod, shapes[section.index]))
+            last = last or (section if needed > held else None)
+        counts = f"it holds {held:,} values, but {self.sections[0].document.path.name} needs {needed:,}"
+        if last:
+            return (
+                f"{counts}; they run out in {last.title}. The file is cut short, holds only a backbone, or belongs to "
+                "another cfg. Download it again, or give the cfg that it was trained with."
+            )
+        if unknown:
+            titles = listed(section.title for section in unknown)
+            return f"{counts}, and foldviz cannot tell how the rest divides among {titles}. Load the cfg alone."
+        return f"{counts}, so it belongs to another cfg. Give the one that it was trained with; check its filters."
+
+
+def _input_shape(net: Section, given: Shape | None) -> Shape:
+    declared = [net.integer(key, 0) for key in ("channels", "height", "width")]
+    if not all(declared):
+        declared = [net.integer("inputs", 0)]
+    if given is None:
+        if not all(declared):
+            raise net.error("it must give the width, height and channels of the input. Add the missing lines.")
+        return (1, *declared)
+    shape = (1, *given) if len(given) == len(declared) else given
+    sizes_known = all(isinstance(size, int) and size > 0 for size in shape[1:])
+    if not sizes_known or len(shape) not in (2, 4) or (all(declared) and shape[1] != declared[0]):
+        wanted = shape_text(["N", *declared[:1], "height", "width"])
+        raise net.error(f"it takes {wanted}, channels first, but inputs= gives {shape_text(given)}. Correct inputs=.")
+    return shape
+
+
+def _lower(site: Site) -> str:
+    section = site.section
+    if (kind := KINDS.get(section.kind)) is None:
+        with site.box():
+            return _foreign(site)
+    if unused := section.options.keys() - _KNOWN_KEYS[section.kind]:
+        site.notes.append(
+            f"{section.title} has {listed(sorted(unused))}, which Darknet ignores there, as foldviz does."
+        )
+    with site.box():
+        try:
+            x = activate(site, kind.lower(site))
+        except Unsupported as reason:
+            return _opaque(site, str(reason))
+        return x if x != site.x else site.builder.add("Identity", x)
+
+
+def _foreign(site: Site) -> str:
+    section = site.section
+    if section.kind in HEADS:
+        return _opaque(site, "it decodes detections or computes a loss, and the network ends ahead of that")
+    sizes = known_sizes(site.builder, site.x)
+    site.shape = (section.integer("output", section.integer("filters", sizes[0], least=1), least=1), *sizes[1:])
+    if section.kind in ("rnn", "gru", "lstm"):
+        site.shape = site.shape[:1]
+    site.notes.append(f"{section.title} is not understood. Its result is taken to be {shape_text(site.shape)}.")
+    return _opaque(site, "")
+
+
+def _opaque(site: Site, reason: str) -> str:
+    builder, section = site.builder, site.section
+    named = [source for key in REFERENCES[:2] if key in section.options for source in site.sources(key)]
+    [result] = builder.opaque(section.kind, [site.x, *named], [""], reason)
+    shape = builder.shape(site.x) or (1,)
+    builder.assume(result, (shape[0], *site.shape) if site.shape else shape)
+    return result

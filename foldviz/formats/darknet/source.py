@@ -1,0 +1,76 @@
+"""What a network remembers of its cfg, and which folds a cfg can store."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from foldviz.formats.darknet.cfg import Section
+from foldviz.formats.equivalence import LINEAR_OPS
+from foldviz.graph import Edit, Editor, Node, Source, Tensor
+
+REFERENCES = ("layers", "from", "share_index", "embedding_layer", "yolo_layer")  # the keys that name other sections
+
+
+@dataclass(frozen=True, eq=False)
+class DarknetSource(Source):
+    format: str = "darknet"
+    sections: Sequence[Section] = field(default=(), repr=False)
+    header: bytes = b""
+    stored: Mapping[int, Sequence[Tensor]] = field(default_factory=dict, repr=False)  # each section's values
+
+    def section_of(self, node: Node) -> Section | None:
+        return self._by_name.get(node.label.partition("/")[0])
+
+    def is_batchnorm(self, node: Node) -> bool:
+        """Whether it is a section's BatchNorm, or a part of the Scale that this has become."""
+        section = self.section_of(node)
+        if section is None or not node.is_op("BatchNormalization", "Mul", "Add"):
+            return False
+        return section.kind == "batchnorm" or node.label.endswith("/bn")
+
+    def objection(self, editor: Editor, edit: Edit) -> str | None:
+        after = {node.name: node for node in edit.added}
+        for node in (*edit.removed, *(node for node in edit.added if node.name not in editor.nodes)):
+            section, new = self.section_of(node), after.get(node.name)
+            if section is None:
+                return "A Darknet section reads the one before it, so a cfg has no place for a second copy of a layer."
+            if node is not new and new and edit.weights.keys().isdisjoint(new.inputs):
+                continue  # only the names of its tensors change
+            if not (self.is_batchnorm(node) or (new and node.is_op(*LINEAR_OPS))):
+                return f"Darknet fixes the arithmetic within {node.title}, so a cfg cannot leave out a part of it."
+            if borrower := self._borrowers.get(section.index):
+                return f"{borrower.title} borrows the weights of {section.title} (share_index), so they must stay."
+            if new is None and (reader := self._stranded(editor, section, after)):
+                return f"{reader.title} would have to read the network's input, which a cfg cannot name."
+        return None
+
+    def _stranded(self, editor: Editor, section: Section, after: Mapping[str, Node]) -> Section | None:
+        """A section that names this one, if this one is a [batchnorm] that would go with nothing left ahead of it."""
+        if section.index >= len(self._leading) or any(node.label == section.name for node in after.values()):
+            return None
+        left = {node.label for node in editor.nodes.values()} - {section.name}
+        for leading in self._leading:
+            if leading.name in left:
+                break
+            if reader := self._readers.get(leading.index):
+                return reader
+        return None
+
+    @cached_property
+    def _leading(self) -> Sequence[Section]:
+        return self.sections[: next((s.index for s in self.sections if s.kind != "batchnorm"), None)]
+
+    @cached_property
+    def _by_name(self) -> dict[str, Section]:
+        return {section.name: section for section in self.sections}
+
+    @cached_property
+    def _readers(self) -> dict[int, Section]:
+        return self._naming("layers") | self._naming("from")
+
+    @cached_property
+    def _borrowers(self) -> dict[int, Section]:
+        return self._naming("share_index")
+
+    def _naming(self, key: str) -> dict[int, Section]:
+        return {index: s for s in self.sections if key in s.options for index in s.references(key)}

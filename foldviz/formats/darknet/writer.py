@@ -1,0 +1,114 @@
+"""A folded network as a cfg and weights. Only the lines that must change do."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from pathlib import Path
+
+import numpy as np
+
+from foldviz.errors import BadFile, FoldvizError
+from foldviz.formats.darknet.cfg import Section
+from foldviz.formats.darknet.reader import Lowered
+from foldviz.formats.darknet.sections import EPSILON, NORMALISING_KEYS
+from foldviz.formats.darknet.source import REFERENCES, DarknetSource
+from foldviz.formats.darknet.weights import write_values
+from foldviz.formats.document import Document, Splice
+from foldviz.formats.equivalence import LINEAR_OPS, first_difference, overall_gain, require_weights
+from foldviz.graph import Network, Node, Tensor
+from foldviz.saving import atomic
+
+
+def write(network: Network, cfg: Path, weights: Path, *, overwrite: bool, **options: object) -> list[Path]:
+    source = network.source
+    if options:
+        raise FoldvizError(f"Saving as Darknet takes no option {min(options)}=. Leave it out.")
+    if not isinstance(source, DarknetSource):
+        raise BadFile(cfg, "this network has lost its cfg. Save it as .onnx.")
+    require_weights(network)
+    nodes = defaultdict(list)
+    for node in network.nodes:
+        nodes[source.section_of(node)].append(node)
+    kept = [section for section in source.sections if section in nodes or section.kind != "batchnorm"]
+    # A [batchnorm] that went has left its work to the section before, so what named it names that one.
+    indices = list(
+        accumulate((section in nodes or section.kind != "batchnorm" for section in source.sections), initial=-1)
+    )[1:]
+    splices, stored = list[Splice](), []
+    for section in source.sections:
+        if section.kind == "batchnorm" and section not in nodes:
+            spans = [(section.start, section.end), *((entry.start, entry.end) for entry in section.entries)]
+            splices += [section.document.deletion(*span) for span in spans]
+    for section in kept:
+        own = nodes[section]
+        linear = next((node for node in own if node.is_op(*LINEAR_OPS)), None)
+        normalisers = list(filter(source.is_batchnorm, own))
+        if linear or normalisers:
+            stored.append(_values(network, section, linear, normalisers))
+        else:
+            stored.append(list(source.stored.get(section.index, ())))
+        if linear and not normalisers:
+            splices += _without_batchnorm(section)
+        if len(kept) < len(source.sections):
+            splices += _renumbered(section, indices)
+    document = Document(cfg, source.sections[0].document.spliced(splices))
+    _require_faithful(network, document, stored)
+    with atomic(weights, cfg, overwrite=overwrite) as (weights_file, cfg_file):
+        write_values(weights_file, source.header or _HEADER, (tensor for own in stored for tensor in own))
+        cfg_file.write(document.encoded())
+    return [cfg, weights]
+
+
+_HEADER = np.array([0, 2, 5, 0, 0], "<i4").tobytes()
+
+
+def _values(network: Network, section: Section, linear: Node | None, normalisers: Sequence[Node]) -> list[Tensor]:
+    """A section's weights in the order of the file."""
+    chain = [linear, *normalisers] if linear else list(normalisers)
+    if any(name not in network.weights for node in chain for name in node.inputs[1:] if name):
+        raise _unfaithful(section.document.path, chain[0])
+    weights = [network.weights[linear.inputs[1]]] if linear else []
+    if [node.op for node in normalisers] == ["BatchNormalization"] and not (linear and linear.operand(2)):
+        scales, biases, *moments = (network.weights[name] for name in normalisers[0].inputs[1:])
+    else:  # all that follows the weights becomes a bias, or a BatchNorm with a mean of 0 and a variance of 1
+        channels = (network.shapes.shape(chain[-1].outputs[0]) or (1, 1))[1]
+        ones = np.ones(channels if isinstance(channels, int) else 1)
+        scale, shift = (array.reshape(-1) * ones for array in overall_gain(network, chain))
+        arrays = (scale * np.sqrt(1 + EPSILON), shift, 0 * ones, ones)
+        scales, biases, *moments = (Tensor(array, np.float32) for array in arrays)
+    statistics = [scales, *moments] if normalisers else []
+    return [biases, *weights, *statistics] if section.kind == "connected" else [biases, *statistics, *weights]
+
+
+def _without_batchnorm(section: Section) -> Iterator[Splice]:
+    """The key goes instead of becoming 0, which DeepStream-Yolo would take to mean a layer with no bias."""
+    for entry in section.entries:
+        if entry.key in NORMALISING_KEYS:
+            yield section.document.deletion(entry.start, entry.end)
+
+
+def _renumbered(section: Section, indices: Sequence[int]) -> Iterator[Splice]:
+    for key in filter(section.options.__contains__, REFERENCES):
+        old, entry = section.offsets(key), section.options[key]
+        pairs = zip(old, section.references(key), strict=True)
+        new = [indices[target] - (indices[section.index] if offset < 0 else 0) for offset, target in pairs]
+        if new != old:
+            yield entry.start, entry.end, f"{key}={','.join(map(str, new))}"
+
+
+def _require_faithful(network: Network, document: Document, stored: Sequence[Sequence[Tensor]]) -> None:
+    """Read back what is about to be written."""
+    try:
+        again = Lowered(document, network.inputs[0].shape).network(dict(enumerate(stored)), (document.path,))
+    except (BadFile, ValueError) as error:  # the weights no longer have the shapes that the cfg implies
+        raise _unfaithful(document.path, None) from error
+    if len(again.outputs) != len(network.outputs):
+        raise _unfaithful(document.path, None)
+    partners = {ours.name: theirs.name for ours, theirs in zip(network.outputs, again.outputs, strict=True)}
+    if node := first_difference(network, again, partners):
+        raise _unfaithful(document.path, node)
+
+
+def _unfaithful(path: Path, node: Node | None) -> BadFile:
+    where = f", at or just ahead of {node.title}" if node else ""
+    return BadFile(path, f"a cfg cannot store how this network was changed{where}. Save it as .onnx.")
