@@ -1,0 +1,145 @@
+"""A prototxt's layers, and which of them make up the deploy network."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from foldviz.errors import BadFile
+from foldviz.formats.caffe.prototxt import Message, parse
+from foldviz.formats.document import Document
+from foldviz.graph import Shape
+from foldviz.limits import MAX_NODES, require_within
+from foldviz.text import listed
+
+_V1_SPELLINGS = {
+    "ABSVAL": "AbsVal",
+    "ARGMAX": "ArgMax",
+    "BN": "BN",
+    "BNLL": "BNLL",
+    "HDF5_DATA": "HDF5Data",
+    "HDF5_OUTPUT": "HDF5Output",
+    "LRN": "LRN",
+    "MVN": "MVN",
+    "RELU": "ReLU",
+    "SOFTMAX_LOSS": "SoftmaxWithLoss",
+    "TANH": "TanH",
+}
+
+
+@dataclass(eq=False, slots=True)
+class Entry:
+    """One `layer` block."""
+
+    block: Message
+    name: str
+    kind: str
+    bottoms: list[str]
+    tops: list[str]
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind} '{self.name}'"
+
+    @property
+    def loads_data(self) -> bool:
+        return not self.bottoms and self.kind not in ("Input", "Parameter")
+
+    def error(self, problem: str) -> BadFile:
+        return self.block.error(f"{self.title}: {problem}")
+
+
+class Definition:
+    """`layers` are those that run in the TEST phase and do not serve training only."""
+
+    def __init__(self, document: Document) -> None:
+        self.document, self.root = document, parse(document)
+        self.is_v1 = "layers" in self.root
+        if self.is_v1 and "layer" in self.root:
+            raise self.root.error("it mixes `layer` with the older `layers`. Use one form throughout.", "layers")
+        blocks = self.root.children("layers" if self.is_v1 else "layer")
+        require_within("The number of layers", len(blocks), MAX_NODES)
+        self.entries = [self._entry(block) for block in blocks]
+        self.layers = self._without_training(self._in_test_phase())
+        if not any(entry.bottoms for entry in self.layers):
+            raise document.error(len(document.text), "no layer computes anything. Check that the file is complete.")
+
+    def header_inputs(self) -> Iterator[tuple[str, Shape | None]]:
+        """The inputs that are declared outside any layer."""
+        names, sizes = self.root.texts("input"), self.root.integers("input_dim", least=1)
+        if sizes and len(sizes) != 4 * len(names):
+            raise self.root.error("each input takes four input_dim lines. Correct their number.", "input_dim")
+        shapes = [tuple(sizes[i : i + 4]) for i in range(0, len(sizes), 4)] or shapes_in(self.root, "input_shape")
+        return ((name, shapes[i] if i < len(shapes) else None) for i, name in enumerate(names))
+
+    def notes(self) -> Iterator[str]:
+        kept = set(self.layers)
+        if dropped := [entry.title for entry in self.entries if entry not in kept]:
+            yield (
+                "This is a training definition. The deploy network was derived from its TEST phase, and ends at the "
+                f"inputs of its losses. Left out: {listed(dropped, most=8)}."
+            )
+        for entry in self.layers:
+            if entry.loads_data:
+                yield (
+                    f"{entry.title} has become the input {entry.tops[0]!r}. Give it data that is already prepared: "
+                    "the layer's mean, scale and crop are not applied."
+                )
+
+    def _entry(self, block: Message) -> Entry:
+        if "type" not in block:
+            old = "has the form of before 2014. Convert the files with Caffe's upgrade_net_proto tools"
+            raise block.error(f"this layer {old if 'layer' in block else 'has no type. Add one'}.")
+        kind = block.text("type")
+        if self.is_v1:
+            kind = _V1_SPELLINGS.get(kind) or kind.title().replace("_", "")
+        entry = Entry(block, block.text("name"), kind, block.texts("bottom"), block.texts("top"))
+        if not all((kind, *entry.bottoms, *entry.tops)):
+            raise entry.error("its type, a bottom or a top is empty. Give it a name.")
+        return entry
+
+    def _in_test_phase(self) -> list[Entry]:
+        state = self.root.child("state")
+        tested = {entry for entry in self.entries if _is_included(entry.block, state)}
+        # Where only the TRAIN phase has a data layer, that one tells what the input is like.
+        written = {*self.root.texts("input"), *(top for entry in tested if not entry.bottoms for top in entry.tops)}
+        for entry in self.entries:
+            if not entry.bottoms and written.isdisjoint(entry.tops):
+                written.update(entry.tops)
+                tested.add(entry)
+        return [entry for entry in self.entries if entry in tested]
+
+    def _without_training(self, entries: Sequence[Entry]) -> list[Entry]:
+        """Losses go, with all that depends on a label or on them, and the data layers that fed only those."""
+        withheld, kept = set[str](), []
+        for entry in entries:
+            if _is_loss(entry.kind) or not withheld.isdisjoint(entry.bottoms):
+                withheld.update(entry.tops)
+            else:
+                withheld.difference_update(entry.tops)
+                withheld.update(entry.tops[1:] if entry.loads_data else ())
+                kept.append(entry)
+        read = {bottom for entry in kept for bottom in entry.bottoms}
+        return [entry for entry in kept if not entry.loads_data or not read.isdisjoint(entry.tops[:1])]
+
+
+def shapes_in(block: Message, key: str) -> list[tuple[int, ...]]:
+    return [tuple(shape.integers("dim", least=1)) for shape in block.children(key)]
+
+
+def _is_loss(kind: str) -> bool:
+    return kind.endswith("Loss") or kind in ("Accuracy", "DetectionEvaluate", "HDF5Output")
+
+
+def _is_included(block: Message, state: Message) -> bool:
+    if "include" in block:
+        return any(_matches(rule, state) for rule in block.children("include"))
+    return not any(_matches(rule, state) for rule in block.children("exclude"))
+
+
+def _matches(rule: Message, state: Message) -> bool:
+    level, stages = state.integer("level", 0), set(state.texts("stage"))
+    return (
+        ("phase" not in rule or rule.choice("phase", ("TRAIN", "TEST")) == "TEST")
+        and rule.integer("min_level", level) <= level <= rule.integer("max_level", level)
+        and stages.issuperset(rule.texts("stage"))
+        and stages.isdisjoint(rule.texts("not_stage"))
+    )

@@ -1,0 +1,206 @@
+"""A prototxt and its caffemodel as a `Network`.
+
+A blob's name stands for its last value. A value that an in-place layer overwrites is the tensor `blob@layer`.
+"""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from foldviz.errors import BadFile, BadGraph
+from foldviz.formats.caffe import layout, pointwise, spatial, weighted
+from foldviz.formats.caffe.caffemodel import Blob, read_blobs, starts_caffemodel
+from foldviz.formats.caffe.definition import Definition, Entry
+from foldviz.formats.caffe.inputs import declared_inputs
+from foldviz.formats.caffe.prototxt import Message
+from foldviz.formats.caffe.site import Misfit, Site
+from foldviz.formats.caffe.source import CaffeSource, Origin
+from foldviz.formats.document import Document, decoded
+from foldviz.formats.lowering import Unsupported
+from foldviz.formats.registry import Role
+from foldviz.graph import Builder, Network, Placeholder, Port, Shape, Tensor
+from foldviz.graph.names import Names
+from foldviz.limits import MAX_ELEMENTS, require_within
+from foldviz.text import counted, listed, suggestion
+
+Blobs = Mapping[str, Sequence[Blob]]
+
+KINDS = weighted.KINDS | pointwise.KINDS | spatial.KINDS | layout.KINDS
+# Caffe ignores the options of one type of layer in a layer of another.
+LAYER_KEYS = {
+    *("name", "type", "bottom", "top", "phase", "include", "exclude", "param", "propagate_down", "loss_weight"),
+    *("blobs_lr", "weight_decay", "blob_share_mode", "loss_param", "transform_param"),
+    *(kind.block for kind in KINDS.values()),
+}
+_KEYS = {name: {"engine", *kind.keys.split()} for name, kind in KINDS.items()}
+_PRIORS = re.compile("Prior(Box)?|PriorBoxClustered")
+_HEADS = re.compile(r".*DetectionOutput|DetectionOut|Proposal|Region|Yolo(v\d)?")
+_DEFINITION = re.compile(r"(^|[\s}])(layers?\s*:?\s*[{<]|input_dim\s*:|input_shape\s*:?\s*\{)")
+_SOLVER = re.compile(r"(?m)^[ \t]*base_lr[ \t]*:")
+
+
+def role(path: Path, head: bytes) -> Role | None:
+    if starts_caffemodel(head):
+        return "weights"
+    text = "" if b"\0" in head else re.sub(r"#[^\r\n]*", "", decoded(head))
+    if _SOLVER.search(text):
+        raise BadFile(path, "this is a Caffe solver, which holds training settings. Load the prototxt of its net.")
+    return "definition" if re.match(r"\s*\w+\s*[:{<]", text) and _DEFINITION.search(text) else None
+
+
+def read(definition: Path, weights: Path | None, inputs: Mapping[str, Port]) -> Network:
+    parsed, shapes = Definition(Document.read(definition)), {name: port.shape for name, port in inputs.items()}
+    try:
+        return lower(parsed, read_blobs(weights) if weights else None, shapes, weights)
+    except Misfit as misfit:
+        remedy = f"Check that it was trained with {definition.name}, under the same layer names."
+        raise BadFile(weights or definition, f"{misfit} {remedy}") from None
+
+
+def lower(
+    definition: Definition, blobs: Blobs | None, shapes: Mapping[str, Shape | None], weights: Path | None = None
+) -> Network:
+    """`shapes` overrides those of the inputs. Raises `Misfit` if the blobs are not those that the layers need."""
+    lowering = _Lowering(definition, blobs)
+    lowering.declare(shapes)
+    for entry in definition.layers:
+        if entry.bottoms or entry.kind == "Parameter":
+            lowering.add(entry)
+    return lowering.finish((definition.document.path, *filter(None, [weights])))
+
+
+class _Lowering:
+    def __init__(self, definition: Definition, blobs: Blobs | None) -> None:
+        self.definition, self.blobs = definition, blobs
+        self.builder = Builder(definition.root.text("name"))
+        self.notes = list(definition.notes())
+        self.current: dict[str, str] = {}  # blob -> the tensor that it holds by now
+        self.written: dict[str, tuple[str, str]] = {}  # tensor -> its blob, and the layer that wrote it
+        self.shared: dict[str, Tensor] = {}
+        self.weighted: set[str] = set()
+        self.origins: dict[str, Origin] = {}
+        self.consumed: set[str] = set()  # tensors whose values a layer goes on with
+        self.decoding: set[str] = set()  # results of detection post-processing, ahead of which the network ends
+
+    def declare(self, given: Mapping[str, Shape | None]) -> None:
+        inputs, path = declared_inputs(self.definition, self.blobs or {}), self.definition.document.path
+        for name, shape in given.items():
+            if (name := name or next(iter(inputs), "")) not in inputs:
+                raise BadFile(path, f"it has no input named {name!r}. Its inputs are {listed(inputs)}.")
+            inputs[name] = (1, *shape) if shape and len(shape) + 1 == len(inputs[name] or ()) else shape
+        for name, shape in inputs.items():
+            if shape is None or not all(isinstance(size, int) for size in shape[1:]):
+                self.notes.append(f"The definition leaves the size of {name!r} open. Give it with inputs=.")
+            self.current[name] = self.builder.input(name, shape)
+            self.written[name] = name, ""
+
+    def add(self, entry: Entry) -> None:
+        if missing := [bottom for bottom in entry.bottoms if bottom not in self.current]:
+            remedy = suggestion(missing[0], self.current) or " Check the name, and the order of the layers."
+            raise entry.error(f"it reads the blob {missing[0]!r}, which nothing ahead of it writes.{remedy}")
+        builder, first = self.builder, len(self.builder.nodes)
+        blobs = None if self.blobs is None else () if entry.name in self.weighted else self.blobs.get(entry.name, ())
+        options, inputs = _options(entry), [self.current[bottom] for bottom in entry.bottoms]
+        site = Site(builder, entry, options, inputs, blobs, self.shared)
+        with builder.layer(entry.name or entry.kind, entry.kind, options.summary()) as layer:
+            try:
+                results = self._results(site)
+                for result in results:
+                    sizes = [size for size in builder.shape(result) or () if isinstance(size, int)]
+                    require_within("the size of its result", math.prod(sizes), MAX_ELEMENTS)
+            except BadGraph as error:
+                raise entry.error(f"{str(error).rstrip('.')}. Check its options and those ahead of it.") from error
+            except Misfit as misfit:
+                raise Misfit(f"{entry.title} {misfit}.{self._hint(entry)}") from None
+        kept = (blobs or ()) if site.taken or entry.kind not in KINDS or builder.nodes[-1].domain else ()
+        self.weighted.update([entry.name] if kept else ())
+        self.origins[layer.name] = Origin(entry, tuple(builder.nodes[first:]), tuple(inputs), tuple(results), kept)
+        for top, result in zip(entry.tops, results, strict=True):
+            self.current[top], self.written[result] = result, (top, layer.name)
+
+    def finish(self, paths: tuple[Path, ...]) -> Network:
+        names = Names()
+        inputs = [names.claim(tensor) for tensor, (_, layer) in self.written.items() if not layer]
+        final = {tensor: names.claim(blob) for blob, tensor in self.current.items() if blob not in inputs}
+        for tensor, (blob, layer) in self.written.items():
+            final[tensor] = final.get(tensor) or (names.claim(f"{blob}@{layer}") if layer else tensor)
+        ends = [x for x in self.written if x not in self.consumed and x not in self.decoding and self.written[x][1]]
+        if not ends:
+            raise BadFile(paths[0], "nothing that it computes is an output. Check that the file is complete.")
+        network = self.builder.build(ends, None, final)
+        origins = {
+            label: origin._replace(
+                nodes=tuple(network.by_name[node.name] for node in origin.nodes),
+                bottoms=tuple(final[tensor] for tensor in origin.bottoms),
+                tops=tuple(final[tensor] for tensor in origin.tops),
+            )
+            for label, origin in self.origins.items()
+        }
+        source = CaffeSource(
+            paths=paths,
+            notes=(*self.notes, *self._leftovers()),
+            has_weights=self.blobs is not None or not any(isinstance(w, Placeholder) for w in network.weights.values()),
+            definition=self.definition,
+            origins=origins,
+            weights=network.weights,
+            blob_names={final[tensor]: blob for tensor, (blob, _) in self.written.items()},
+        )
+        return network.derive(source=source)
+
+    def _results(self, site: Site) -> Sequence[str]:
+        entry, builder = site.entry, site.builder
+        if _PRIORS.fullmatch(entry.kind) or _HEADS.fullmatch(entry.kind) or not self.decoding.isdisjoint(site.inputs):
+            results = _opaque(site, "it is detection post-processing, and the network ends ahead of that")
+            self.decoding.update(results)
+            return results
+        self.consumed.update(site.inputs)
+        if (kind := KINDS.get(entry.kind)) is None:
+            return _opaque(site, "")
+        if len(site.inputs) not in kind.bottoms or (not entry.tops and entry.kind != "Silence"):
+            raise BadGraph(
+                f"it cannot have {counted(len(site.inputs), 'bottom')} and {counted(len(entry.tops), 'top')}"
+            )
+        try:
+            _require_understood(site)
+            lowered = kind.lower(site)
+        except Unsupported as reason:
+            return _opaque(site, str(reason))
+        results = [lowered] if isinstance(lowered, str) else lowered
+        if len(results) != len(entry.tops):
+            raise BadGraph(f"it has {counted(len(entry.tops), 'top')} for {counted(len(results), 'result')}")
+        if site.taken and len(site.blobs or ()) > len(site.taken):
+            raise Misfit(f"has {len(site.blobs or ())} blobs of weights where it needs {len(site.taken)} (bias_term?)")
+        return [builder.add("Identity", result) if result in site.inputs else result for result in results]
+
+    def _hint(self, entry: Entry) -> str:
+        if entry.name in self.weighted:
+            return " An earlier layer has the same name, and Caffe matches weights by name."
+        return "" if entry.name in (self.blobs or ()) else suggestion(entry.name, self.blobs or ())
+
+    def _leftovers(self) -> list[str]:
+        """A definition whose BatchNorms were deleted by hand still loads the old weights, and is then wrong."""
+        known = {entry.name for entry in self.definition.entries}
+        unused = [repr(name) for name in self.blobs or () if name not in known]
+        return [f"The caffemodel also has weights for {listed(unused)}, which the definition lacks."] * bool(unused)
+
+
+def _options(entry: Entry) -> Message:
+    if kind := KINDS.get(entry.kind):
+        return entry.block.child(kind.block)
+    return entry.block.child(next((key for key in entry.block.fields if key.endswith("_param")), ""))
+
+
+def _require_understood(site: Site) -> None:
+    own = [key for key in site.options.fields.keys() - _KEYS[site.entry.kind] if not key.endswith("filler")]
+    if unknown := sorted([*own, *site.entry.block.fields.keys() - LAYER_KEYS]):
+        raise Unsupported(f"foldviz does not know its option {listed(unknown)}, which may change its result")
+
+
+def _opaque(site: Site, reason: str) -> Sequence[str]:
+    builder, entry = site.builder, site.entry
+    results = builder.opaque(entry.kind, site.inputs, [""] * len(entry.tops), reason)
+    for top, result in zip(entry.tops, results, strict=True):
+        in_place = top in entry.bottoms  # which cannot change a shape
+        builder.assume(result, builder.shape(site.inputs[entry.bottoms.index(top)]) if in_place else None)
+    return results

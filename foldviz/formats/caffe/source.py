@@ -1,0 +1,63 @@
+"""What a network remembers of its prototxt, and which folds a prototxt can store."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from foldviz.formats.caffe.caffemodel import Blob
+from foldviz.formats.caffe.definition import Definition, Entry
+from foldviz.formats.equivalence import LINEAR_OPS
+from foldviz.graph import Edit, Editor, Node, Source, Tensor
+
+GAIN_OPS = ("BatchNormalization", "Mul", "Add")
+
+
+class Origin(NamedTuple):
+    """A layer as it was loaded."""
+
+    entry: Entry
+    nodes: tuple[Node, ...]
+    bottoms: tuple[str, ...]  # as tensors
+    tops: tuple[str, ...]
+    blobs: Sequence[Blob]
+
+
+@dataclass(frozen=True, eq=False)
+class CaffeSource(Source):
+    format: str = "caffe"
+    definition: Definition | None = field(default=None, repr=False)
+    origins: Mapping[str, Origin] = field(default_factory=dict, repr=False)  # by the label of their nodes
+    weights: Mapping[str, Tensor] = field(default_factory=dict, repr=False)  # the network's, as it was loaded
+    blob_names: Mapping[str, str] = field(default_factory=dict, repr=False)  # tensor -> the blob that held it
+
+    def is_gain(self, node: Node) -> bool:
+        """Whether its whole layer only scales and shifts, so that one Scale layer can store whatever is left of it."""
+        origin = self.origins.get(node.label)
+        if origin is None or origin.entry.kind != node.kind:
+            return node.kind == "Scale"  # one that a fold made
+        return all(part.is_op(*GAIN_OPS) and set(part.inputs[1:]) <= self.weights.keys() for part in origin.nodes)
+
+    def objection(self, editor: Editor, edit: Edit) -> str | None:
+        after = {node.name: node for node in edit.added}
+        changed = [node for node in edit.added if not edit.weights.keys().isdisjoint(node.inputs)]
+        changed += [node for node in edit.added if node.name not in editor.nodes]
+        for node in (node for node in edit.removed if node.name not in after):
+            if not self.is_gain(node) and (node.kind, node.op) not in (("Eltwise", "Mul"), ("Normalize", "Mul")):
+                return f"Caffe computes {node.title} as one layer, so a prototxt cannot leave out a part of it."
+            if self._is_v1 and self._leaves_rest(editor, edit, node):
+                return f"A prototxt with V1 layers has no Scale layer for what would be left of {node.title}."
+        for node in changed:
+            if node.is_op(*LINEAR_OPS):
+                if node.label in self.origins and len(self.origins[node.label].bottoms) > 1:
+                    return f"{node.title} applies the same weights to several bottoms."
+            elif self._is_v1 or not self.is_gain(node):
+                return f"Caffe has no place for a scale or a shift per channel in {node.title}."
+        return None
+
+    @property
+    def _is_v1(self) -> bool:
+        return bool(self.definition and self.definition.is_v1)
+
+    def _leaves_rest(self, editor: Editor, edit: Edit, node: Node) -> bool:
+        left = {part.name for part in self.origins[node.label].nodes if part.name in editor.nodes}
+        return self.is_gain(node) and bool(left - {gone.name for gone in edit.removed})

@@ -1,0 +1,101 @@
+"""A folded network as a deploy prototxt and a caffemodel."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from foldviz.errors import BadFile, FoldvizError
+from foldviz.formats.caffe.caffemodel import Blob, write_blobs
+from foldviz.formats.caffe.definition import Definition
+from foldviz.formats.caffe.reader import KINDS, lower
+from foldviz.formats.caffe.rewriting import Rewriting
+from foldviz.formats.caffe.site import Misfit
+from foldviz.formats.caffe.source import CaffeSource
+from foldviz.formats.caffe.weighted import LINEAR_KINDS
+from foldviz.formats.document import Document
+from foldviz.formats.equivalence import first_difference, require_weights
+from foldviz.graph import Network, Node, Tensor
+from foldviz.saving import PathLike, atomic
+from foldviz.text import listed
+
+
+def write(
+    network: Network,
+    prototxt: Path,
+    caffemodel: Path,
+    *,
+    overwrite: bool,
+    deploy: PathLike | None = None,
+    **options: object,
+) -> list[Path]:
+    """With `deploy`, that definition is written instead of the network's own, with weights to fit it."""
+    source = network.source
+    if options:
+        raise FoldvizError(f"Saving as Caffe takes no option {min(options)}=. Leave it out.")
+    if not isinstance(source, CaffeSource) or source.definition is None:
+        raise BadFile(prototxt, "this network has lost its prototxt. Save it as .onnx.")
+    require_weights(network)
+    try:
+        rewriting = Rewriting(network, source, source.definition)
+        definition, blobs = Definition(Document(prototxt, rewriting.text())), rewriting.blobs
+        again = _read_back(network, definition, blobs)
+    except (Misfit, BadFile) as error:
+        problem = error.problem if isinstance(error, BadFile) else error
+        raise BadFile(prototxt, f"a prototxt cannot store this network. {problem} Save it as .onnx.") from error
+    if node := _difference(network, again, rewriting.blob_names):
+        problem = f"a prototxt cannot store how this network was changed, at or just ahead of {node.title}."
+        raise BadFile(prototxt, f"{problem} Save it as .onnx.")
+    if deploy is not None:
+        definition, blobs = _filled(network, Path(deploy).expanduser(), blobs, rewriting.blob_names)
+    kinds = {entry.name: entry.kind for entry in reversed(definition.layers)}
+    with atomic(caffemodel, prototxt, overwrite=overwrite) as (weights_file, text_file):
+        write_blobs(weights_file, ((name, kinds[name], own) for name, own in blobs.items() if name in kinds))
+        text_file.write(definition.document.encoded())
+    return [prototxt, caffemodel]
+
+
+def _read_back(network: Network, definition: Definition, blobs: Mapping[str, Sequence[Blob]]) -> Network:
+    shapes = {port.name: port.shape for port in network.inputs}
+    return lower(definition, blobs, shapes if len(shapes) > 1 else {"": shape for shape in shapes.values()})
+
+
+def _difference(network: Network, other: Network, blob_names: Mapping[str, str]) -> Node | None:
+    """Where both have a blob of an output's name, they must end with the same value in it."""
+    assert isinstance(other.source, CaffeSource)
+    last = {blob: tensor for tensor, blob in other.source.blob_names.items()}
+    ours = {blob: tensor for tensor, blob in blob_names.items()}
+    outputs = {port.name for port in network.outputs}
+    return first_difference(
+        network, other, {x: last[blob] for blob, x in ours.items() if x in outputs and blob in last}
+    )
+
+
+def _filled(
+    network: Network, path: Path, blobs: Mapping[str, Sequence[Blob]], blob_names: Mapping[str, str]
+) -> tuple[Definition, dict[str, Sequence[Blob]]]:
+    """A definition written by hand, and the weights under its layer names, if it computes this network."""
+    try:
+        definition = Definition(Document.read(path))
+    except OSError as error:
+        raise BadFile(path, f"cannot be read: {error.strerror or error}. Check the path.") from error
+    filled, folded = dict(blobs), {label for node in network.nodes for label in node.absorbed} - blobs.keys()
+    for entry in definition.layers:
+        own = blobs.get(entry.name, ())
+        if entry.name in folded and entry.kind in ("BatchNorm", "BN", "Scale", "Bias"):
+            raise entry.error("this layer has been folded away. Remove it from the definition.")
+        if entry.kind in LINEAR_KINDS and own:
+            options = entry.block.child(KINDS[entry.kind].block)
+            if len(own) > 1 and not options.flag("bias_term", True):
+                raise options.error(f"{entry.title} has a bias now. Remove its `bias_term: false`.", "bias_term")
+            if len(own) == 1 and options.flag("bias_term", True):
+                filled[entry.name] = [*own, Blob(Tensor(np.zeros(options.integer("num_output", 1, 1), np.float32)))]
+    try:
+        by_hand = _read_back(network, definition, filled)
+    except Misfit as misfit:
+        remedy = f"Give its layers the names and sizes of the network's: {listed(map(repr, blobs))}."
+        raise BadFile(path, f"with this network's weights, {misfit} {remedy}") from None
+    if node := _difference(network.piece(), by_hand, blob_names):
+        problem = f"it does not compute this network: the two part at or just ahead of {node.title}."
+        raise BadFile(path, f"{problem} Compare that layer's bottoms and options, or save without deploy=.")
+    return definition, filled
