@@ -8,8 +8,7 @@ import numpy as np
 
 from foldviz.drawing.boxes import Box
 from foldviz.drawing.heat import Heat
-from foldviz.drawing.scene import Picture
-from foldviz.folding import Step
+from foldviz.drawing.picture import Picture, kind_of
 from foldviz.graph import OPAQUE, Tensor
 from foldviz.text import counted, listed, printable, shape_text
 
@@ -28,7 +27,6 @@ class Details:
         for box in picture.boxes.layers.values():
             for name in picture.boxes.shared.intersection(box.weights):
                 self.users[name].append(box.name)
-        self.values = picture.heat.by_box(picture.locate) if picture.heat else {}
 
     def of(self, key: str) -> dict[str, Any]:
         box, pattern = self.picture.boxes.shown[key], self.picture.patterns.get(key)
@@ -46,11 +44,10 @@ class Details:
             "kind": printable(box.kind),
             "sections": [(title, rows) for title, every in sections.items() if (rows := _cut(list(every)))],
         }
-        if self.picture.heat and key in self.values:
-            found["kind"] = f"{found['kind']} · {self.picture.heat.title} {Heat.text(self.values[key])}"
+        if self.picture.heat and key in self.picture.values:
+            found["kind"] = f"{found['kind']} · {self.picture.heat.title} {Heat.text(self.picture.values[key])}"
         if pattern:
-            kind = pattern.kind if isinstance(pattern, Step) else "blocked"
-            return found | {"pattern": {"kind": kind, "title": pattern.title, "detail": pattern.detail}}
+            return found | {"pattern": {"kind": kind_of(pattern), "title": pattern.title, "detail": pattern.detail}}
         return found
 
     def _contents(self, box: Box) -> Iterator[Row]:

@@ -8,7 +8,7 @@ from foldviz.drawing.boxes import Box, Group
 from foldviz.drawing.heat import Heat
 from foldviz.drawing.marks import BADGES, wrapped
 from foldviz.drawing.palette import palette
-from foldviz.drawing.scene import Picture
+from foldviz.drawing.picture import Picture
 from foldviz.drawing.words import shapes_text
 from foldviz.folding import Step
 from foldviz.text import printable
@@ -26,7 +26,7 @@ def digraph(picture: Picture, theme: str) -> Any:
     inexact = (f"Inexact: {text}" for text in picture.network.inexact)
     graph.attr(label=_label(picture.network.name, *inexact, *picture.notes))
     ids = {key: f"n{index}" for index, key in enumerate(boxes)}  # a name could be read as a port or a keyword
-    values = picture.heat.by_box(picture.locate) if picture.heat else {}
+    values = picture.values
     clusters: dict[tuple[Group, ...], Any] = {(): graph}
     for key, box in boxes.items():
         lines = [box.kind, box.name, *(f"+ {name}" for name in _joined(box))]

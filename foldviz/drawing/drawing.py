@@ -8,7 +8,8 @@ from typing import Any
 from foldviz.drawing.heat import Heat
 from foldviz.drawing.palette import palette
 from foldviz.drawing.payload import embedded
-from foldviz.drawing.scene import Picture, Scene
+from foldviz.drawing.picture import Picture
+from foldviz.drawing.scene import Scene
 from foldviz.drawing.sheet import sheet
 from foldviz.errors import BadFile, FoldvizError
 from foldviz.folding import Stepper
@@ -93,6 +94,7 @@ def draw(
     """
     scene = Scene(network, patterns, collapsed)
     scene.heat = None if colours is None else Heat(colours, colour_title)
+    scene.close_gaps()
     return Drawing(scene.picture(), theme)
 
 

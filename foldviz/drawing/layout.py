@@ -221,7 +221,7 @@ def _chains(keys: list[str], edges: list[tuple[Edge, str | None, str | None]]) -
 
 
 def _ranks(count: int, links: list[tuple[Edge, int, int]]) -> list[int]:
-    """Each chain's row: as early as it can be, but one that reads nothing waits until it is needed."""
+    """Each chain's row: as early as it can be, unless waiting until it is needed takes no more lanes."""
     before, after = ({chain: list[int]() for chain in range(count)} for _ in range(2))
     for _, a, b in links:
         if a >= 0 and b >= 0:
@@ -231,7 +231,7 @@ def _ranks(count: int, links: list[tuple[Edge, int, int]]) -> list[int]:
     for chain in order:
         ranks[chain] = max((ranks[source] + 1 for source in before[chain]), default=0)
     for chain in reversed(order):
-        if after[chain] and not before[chain]:
+        if len(set(after[chain])) >= max(len(set(before[chain])), 1):
             ranks[chain] = min(ranks[reader] for reader in after[chain]) - 1
     return ranks
 

@@ -25,6 +25,8 @@ BADGES = {
 }
 _TEXT = WIDTH - 22
 
+Strip = tuple[str, str, str]  # a layer that a box took in: the kind of step, its type if known, and its name
+
 
 class Mark(NamedTuple):
     """One thing to draw. The viewer gets these as arrays, and draws those that are in sight."""
@@ -49,8 +51,8 @@ class Face(NamedTuple):
     hint: str = ""
     shape: str = ""
     shared: bool = False
-    strips: tuple[tuple[str, str, str], ...] = ()  # what it took in: the kind of step, the type and the name
-    room: int = 1  # rows that are free below it
+    strips: tuple[Strip, ...] = ()
+    room: int = 1  # strips that fit below its place
     badge: str = ""
     reason: tuple[str, ...] = ()
     heat: int | None = None
@@ -69,7 +71,7 @@ def height_with(reason: Sequence[str]) -> int:
 def wrapped(reason: str) -> tuple[str, ...]:
     """A reason as the lines of a box, with long names shortened."""
     short = re.sub(r"'([^' ]{20,})'", lambda name: f"'…{name[1][-17:]}'", printable(reason))
-    return tuple(clipped(line, 9.5, _TEXT + 6) for line in textwrap.wrap(short, 35, max_lines=7, placeholder=" …"))
+    return tuple(clipped(line, 9.5, _TEXT + 6) for line in textwrap.wrap(short, 36, max_lines=7, placeholder=" …"))
 
 
 def text_width(text: str, size: float) -> float:
@@ -126,10 +128,10 @@ def _placed(rect: Rect, style: str, parts: Sequence[str]) -> str:
 
 
 def box(slot: Rect, face: Face) -> Mark:
-    strips = face.strips
-    if len(strips) > face.room:
-        rest = strips[face.room - 1 :]
-        strips = (*strips[: face.room - 1], (rest[0][0], " + ".join(dict.fromkeys(kind for _, kind, _ in rest)), ""))
+    strips, room = face.strips, max(face.room, int(slot.height - face.height) // STRIP)
+    if len(strips) > room:
+        rest = strips[room - 1 :]
+        strips = (*strips[: room - 1], (rest[0][0], " + ".join(kind or name for _, kind, name in rest), ""))
     height = face.height + len(strips) * STRIP
     tone = face.family if face.heat is None else f"heat{face.heat}"
     parts = [_title(f"{face.kind} {face.name}")]
@@ -186,7 +188,7 @@ def _layer_text(face: Face) -> list[str]:
 def _strip(top: float, step: str, kind: str, name: str, last: bool) -> str:
     r = 6.5 * last
     outline = f"M.5 {top}H{WIDTH - 0.5}v{STRIP - 0.5 - r}q0 {r} {-r} {r}H{r + 0.5}q{-r} 0 {-r} {-r}z"
-    kind = clipped(f"+ {kind}", 10, _TEXT, 1)
+    kind, name = (clipped(f"+ {kind}", 10, _TEXT, 1), name) if kind else (f"+ {clipped(name, 10, _TEXT - 10, 0)}", "")
     spare = _TEXT - text_width(kind, 10) - 6
     named = label(clipped(name, 9.5, spare, 0), WIDTH - 9, top + 10.5, "fv-hint") if name and spare > 24 else ""
     text = label(kind, 10, top + 10.5, f"fv-took fv-fill-{step}")
@@ -226,12 +228,12 @@ def edge(ends: tuple[str, str], points: tuple[Point, ...], arrow: bool, kind: st
 
 
 def outline(rect: Rect, kind: str, subject: str, title: str) -> Mark:
-    shape = rectangle(rect, 11, f"fv-outline fv-stroke-{kind} fv-fill-{kind}" + " fv-dashed" * (kind == "blocked"))
+    shape = rectangle(rect, 11, f"fv-outline fv-stroke-{kind} fv-wash-{kind}" + " fv-dashed" * (kind == "blocked"))
     return Mark(*rect, f"<g>{_title(title)}{shape}</g>", kind, links=(subject,))
 
 
-def frame(rect: Rect, title: str, free: float) -> Mark:
-    """`free` is the width that the title has before the first edge."""
-    text = label(clipped(f"− {title}", 10.5, free, 0.3), rect.x + 9, rect.y + 16, "fv-heading")
+def frame(rect: Rect, title: str) -> Mark:
+    """The title ends short of the edge that enters the first column."""
+    text = label(f"− {clipped(title, 10.2, WIDTH / 2 - 10, 0.2)}", rect.x + 8, rect.y + 16, "fv-heading")
     grip = rectangle(Rect(rect.x, rect.y, rect.width, 24), 10, "fv-grip")
     return Mark(*rect, f"{rectangle(rect, 12, 'fv-frame')}<g>{_title(title)}{grip}{text}</g>")

@@ -31,6 +31,7 @@ class Palette:
         colours = {f.name: value for f in fields(self) if isinstance(value := getattr(self, f.name), str)}
         for name, colour in {**self.kinds, **self.families}.items():
             soft, line = (mix(self.surface, colour, share) for share in (0.13, 0.5))
+            colours[f"{name}-wash"] = mix(self.canvas, colour, 0.05)
             colours |= {name: colour, f"{name}-soft": soft, f"{name}-line": line}
         colours |= {f"heat{level}": colour for level, colour in enumerate(self.heat)}
         return {f"--fv-{name}": colour for name, colour in colours.items()} | {"--fv-font": FONT}

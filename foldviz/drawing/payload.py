@@ -9,7 +9,7 @@ from typing import Any
 from foldviz.drawing.details import Details
 from foldviz.drawing.heat import LEVELS, Heat
 from foldviz.drawing.palette import palette
-from foldviz.drawing.scene import Picture
+from foldviz.drawing.picture import Picture
 from foldviz.drawing.viewer import script, stylesheet
 
 
@@ -27,6 +27,7 @@ def summary(picture: Picture) -> dict[str, Any]:
         "notes": picture.notes,
         "inexact": picture.network.inexact,
         "heat": heat and {"title": heat.title, "low": Heat.text(heat.low), "high": Heat.text(heat.high), "n": LEVELS},
+        "gaps": picture.gaps,
         "latest": picture.latest,
         "grouped": any(box.path for box in boxes.layers.values()),
     }

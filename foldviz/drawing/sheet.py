@@ -7,7 +7,7 @@ from foldviz.drawing import marks
 from foldviz.drawing.heat import LEVELS, Heat
 from foldviz.drawing.layout import Rect
 from foldviz.drawing.palette import palette
-from foldviz.drawing.scene import Picture
+from foldviz.drawing.picture import Picture
 from foldviz.drawing.viewer import picture_css
 from foldviz.text import counted, printable
 

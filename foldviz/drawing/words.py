@@ -1,18 +1,33 @@
 """The few words that fit on a box."""
 
-from foldviz.graph import OPAQUE, Node
+from collections.abc import Sequence
+
+from foldviz.drawing.boxes import Box
+from foldviz.graph import OPAQUE, Node, Tensor
 from foldviz.graph.shapes import Shapes
-from foldviz.text import shape_text
+from foldviz.text import counted, shape_text
 
 
 def shapes_text(shapes: Shapes, tensors: tuple[str, ...]) -> str:
-    """The different shapes of a box's results. Long symbols, such as batch_size, keep their first letters."""
-    known = [shape for name in tensors if (shape := shapes.shape(name)) is not None]
-    short = ([size[:5] if isinstance(size, str) else size for size in shape] for shape in known)
-    return ", ".join(dict.fromkeys(map(shape_text, short)))
+    """The different shapes of a box's results."""
+    known = (shape for name in tensors if (shape := shapes.shape(name)) is not None)
+    return ", ".join(dict.fromkeys(shape_text([_size(*size) for size in enumerate(shape)]) for shape in known))
 
 
-def hint(shapes: Shapes, role: str, name: str, nodes: tuple[Node, ...]) -> str:
+def _size(axis: int, size: int | str | None) -> int | str | None:
+    """Exporters make up long symbols, such as DynamicDimension.0. The panel shows those in full."""
+    if isinstance(size, str) and len(size) > 6:
+        return "?" if axis else "N"
+    return size
+
+
+def group_hint(box: Box, statuses: Sequence[str]) -> str:
+    layers = counted(len({node.label for node in box.nodes if not node.fused_into}), "layer")
+    steps, blocked = statuses.count("foldable"), statuses.count("blocked")
+    return layers + f" · {steps} to fold" * bool(steps) + f" · {blocked} blocked" * bool(blocked)
+
+
+def hint(shapes: Shapes, role: str, name: str, nodes: tuple[Node, ...], weight: Tensor | None) -> str:
     """What tells a box from others of its type, such as "3×3 /2 depthwise"."""
     if role != "layer":
         dtype = shapes.dtype(name)
@@ -21,19 +36,18 @@ def hint(shapes: Shapes, role: str, name: str, nodes: tuple[Node, ...]) -> str:
         if node.domain == OPAQUE:
             return "opaque"
         if node.is_op("Conv", "ConvTranspose", "MaxPool", "AveragePool"):
-            return _window(shapes, node)
+            return _window(node, shapes.shape(node.operand(1)) or (weight.shape if weight else ()))
     return nodes[0].domain
 
 
-def _window(shapes: Shapes, node: Node) -> str:
-    weight = shapes.shape(node.operand(1)) or ()
-    attrs = {name: value for name in ("kernel_shape", "strides", "group") if (value := node.attrs.get(name))}
-    kernel, strides = attrs.get("kernel_shape", weight[2:]), attrs.get("strides", [1])
+def _window(node: Node, weight: Sequence[int | str | None]) -> str:
+    attrs = node.attrs
+    kernel, strides, groups = attrs.get("kernel_shape", weight[2:]), attrs.get("strides", [1]), attrs.get("group", 1)
     if not isinstance(kernel, list | tuple) or not isinstance(strides, list):
         return ""
     words = [shape_text(kernel)] if kernel else []
-    if set(strides) != {1}:
-        words.append("/" + ",".join(map(str, strides[:1] if len(set(strides)) == 1 else strides)))
-    if (groups := attrs.get("group", 1)) != 1:
-        words.append("depthwise" if weight[1:2] == (1,) else f"{groups} groups")
+    if (steps := set(strides)) != {1}:
+        words.append("/" + ",".join(map(str, steps if len(steps) == 1 else strides)))
+    if groups != 1:
+        words.append("depthwise" if tuple(weight[1:2]) == (1,) else f"g{groups}")
     return " ".join(words)

@@ -187,7 +187,10 @@ class GraphView(anywidget.AnyWidget):
             elif action == "move" and self._scene.patterns:
                 self._move(value)
             elif action == "toggle":
-                self._scene.toggle(value)
+                self._scene.collapse(self._scene.collapsed ^ {value})
+                self._redraw()
+            elif action == "gaps":
+                self._scene.close_gaps()
                 self._redraw()
             elif action == "groups":
                 self._scene.collapse(() if self._scene.collapsed else self._scene.outermost_groups())

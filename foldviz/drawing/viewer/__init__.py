@@ -26,6 +26,7 @@ def picture_css() -> str:
             f".fv-fill-{name}{{fill:var(--fv-{name})}}",
             f".fv-stroke-{name}{{stroke:var(--fv-{name});stroke-width:1.5}}",
             f".fv-soft-{name}{{fill:var(--fv-{name}-soft)}}",
+            f".fv-wash-{name}{{fill:var(--fv-{name}-wash)}}",
             f".fv-line-{name}{{stroke:var(--fv-{name}-line)}}",
         ]
     return "\n".join((_read("picture.css"), *rules))

@@ -149,7 +149,7 @@ class Stage {
 
   /** A readable zoom: all of a small graph, and the top of a deep one. */
   home() {
-    const zoom = this.fitting > 0.8 ? this.fitting : clamp(this.width / this.bounds.width, 0.85, 1);
+    const zoom = this.fitting > 0.8 ? this.fitting : clamp(this.width / 270, 0.7, 1);
     const { x, y, width, height } = this.bounds;
     const top = [...this.marks].filter(([key, mark]) => key[0] === "b" && mark.y < y + this.height / zoom);
     const first = top[0]?.[1];

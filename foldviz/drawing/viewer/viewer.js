@@ -76,6 +76,8 @@ class Viewer {
     });
     this.tally = h("span");
     this.groups = Object.assign(iconButton("groups", "Collapse or open all groups", send("groups")), { hidden: true });
+    this.gaps = Object.assign(iconButton("gaps", "Close the gaps that folded layers left", send("gaps")), { hidden: true });
+    const roomy = (button) => Object.assign(button, { className: "fv-roomy" });
     const flip = () => this.setTheme(this.root.dataset.theme === "dark" ? "light" : "dark");
     return h(
       "div",
@@ -83,12 +85,13 @@ class Viewer {
       this.title,
       this.steps,
       h("div", { className: "fv-search" }, this.search, this.tally),
+      this.gaps,
       iconButton("out", "Zoom out (−)", () => stage.zoomBy(1 / 1.3)),
       iconButton("in", "Zoom in (+)", () => stage.zoomBy(1.3)),
       iconButton("fit", "Fit all, or back to reading size (F)", () => this.fit()),
       this.groups,
-      iconButton("theme", "Light or dark", flip),
-      iconButton("keys", "Keys", () => this.showPanel(this.panel.shown === HELP ? null : HELP)),
+      roomy(iconButton("theme", "Light or dark", flip)),
+      roomy(iconButton("keys", "Keys", () => this.showPanel(this.panel.shown === HELP ? null : HELP))),
     );
   }
 
@@ -98,7 +101,7 @@ class Viewer {
     const before = this.summary;
     // If the layout had to change, what was just clicked keeps its place on the screen.
     const spot = (key) => stage.marks.get(`g${key}`) ?? stage.marks.get(`b${key}`);
-    const anchor = this.toggled ?? [...stage.mounted.keys()].find((key) => key[0] === "b" && marks.has(key))?.slice(1);
+    const anchor = this.toggled ?? this.nearest(this.boxes().filter(([key]) => marks.has(`b${key}`)));
     const from = spot(anchor);
     stage.setMarks(marks);
     const to = spot(anchor);
@@ -119,11 +122,12 @@ class Viewer {
   }
 
   showSummary(before) {
-    const { name, steps, grouped, moves } = this.summary;
+    const { name, steps, grouped, gaps, moves } = this.summary;
     this.title.textContent = this.title.title = name;
     this.stage.element.ariaLabel = `The graph of ${name}`;
     this.root.dataset.moves = moves ?? 0;
     this.groups.hidden = !(grouped && this.host.send);
+    this.gaps.hidden = !(gaps && this.host.send);
     this.steps.hidden = !steps?.[1];
     if (steps) {
       this.position.textContent = `step ${steps[0]} of ${steps[1]}`;
@@ -268,6 +272,11 @@ class Viewer {
     return [...this.stage.marks].filter(([key, mark]) => key[0] === "b" && mark.text).map(([key, mark]) => [key.slice(1), mark]);
   }
 
+  nearest(boxes, { x, y } = this.stage.camera) {
+    const distance = ([, mark]) => Math.abs(mark.x - x) + 2 * Math.abs(mark.y - y);
+    return boxes.reduce((best, box) => (distance(box) < distance(best) ? box : best), boxes[0])?.[0];
+  }
+
   find(go = true) {
     const query = this.search.value.trim().toLowerCase();
     const matches = query ? this.boxes().filter(([, mark]) => mark.text.toLowerCase().includes(query)) : [];
@@ -294,10 +303,8 @@ class Viewer {
 
   /** Select a neighbour: along the edges for up and down, and the nearest box for left and right. */
   walk(dx, dy) {
-    const { marks, camera } = this.stage;
+    const { marks } = this.stage;
     const here = marks.get(`b${this.selected}`);
-    const nearest = (boxes, { x, y }) =>
-      boxes.map(([key, mark]) => [Math.abs(mark.x - x) + 2 * Math.abs(mark.y - y), key]).sort((a, b) => a[0] - b[0])[0]?.[1];
     let options = this.boxes();
     if (here && dx) options = options.filter(([, mark]) => (mark.x - here.x) * dx > 20 && Math.abs(mark.y - here.y) < 400);
     if (here && dy) {
@@ -310,7 +317,7 @@ class Viewer {
       }
       options = options.filter(([key]) => key !== this.selected && reached.has(key));
     }
-    const key = nearest(options, here ?? camera);
+    const key = this.nearest(options, here);
     if (key) this.select(key);
   }
 
