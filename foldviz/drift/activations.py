@@ -1,0 +1,76 @@
+"""One network's tensors on a few batches, computed when first asked for."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from foldviz.drift.rounding import STEPS_PER_ERROR, shaken, shaken_feeds, truly_rounded
+from foldviz.drift.sums import Sums
+from foldviz.graph import Network, Port
+from foldviz.runtime import Session
+from foldviz.runtime.feeds import Feeds
+from foldviz.runtime.session import CPU
+
+Providers = Sequence[Any] | None
+
+
+def session(
+    network: Network,
+    providers: Providers,
+    outputs: Iterable[str] | None = None,
+    inputs: Iterable[Port] = (),
+    threads: int = 0,
+) -> Session:
+    """A session that rounds as the network declares. Other devices than the CPU do so by themselves."""
+    on_cpu = not providers or providers in (CPU, [CPU], (CPU,))
+    return Session(truly_rounded(network) if on_cpu else network, outputs, inputs, providers, threads)
+
+
+class Activations:
+    def __init__(self, network: Network, feeds: Sequence[Feeds], providers: Providers) -> None:
+        self.network, self.feeds, self.providers = network, list(feeds), providers
+        self.batches = [dict(batch) for batch in feeds]
+        self._noise: dict[tuple[str, bool], float] = {}
+
+    def __getitem__(self, tensor: str) -> list[Any]:
+        """Its value in each batch."""
+        self.compute([tensor])
+        return [batch[tensor] for batch in self.batches]
+
+    def compute(self, tensors: Iterable[str]) -> None:
+        """Run as little as gives all of these, starting from what is known."""
+        known = self.batches[0]
+        if missing := [name for name in tensors if name not in known]:
+            arrays = {name: value for name, value in known.items() if isinstance(value, np.ndarray)}
+            starts = [Port.of(name, value.dtype) for name, value in arrays.items() if name in self.network.producers]
+            runner = session(self.network, self.providers, missing, starts)
+            self.batches = [batch | runner.run(batch) for batch in self.batches]
+
+    def noise(self, tensors: Sequence[str], weights: bool) -> dict[str, float]:
+        """The relative error that rounding typically gives these tensors.
+
+        Moving the inputs by one step changes every rounding behind them. The weights matter in coarse types only.
+        """
+        if missing := [name for name in tensors if (name, weights) not in self._noise]:
+            self.compute(missing)
+            runner = session(shaken(self.network) if weights else self.network, self.providers, missing)
+            moved = runner.run(shaken_feeds(self.feeds[0]))
+            for name in missing:
+                change = Sums.of(self.batches[0][name], moved[name], None).overall
+                self._noise[name, weights] = change / (STEPS_PER_ERROR if weights else 1) if change < np.inf else 0.0
+        return {name: self._noise[name, weights] for name in tensors}
+
+    def carried_over(self, network: Network, feeds: Sequence[Feeds]) -> "Activations":
+        """Those of an edited copy of the network, which keeps the tensors that no edit reaches."""
+        old, fresh = self.network, Activations(network, feeds, self.providers)
+        same = {"", *(name for name, tensor in network.weights.items() if old.weights.get(name) is tensor)}
+        same.update(name for name, array in feeds[0].items() if self.feeds[0].get(name) is array)
+        for node in network.nodes:
+            former = old.by_name.get(node.name)
+            alike = former and (former.op, former.inputs, former.outputs) == (node.op, node.inputs, node.outputs)
+            if former and alike and former.attrs is node.attrs and same.issuperset(node.reads()):
+                same.update(node.outputs)
+        for batch, before in zip(fresh.batches, self.batches, strict=True):
+            batch.update((name, value) for name, value in before.items() if name in same)
+        return fresh

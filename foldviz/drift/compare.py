@@ -1,0 +1,178 @@
+"""`fv.compare`: match, settle the boundaries on one batch, and then stream the data."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+
+from foldviz.drift.accuracy import Metric
+from foldviz.drift.activations import Activations, Providers
+from foldviz.drift.bench import Bench, converted_feeds
+from foldviz.drift.comparison import Comparison
+from foldviz.drift.matching import Matching, Pins
+from foldviz.drift.recorded import RecordedBench
+from foldviz.drift.recordings import Recording, is_recording, read_recording
+from foldviz.drift.settling import settle
+from foldviz.drift.skeleton import Skeleton
+from foldviz.drift.streaming import Job, Totals, copied, require_no_nan, samples_in
+from foldviz.drift.weights import Weights
+from foldviz.drift.workers import measured
+from foldviz.errors import CannotRun, FoldvizError
+from foldviz.formats import load
+from foldviz.graph import Network, Port
+from foldviz.progress import track
+from foldviz.runtime.data import Data, Part
+from foldviz.runtime.feeds import Feeds
+
+KEPT_BATCHES, KEPT_BYTES = 16, 2**24  # of the first inputs, for looking at single samples
+TRIED_BATCHES, TRIED_BYTES = 4, 2**25  # of activations, on which blocks run alone
+BATCH_SAMPLES, BATCH_BYTES = 32, 2**22  # of activations; a small network runs several samples at once
+
+
+def compare(
+    original: Any,
+    converted: Any,
+    inputs: Any = None,
+    *,
+    labels: Any = None,
+    metric: Metric | None = None,
+    pairs: Pins | None = None,
+    providers: Providers = None,
+    executor: Any = None,
+) -> Comparison:
+    """Compare a network with its folded or converted twin, layer by layer, with no help from names.
+
+    Each side is a network or anything that `fv.load` takes; `converted` may also be recorded activations. `inputs` are
+    in the original's layout: arrays, dicts, files, `fv.Images` or any iterable of batches; by default, seeded random
+    values. `labels` or `metric` add the accuracy. `pairs` pins layers or tensors of the original to those of the twin.
+    `providers` go to ONNX Runtime, and `executor` is a `concurrent.futures` executor or a Dask client.
+    """
+    original = _loaded(original)
+    if is_recording(converted):
+        recording = converted if isinstance(converted, Recording) else read_recording(converted)
+        recorded = RecordedBench(Skeleton(original), recording, inputs, labels, metric, pairs, providers)
+        samples = sum(samples_in(original, feeds) for feeds in recorded.feeds)
+        return Comparison(recorded, recorded.feeds, samples, False, recorded.accuracy)
+    converted = _loaded(converted)
+    for network in (original, converted):
+        network.piece().require_complete("compared")
+    matching = Matching(Skeleton(original), Skeleton(converted), pairs)
+    data = Data(_narrowed(matching), inputs, labels)
+    kept, parts = _first_batches(data.network, data.parts())
+
+    probe = Bench(matching, Activations(original, kept[:1], providers))
+    settle(probe)
+    size = sum(
+        np.asarray(probe.reference(boundary.original)[0]).nbytes for boundary in probe.boundaries if boundary.dtype
+    )
+    tried = kept[: min(TRIED_BATCHES, max(1, TRIED_BYTES // max(size, 1)))]
+    batch_size = _batch_size(probe, data, size)
+    job = Job(
+        data.network,
+        converted,
+        probe.inputs,
+        probe.boundaries,
+        probe.outputs,
+        providers,
+        metric,
+        labels is not None,
+        batch_size,
+    )
+    del probe
+
+    totals = _added_up(measured(job, parts, executor), data.size)
+    if not any(_equal(totals.worst, feeds) for feeds in tried):
+        tried.append(totals.worst)
+    bench = Bench(matching, Activations(original, tried, providers))
+    bench.boundaries, bench.drift = job.boundaries, dict(zip(job.boundaries, totals.sums, strict=True))
+    return Comparison(bench, kept, totals.samples, data.generated, totals.accuracy)
+
+
+def compare_weights(original: Any, converted: Any, *, pairs: Pins | None = None) -> Weights:
+    """`compare(...).weights` without running anything."""
+    return Weights(Matching(Skeleton(_loaded(original)), Skeleton(_loaded(converted)), pairs))
+
+
+def _loaded(model: Any) -> Network:
+    return load(*model) if isinstance(model, tuple) else load(model)
+
+
+def _narrowed(matching: Matching) -> Network:
+    """The original, with the input sizes that it leaves open fixed as the converted network fixes them."""
+    original, converted = matching.original.network, matching.converted.network
+    theirs = {port.name: port.shape or () for port in converted.inputs}
+    partners, ports = dict(matching.inputs), []
+    for port in original.inputs:
+        own, other = port.shape or (), theirs.get(partners.get(port.name, ""), ())
+        layouts = (other, (*other[:1], *other[-1:], *other[1:-1]), (*other[:1], *other[2:], *other[1:2]))
+        for layout in layouts if own and len(own) == len(other) else ():
+            sizes = list(zip(own, layout, strict=True))
+            if all(a == b or not (isinstance(a, int) and isinstance(b, int)) for a, b in sizes):
+                port = Port.of(port.name, port.dtype, [b if isinstance(b, int) else a for a, b in sizes])
+                break
+        ports.append(port)
+    if all(one.shape == other.shape for one, other in zip(ports, original.inputs, strict=True)):
+        return original
+    return original.derive(inputs=tuple(ports))
+
+
+def _first_batches(network: Network, parts: Iterator[Part]) -> tuple[list[Feeds], Iterator[Part]]:
+    """A few batches to keep, and all the parts again. The data may be good for a single pass only."""
+    kept: list[Feeds] = []
+    read, size = [], 0
+    for part in parts:
+        batches = [batch._replace(feeds=copied(batch.feeds)) for batch in part.batches(network)]
+        read += [Part(tuple(batch)) for batch in batches] if len(batches) == 1 else [_copied_part(part)]
+        for batch in islice(batches, KEPT_BATCHES - len(kept)):
+            require_no_nan(batch.feeds)
+            kept.append(batch.feeds)
+            size += sum(getattr(array, "nbytes", 0) for array in batch.feeds.values())
+        if len(kept) >= KEPT_BATCHES or size >= KEPT_BYTES:
+            break
+    if not kept:
+        raise FoldvizError("The inputs hold no sample.")
+    return kept, chain(read, parts)
+
+
+def _copied_part(part: Part) -> Part:
+    return part if callable(part.content) else Part((copied(part.content[0]), part.content[1]), part.labels)
+
+
+def _batch_size(probe: Bench, data: Data, size: int) -> int:
+    """More than 1 only for a small network that really takes any batch, and treats each sample by itself."""
+    wanted = min(BATCH_SAMPLES, BATCH_BYTES // max(size, 1))
+    ports = (*data.network.inputs, *probe.converted.network.inputs)
+    open_batch = all(port.shape and not isinstance(port.shape[0], int) for port in ports)
+    if wanted < 2 or not open_batch or (data.size is not None and data.size <= 2 * BATCH_SAMPLES):
+        return 1
+    doubled = probe.feeds[0] | {port.name: probe.feeds[0][port.name].repeat(2, axis=0) for port in data.network.inputs}
+    twins = converted_feeds(probe.inputs, probe.converted.network, doubled)
+    for single, feeds in ((probe.originals, doubled), (probe.twins, twins)):
+        names = [name for name in single.batches[0] if name not in feeds]
+        double = Activations(single.network, [feeds], probe.providers)
+        try:
+            double.compute(names)
+        except CannotRun:
+            return 1
+        shapes = ((np.shape(single[name][0]), np.shape(double[name][0])) for name in names)
+        if any(one[:1] != (1,) or two != (2, *one[1:]) for one, two in shapes):
+            return 1
+    return wanted
+
+
+def _added_up(parts: Iterable[Totals], samples: int | None) -> Totals:
+    totals: list[Totals] = []
+
+    def each_sample() -> Iterator[int]:
+        for part in parts:
+            totals[:] = [totals[0] + part if totals else part]
+            yield from range(part.samples)
+
+    for _ in track(each_sample(), "Comparing", samples):
+        pass
+    return totals[0]
+
+
+def _equal(one: Feeds, other: Feeds) -> bool:
+    return all(np.array_equal(array, other[name]) for name, array in one.items())

@@ -1,0 +1,63 @@
+"""Recognising a linear layer by its weights, whatever was folded into them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from foldviz.drift.skeleton import Skeleton
+from foldviz.folding.kernel import Kernel
+from foldviz.folding.linear import Linear
+from foldviz.graph import Array
+
+CORNER = 12  # channels of each side that are looked at
+TAPS = 3  # of each filter, its largest
+
+
+class Fingerprint(NamedTuple):
+    """Two unit vectors. Those of unrelated layers are nearly orthogonal."""
+
+    size: tuple[int, int, int]  # outputs, inputs per group, taps
+    pattern: Array  # a factor per input or output channel leaves it as it is, and so does turning the kernel
+    gains: Array  # what the layer's BatchNorm makes of it, which tells apart layers that share one weight
+
+    def likeness(self, other: "Fingerprint") -> float:
+        """From 1 for the same layer to about 0 for another."""
+        if self.size != other.size:
+            return -1.0
+        return 0.99 * float(self.pattern @ other.pattern) + 0.01 * float(self.gains @ other.gains)
+
+
+def fingerprint(skeleton: Skeleton, layer: Linear) -> Fingerprint:
+    kernel, weight = layer.kernel, skeleton.constant(layer.weight)
+    assert weight is not None
+    if kernel.out_first or kernel.groups == 1:
+        corner = weight.stored[:CORNER, :CORNER].astype(np.float64)
+        for factor in weight.factors:
+            corner *= factor[:CORNER, :CORNER]
+        corner = Kernel(corner.shape, kernel.out_first).filters(corner)
+    else:
+        corner = kernel.filters(weight.exact())[:CORNER, :CORNER]
+    taps = corner.shape[2]
+    corner = np.where(np.isfinite(corner), corner, 0)
+
+    energy = np.sort(corner**2)
+    for axes in ((1, 2), (0, 2)) * 3 + ((1, 2),):  # scale rows and columns alike, until the factors have cancelled
+        energy /= energy.mean(axes, keepdims=True) + 1e-300
+    pattern = np.sqrt(energy[..., -TAPS:])
+    gains = corner.sum((1, 2)) * _batchnorm_scale(skeleton, layer, len(corner))
+    size = (kernel.outputs, kernel.inputs // kernel.groups, taps)
+    return Fingerprint(size, _unit(pattern - pattern.mean((0, 1))), _unit(gains))
+
+
+def _batchnorm_scale(skeleton: Skeleton, layer: Linear, channels: int) -> Array | float:
+    readers = skeleton.network.readers.get(layer.node.outputs[0], [])
+    if len(readers) == 1 and readers[0].is_op("BatchNormalization"):
+        gamma, variance = (skeleton.constant(readers[0].inputs[slot]) for slot in (1, 4))
+        if gamma and variance and gamma.shape == variance.shape == (layer.kernel.outputs,):
+            return np.asarray(gamma.exact()[:channels] / np.sqrt(variance.exact()[:channels] + 1e-5))
+    return 1.0
+
+
+def _unit(values: Array) -> Array:
+    length = np.linalg.norm(values)
+    return (values / length if 1e-9 < length < np.inf else np.zeros_like(values)).astype(np.float32).ravel()

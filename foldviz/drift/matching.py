@@ -1,0 +1,190 @@
+"""Pairing the stages of two networks, with no help from names or activations.
+
+Pairs spread from the inputs and outputs to their neighbours, the surest first. So a layer whose weights are wrong
+still gets its partner, because all around it have theirs, and only what structure cannot reach is searched for.
+"""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import count, product
+from typing import NamedTuple
+
+import numpy as np
+
+from foldviz.drift.filters import Fingerprint, fingerprint
+from foldviz.drift.skeleton import Skeleton, Stage
+from foldviz.errors import FoldvizError
+from foldviz.folding.linear import Linear
+from foldviz.text import counted
+
+Pins = Mapping[str, str] | Iterable[tuple[str, str]]
+# The grounds for a pair, from the surest down. Likeness and the number of agreeing neighbours add less than 1.
+SAME_FILTERS, ALL_PARENTS, BOTH_SIDES, FILTERS_ALONE, ONE_NEIGHBOUR, WRONG_FILTERS = 12, 10, 8, 6, 4, 2
+ALIKE = 0.8
+MOST_CANDIDATES = 4096  # around one pair; past that, siblings are tried in the order of the files
+
+
+class LinearPair(NamedTuple):
+    original: Linear
+    converted: Linear
+
+
+class Matching:
+    def __init__(self, original: Skeleton, converted: Skeleton, pins: Pins | None = None) -> None:
+        self.original, self.converted = original, converted
+        self.partner: dict[Stage, Stage] = {}  # both ways
+        self.pinned: list[tuple[str, str]] = []  # tensors
+        self._prints: dict[Stage, Fingerprint] = {}
+        self._queue: list[tuple[float, int, Stage, Stage]] = []
+        self._arrival = count()
+        with np.errstate(all="ignore"):
+            for side in (original, converted):
+                self._prints |= {stage: fingerprint(side, stage.linear) for stage in side.stages if stage.linear}
+
+        self.inputs = self._inputs()
+        for these, those in self.inputs:
+            self._join(original.stage_of[these], converted.stage_of[those])
+        for these, those in pins.items() if isinstance(pins, Mapping) else pins or ():
+            self._pin(these, those)
+        ends = [[port.name for port in side.network.outputs] for side in (original, converted)]
+        in_place = self._outputs_in_place(*ends)
+        for these, those in in_place or product(*ends):
+            self._offer(original.stage_of.get(these), converted.stage_of.get(those))
+        self._spread(down_to=FILTERS_ALONE)
+        for one, other in self._lookalikes():
+            heapq.heappush(self._queue, (-FILTERS_ALONE, next(self._arrival), one, other))
+        self._spread(down_to=0)
+        self.outputs = in_place or self.operand_pairs(*ends, ordered=False)
+        if not self.outputs:
+            names = f"{original.network.name} and {converted.network.name}"
+            raise FoldvizError(f"No output of {names} corresponds to one of the other. Are they the same network?")
+
+    def pairs(self) -> Iterator[tuple[Stage, Stage]]:
+        return ((stage, self.partner[stage]) for stage in self.original.stages if stage in self.partner)
+
+    def linear(self) -> dict[str, LinearPair]:
+        """By the name of the original's node."""
+        pairs = (LinearPair(one.linear, other.linear) for one, other in self.pairs() if one.linear and other.linear)
+        return {pair.original.node.name: pair for pair in pairs}
+
+    def are_partners(self, original: str, converted: str) -> bool:
+        """Whether two tensors come from stages that are paired."""
+        stage = self.original.stage_of.get(original)
+        return stage in self.partner and self.partner[stage] is self.converted.stage_of.get(converted)
+
+    def operand_pairs(self, these: Sequence[str], those: Sequence[str], ordered: bool) -> list[tuple[str, str]]:
+        """Operands pair by where they come from, and those left over by their places."""
+        free: dict[Stage | None, list[str]] = defaultdict(list)
+        for name in those:
+            free[self.converted.stage_of.get(name)].append(name)
+        found: dict[int, str] = {}
+        for slot, name in enumerate(these):
+            stage = self.original.stage_of.get(name)
+            if stage in self.partner and free[self.partner[stage]]:
+                found[slot] = free[self.partner[stage]].pop(0)
+        rest = [slot for slot in range(len(these)) if slot not in found]
+        taken = set(found.values())
+        others = [name for name in those if name not in taken]
+        if len(rest) == len(others) and (ordered or len(rest) == 1):
+            found.update(zip(rest, others, strict=True))
+        return [(these[slot], found[slot]) for slot in sorted(found)]
+
+    def _inputs(self) -> list[tuple[str, str]]:
+        one, other = self.original.network, self.converted.network
+        these, those = ([port.name for port in network.inputs] for network in (one, other))
+        if set(those) <= set(these):
+            return [(name, name) for name in those]
+        if len(these) != len(those):
+            raise FoldvizError(
+                f"{one.name} takes {counted(len(these), 'input')} and {other.name} takes {len(those)}, under other "
+                "names, so it is not clear what to feed them. Give the inputs the same names."
+            )
+        return list(zip(these, those, strict=True))
+
+    def _outputs_in_place(self, these: list[str], those: list[str]) -> list[tuple[str, str]]:
+        """Converters keep the outputs' names or their order. Two formats may each have an order of their own."""
+        if set(these) == set(those):
+            return [(name, name) for name in these]
+        formats = {side.network.source.format for side in (self.original, self.converted)}
+        in_order = len(these) == len(those) and (len(formats) == 1 or len(these) == 1)
+        return list(zip(these, those, strict=True)) if in_order else []
+
+    def _pin(self, these: str, those: str) -> None:
+        """Two tensors are pinned as equal; two layers, as partners."""
+        sides = (self.original, these), (self.converted, those)
+        if all(name in side.stage_of and name not in side.network.by_name for side, name in sides):
+            self.pinned.append((these, those))
+            return
+        tensors = [name if name in side.stage_of else side.network.node(name).outputs[0] for side, name in sides]
+        one, other = self.original.stage_of.get(tensors[0]), self.converted.stage_of.get(tensors[1])
+        if one is None or other is None:
+            raise FoldvizError(f"{these!r} and {those!r} cannot be paired: one of them does not depend on the input.")
+        if self.partner.get(one, other) is not other or self.partner.get(other, one) is not one:
+            raise FoldvizError(f"{these!r} and {those!r} cannot be paired: one of them has another partner already.")
+        self._join(one, other)
+
+    def _join(self, one: Stage, other: Stage) -> None:
+        self.partner[one], self.partner[other] = other, one
+        for near, far in ((one.children, other.children), (one.parents, other.parents)):
+            near, far = ([stage for stage in stages if stage not in self.partner] for stages in (near, far))
+            for pair in product(near, far) if len(near) * len(far) <= MOST_CANDIDATES else zip(near, far, strict=False):
+                self._offer(*pair)
+
+    def _offer(self, one: Stage | None, other: Stage | None) -> None:
+        if one and other and one.family == other.family:
+            heapq.heappush(self._queue, (-self._grounds(one, other), next(self._arrival), one, other))
+
+    def _spread(self, down_to: float) -> None:
+        while self._queue and -self._queue[0][0] >= down_to:
+            *_, one, other = heapq.heappop(self._queue)
+            if one not in self.partner and other not in self.partner:
+                self._join(one, other)
+
+    def _grounds(self, one: Stage, other: Stage) -> float:
+        parents, children = (
+            len({self.partner.get(stage) for stage in near}.intersection(far))
+            for near, far in ((one.parents, other.parents), (one.children, other.children))
+        )
+        support = 0.01 * min(parents + children, 9) + 0.1 * (
+            _settings(self.original, one) == _settings(self.converted, other)
+        )
+        support += 0.001 * (_destinations(one) == _destinations(other))
+        if one.linear:
+            likeness = self._prints[one].likeness(self._prints[other])
+            if likeness > ALIKE:
+                return SAME_FILTERS + likeness + support / 100
+            enclosed = parents and (children or not one.children)
+            return (BOTH_SIDES if enclosed else WRONG_FILTERS) + likeness / 2 + support
+        whole = parents == len(set(one.parents)) == len(set(other.parents))
+        return (ALL_PARENTS if whole else ONE_NEIGHBOUR) + support
+
+    def _lookalikes(self) -> Iterator[tuple[Stage, Stage]]:
+        """Among the layers still single, those whose filters are like each other's and like no other's."""
+        groups: dict[tuple[int, ...], tuple[list[Stage], list[Stage]]] = defaultdict(lambda: ([], []))
+        for index, side in enumerate((self.original, self.converted)):
+            for stage in side.stages:
+                if stage.linear and stage not in self.partner:
+                    groups[self._prints[stage].size][index].append(stage)
+        for these, those in groups.values():
+            patterns = np.array([self._prints[stage].pattern for stage in those])
+            for stage in these if those else ():
+                distances = 1 - patterns @ self._prints[stage].pattern
+                nearest = int(distances.argmin())
+                if distances[nearest] < 0.05 and (distances < 10 * distances[nearest] + 1e-5).sum() == 1:
+                    yield stage, those[nearest]
+
+
+def _settings(skeleton: Skeleton, stage: Stage) -> object:
+    """What tells siblings apart, such as the windows of pools or the bounds of Slices."""
+    if stage.head is None:
+        return None
+    if stage.linear:
+        return [size for name in ("strides", "dilations") for size in stage.head.attrs.get(name, ()) if size != 1]
+    constants = (skeleton.constant(name) for name in stage.head.inputs)
+    bounds = [tensor.array().tolist() for tensor in constants if tensor and tensor.size <= 8]
+    return stage.head.attrs.get("kernel_shape"), bounds
+
+
+def _destinations(stage: Stage) -> set[tuple[str, int]]:
+    return {(child.family, child.parents.index(stage) if child.family == "Concat" else 0) for child in stage.children}

@@ -1,0 +1,154 @@
+"""The number type that a network declares, and what its rounding does.
+
+How much rounding costs depends on the weights and the data: a BatchNorm with a tiny variance magnifies it a
+hundredfold. So it is measured. Every value is moved by one step of its own grid, and the change in the result shows
+what a rounding error, which is 1/√12 of a step on average, would do.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+
+from foldviz.drift.skeleton import FUSED
+from foldviz.folding.linear import LINEAR_OPS
+from foldviz.folding.maps import ARITHMETIC
+from foldviz.graph import Array, Attributes, Editor, Network, Node, Tensor
+from foldviz.graph.tensor import is_float
+
+
+class NumberType(NamedTuple):
+    name: str
+    floor: float  # a block whose own error is below this is never suspect
+    ruin: float  # an output error above this is a collapse, whatever its cause
+
+
+INT8 = NumberType("int8", 2e-3, 0.25)
+TYPES = {  # the coarsest first
+    "int8": INT8,
+    "bfloat16": NumberType("bfloat16", 8e-3, 0.15),
+    "float16": NumberType("float16", 1e-3, 0.05),
+    "float32": NumberType("float32", 3e-6, 0.01),
+    "float64": NumberType("float64", 1e-14, 1e-6),
+}
+HALVES = {onnx.TensorProto.FLOAT16: "float16", onnx.TensorProto.BFLOAT16: "bfloat16"}
+STEPS_PER_ERROR = math.sqrt(12)
+WEIGHTED = frozenset((*LINEAR_OPS, *FUSED, *ARITHMETIC, "BatchNormalization", "PRelu"))
+_NO_ARITHMETIC = ("Cast", "Const", "Random", "EyeLike", "Sequence", "Optional", "Identity", "Reshape", "Transpose")
+
+
+def number_type(*networks: Network) -> NumberType:
+    """The coarsest type that any of them declares."""
+    declared = set().union(*map(_declared, networks))
+    return next((kind for name, kind in TYPES.items() if name in declared), TYPES["float32"])
+
+
+def computes_in_integers(node: Node) -> bool:
+    """Whether it rounds inside itself, where no quantiser shows by how much."""
+    return node.op.startswith(("QLinear", "QGemm", "DynamicQuantize", "MatMulInteger", "ConvInteger", "MatMulNBits"))
+
+
+def _declared(network: Network) -> set[str]:
+    casts = {node.attrs.get("to") for node in network.nodes if node.op == "Cast"}
+    types = {port.dtype for port in network.inputs} | {
+        tensor.dtype for tensor in network.weights.values() if tensor.size > 1
+    }
+    names = {dtype.name for dtype in types if dtype is not None} | {HALVES[code] for code in casts & HALVES.keys()}
+    names |= {"float32"} if onnx.TensorProto.FLOAT in casts else set()
+    quantised = any(node.op == "DequantizeLinear" or computes_in_integers(node) for node in network.nodes)
+    return names - {"int8"} | ({"int8"} if quantised else set())
+
+
+def truly_rounded(network: Network) -> Network:
+    """The network with every 16-bit result rounded. On a CPU, ONNX Runtime would carry float32 from node to node."""
+    if _declared(network).isdisjoint(HALVES.values()):
+        return network
+    codes = {name: code for code, name in HALVES.items()}
+    halves: dict[str, int | None] = {}
+
+    def half(tensor: str, otherwise: int | None = None) -> int | None:
+        if tensor not in halves:
+            dtype = network.shapes.dtype(tensor) if tensor else None
+            halves[tensor] = otherwise if dtype is None else codes.get(dtype.name)
+        return halves[tensor]
+
+    nodes = []
+    for node in network.nodes:
+        # Inference stops at an operator of another domain; from there on a result has its first operand's type.
+        inherited = node.attrs.get("to") if node.op == "Cast" else half(node.operand(0))
+        results = [name and half(name, inherited if inherited in HALVES else None) for name in node.outputs]
+        if not any(results) or node.bodies or node.op.startswith(_NO_ARITHMETIC):
+            nodes.append(node)
+            continue
+        wide = {name: f"{name} (float32 in {node.name})" for name in node.inputs + node.outputs if name and half(name)}
+        inputs, outputs = (tuple(wide.get(name, name) for name in names) for names in (node.inputs, node.outputs))
+        nodes += [_cast(node, name, wide[name], onnx.TensorProto.FLOAT) for name in wide if name in node.inputs]
+        nodes.append(replace(node, inputs=inputs, outputs=outputs))
+        nodes += [_cast(node, wide[name], name, halves[name]) for name in wide if name in node.outputs]
+    return network.derive(nodes=tuple(nodes))
+
+
+def _cast(beside: Node, source: str, result: str, to: int | None) -> Node:
+    return Node(f"Cast to {result}", "Cast", (source,), (result,), Attributes().updated(to=to), scope=beside.scope)
+
+
+def shaken_feeds(feeds: Mapping[str, Array], seed: int = 0) -> dict[str, Array]:
+    """Every float moved one step up or down."""
+    generator = np.random.default_rng(seed)
+    return {
+        name: _moved(array, _spacing(array), generator) if is_float(getattr(array, "dtype", None)) else array
+        for name, array in feeds.items()
+    }
+
+
+def shaken(network: Network, constant: Callable[[str], Tensor | None] | None = None, seed: int = 0) -> Network:
+    """The network with its weights, and what its quantisers give, moved by one step of their grids."""
+    generator, constant = np.random.default_rng(seed), constant or Editor(network).constant
+    weights, nodes = dict(network.weights), []
+    for node in network.nodes:
+        moved = {}
+        for name in node.inputs if node.op in WEIGHTED else ():
+            if (value := constant(name)) and is_float(value.dtype):
+                moved[name] = f"{name} (shaken)"
+                values = value.array()
+                weights[moved[name]] = Tensor(_moved(values, _grid(network, constant, name, values), generator))
+        nodes.append(replace(node, inputs=tuple(moved.get(name, name) for name in node.inputs)))
+        if node.op == "DequantizeLinear" and not constant(node.inputs[0]) and (scale := constant(node.inputs[1])):
+            result, reach = node.outputs[0], float(np.abs(scale.exact()).max()) * math.sqrt(3)
+            exact, noise = f"{result} (exact)", f"{result} (noise)"
+            attrs = Attributes().updated(low=-reach, high=reach, seed=float(generator.integers(2**20)))
+            nodes[-1:] = [
+                replace(node, outputs=(exact,)),
+                Node(noise, "RandomUniformLike", (exact,), (noise,), attrs, scope=node.scope),
+                Node(f"{result} (shaken)", "Add", (exact, noise), (result,), scope=node.scope),
+            ]
+    return network.derive(nodes=tuple(nodes), weights=weights)
+
+
+def _grid(network: Network, constant: Callable[[str], Tensor | None], tensor: str, values: Array) -> Array:
+    """The distance between neighbouring values of a weight, in the coarsest form that it passes through."""
+    step = _spacing(values)
+    while node := network.producers.get(tensor):
+        if node.op == "DequantizeLinear" and (scale := constant(node.inputs[1])):
+            steps, axis = np.abs(scale.exact()), node.attrs.get("axis", 1) % max(values.ndim, 1)
+            if steps.ndim == 1 and values.shape[axis : axis + 1] == steps.shape:
+                return steps.reshape(-1, *[1] * (values.ndim - 1 - axis))
+            return np.asarray(steps.max())
+        tensor = node.operand(0)
+        if node.op == "Cast" and (source := constant(tensor)) and is_float(source.dtype):
+            step = np.maximum(step, _spacing(values.astype(source.dtype)))
+    return step
+
+
+def _spacing(values: Array) -> Array:
+    with np.errstate(all="ignore"):
+        step = np.abs(np.spacing(values))
+    return np.where(np.isfinite(step), step, np.zeros_like(step))
+
+
+def _moved(values: Array, step: Any, generator: np.random.Generator) -> Array:
+    signs = np.unpackbits(np.frombuffer(generator.bytes(values.size // 8 + 1), np.uint8), count=values.size)
+    return np.asarray(values + step * (signs.view(np.int8).reshape(values.shape) * 2 - 1), values.dtype)

@@ -1,0 +1,113 @@
+"""Finding out which of the proposed boundaries really hold equal values.
+
+A fold may carry a per-channel map across a boundary, through a pool or a Concat. The blocks on both sides of it then
+look wrong when tried alone, but the second undoes what the first did. Such a boundary is no place to cut. After a real
+fault, in contrast, the next block is sound on the original's activations and passes the converted ones' error on.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from foldviz.drift.bench import Bench
+from foldviz.drift.blocks import Block
+from foldviz.drift.boundaries import Boundary, propose
+from foldviz.drift.sums import numbers, summed
+from foldviz.errors import CannotRun
+from foldviz.graph import Array
+from foldviz.graph.tensor import is_float
+from foldviz.progress import track
+
+UNDONE = 0.1  # of a block's error is left, at most, when its inputs made up for it
+FEWEST_VALUES = 8  # per channel, to fit a map to
+
+
+def settle(bench: Bench) -> None:
+    """Set the bench's boundaries and their drift."""
+    ends = set(bench.matching.outputs)
+    fixed = ends | set(bench.matching.pinned)
+    proposed = propose(bench.matching)
+    bench.originals.compute(boundary.original for boundary in proposed)
+    bench.twins.compute(boundary.converted for boundary in proposed)
+    for boundary in proposed:
+        x, y = bench.originals[boundary.original][0], bench.twins[boundary.converted][0]
+        if isinstance(x, np.ndarray) and isinstance(y, np.ndarray):
+            if (is_float(x.dtype) and is_float(y.dtype)) or (boundary.original, boundary.converted) in fixed:
+                bench.boundaries.append(boundary.laid_out(bench.matching, x.shape, y.shape, y.dtype))
+        elif (boundary.original, boundary.converted) in ends:
+            bench.boundaries.append(boundary)
+    bench.drift = {boundary: bench.sums(boundary) for boundary in bench.boundaries}
+
+    blocks = bench.blocks_between(bench.boundaries)
+    moved = _undone_later(blocks)
+    moved |= _unconfirmed([block for block in blocks if block.output not in moved], moved)
+    settled = []
+    for boundary in bench.boundaries:
+        if boundary not in moved or (boundary.original, boundary.converted) in fixed:
+            settled.append(boundary)
+        elif mapped := _with_map(bench, boundary):
+            settled.append(mapped)
+            bench.drift[mapped] = bench.sums(mapped)
+    bench.boundaries = settled
+
+
+def _undone_later(blocks: list[Block]) -> set[Boundary]:
+    """The boundaries at which the converted network differs, and rightly so, since a later block makes up for it."""
+    carried: dict[Boundary, list[Array]] = {}  # the converted network's own values since it last agreed
+    sources: dict[Boundary, list[Boundary]] = {}
+    moved: set[Boundary] = set()
+    for block in track(blocks, "Trying blocks", len(blocks)):
+        differing = [start for start in block.converted_inputs if start in carried]
+        wrong = block.exceeds_rounding if differing else block.suspect
+        if not wrong and (block.linear or not differing):
+            continue
+        try:
+            results = block.run(block.converted, block.converted_feeds(carried))
+        except CannotRun:
+            continue
+        error = block.error_of([block.output.to_original(y) for y in results])
+        if not (differing and wrong and error < math.inf and error < max(UNDONE * block.own_error, block.limit)):
+            carried[block.output], sources[block.output] = results, differing
+            continue
+        for start in differing:
+            if start not in moved:
+                moved.add(start)
+                differing += sources[start]
+    return moved
+
+
+def _unconfirmed(blocks: list[Block], moved: set[Boundary]) -> set[Boundary]:
+    """Where a fault hides whether a boundary is real, it is dropped if the structure gives reason to doubt it."""
+    suspects = {block.output: block for block in blocks if block.suspect}
+    doubted = set()
+    for block in suspects.values():
+        for start in block.converted_inputs:
+            if (before := suspects.get(start)) and (not start.sure or _lost_a_map(before) or _lost_a_map(block)):
+                doubted.add(start)
+    return doubted
+
+
+def _lost_a_map(block: Block) -> bool:
+    """Whether one side has a BatchNorm that the other lacks, with no layer in the block that could have taken it."""
+    maps = [
+        any(node.op in ("BatchNormalization", "Mul", "Div") for node in nodes)
+        for nodes in (block.nodes, block.converted_nodes)
+    ]
+    return not block.linear and maps[0] != maps[1]
+
+
+def _with_map(bench: Bench, boundary: Boundary) -> Boundary | None:
+    """The boundary with the per-channel map that takes the converted tensor to the original, if the data shows one."""
+    x = numbers(bench.originals[boundary.original][0]).astype(np.float64)
+    y = numbers(boundary.to_original(bench.twins[boundary.converted][0])).astype(np.float64)
+    if x.shape != y.shape or x.ndim < 2 or not x.size >= FEWEST_VALUES * x.shape[boundary.axis] > 0:
+        return None
+    others = tuple(axis for axis in range(x.ndim) if axis != boundary.axis)
+    with np.errstate(all="ignore"):
+        x_mean, y_mean = x.mean(others, keepdims=True), y.mean(others, keepdims=True)
+        variance = y.var(others, keepdims=True)
+        scale = ((x - x_mean) * (y - y_mean)).mean(others, keepdims=True) / variance
+        mapped = replace(boundary, map=(scale, x_mean - scale * y_mean))
+        left = summed([x], [(y - y_mean) * scale + x_mean]).overall
+    return mapped if (variance > 1e-4 * y_mean**2).all() and left < UNDONE * bench.drift[boundary].overall else None

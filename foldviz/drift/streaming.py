@@ -1,0 +1,118 @@
+"""The pass over the data: run both networks on a batch, reduce each pair of tensors to sums, and let them go."""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from foldviz.drift.accuracy import Accuracy, LabelsDoNotFit, Metric, score
+from foldviz.drift.activations import Providers, session
+from foldviz.drift.bench import converted_feeds
+from foldviz.drift.boundaries import Boundary
+from foldviz.drift.sums import Sums
+from foldviz.errors import FoldvizError
+from foldviz.graph import Attributes, Network, Source
+from foldviz.runtime import Session
+from foldviz.runtime.data import Batch, Part
+from foldviz.runtime.feeds import Feeds
+
+
+@dataclass(frozen=True, eq=False)
+class Totals:
+    """All that is kept of some samples."""
+
+    sums: list[Sums]  # one for each boundary
+    samples: int
+    worst_error: float
+    worst: Feeds = field(repr=False)  # the batch with that error, so that a rare fault can be tried again
+    accuracy: Accuracy | None = None
+
+    def __add__(self, later: "Totals") -> "Totals":
+        worse = later if later.worst_error > self.worst_error else self
+        return Totals(
+            [one + other for one, other in zip(self.sums, later.sums, strict=True)],
+            self.samples + later.samples,
+            worse.worst_error,
+            worse.worst,
+            self.accuracy + later.accuracy if self.accuracy and later.accuracy else None,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """What a worker needs to measure parts of the data."""
+
+    original: Network
+    converted: Network
+    inputs: list[Boundary]
+    boundaries: list[Boundary]
+    outputs: list[Boundary]
+    providers: Providers
+    metric: Metric | None
+    labelled: bool  # whether the labels were asked for, rather than found beside the inputs
+    batch_size: int
+
+    def measure(self, part: Part) -> Totals:
+        totals = map(self.measure_batch, part.batches(self.original, self.batch_size))
+        if (first := next(totals, None)) is None:
+            raise FoldvizError("A batch of the inputs holds no sample.")
+        return sum(totals, first)
+
+    def measure_batch(self, batch: Batch) -> Totals:
+        require_no_nan(batch.feeds)
+        these = self._sessions[0].run(batch.feeds)
+        those = self._sessions[1].run(converted_feeds(self.inputs, self.converted, batch.feeds))
+        sums = [Sums.of(these[b.original], b.to_original(those[b.converted]), b.axis) for b in self.boundaries]
+        errors = {boundary: each.overall for boundary, each in zip(self.boundaries, sums, strict=True)}
+        worst = math.inf if math.inf in errors.values() else max(errors[end] for end in self.outputs)
+        samples, accuracy = samples_in(self.original, batch.feeds), None
+        if batch.labels is not None or self.metric:
+            outputs = (
+                {end.original: these[end.original] for end in self.outputs},
+                {end.original: end.to_original(those[end.converted]) for end in self.outputs},
+            )
+            try:
+                accuracy = score(batch, samples, samples if self.batch_size == 1 else 1, outputs, self.metric)
+            except LabelsDoNotFit:
+                if self.labelled:
+                    raise
+        return Totals(sums, samples, worst, copied(batch.feeds), accuracy)
+
+    @cached_property
+    def _sessions(self) -> tuple[Session, Session]:
+        return (
+            session(self.original, self.providers, [boundary.original for boundary in self.boundaries]),
+            session(self.converted, self.providers, [boundary.converted for boundary in self.boundaries]),
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in vars(self).items() if name != "_sessions"}
+        return state | {"original": _portable(self.original), "converted": _portable(self.converted)}
+
+
+def samples_in(network: Network, feeds: Feeds) -> int:
+    shapes = (np.shape(feeds[port.name]) for port in network.inputs if port.dtype)
+    return next((shape[0] for shape in shapes if shape), 1)
+
+
+def copied(feeds: Feeds) -> Feeds:
+    """A loader may write its next batch into the same memory."""
+    return {name: array.copy() if isinstance(array, np.ndarray) else array for name, array in feeds.items()}
+
+
+def require_no_nan(feeds: Feeds) -> None:
+    for name, array in feeds.items():
+        if isinstance(array, np.ndarray) and array.dtype.kind == "f" and not array.max(initial=0) < np.inf:
+            raise FoldvizError(
+                f"The input {name!r} holds NaN or infinity, so no comparison could pass. Check the data."
+            )
+
+
+def _portable(network: Network) -> Network:
+    """Without the views into a parsed file, which cannot be pickled, and without what only a writer needs."""
+    nodes = (
+        replace(node, attrs=Attributes(list(node.attrs.protos)), origin=None, layer=None) for node in network.nodes
+    )
+    return network.derive(nodes=tuple(nodes), source=Source(network.source.format, network.source.paths))

@@ -1,0 +1,17 @@
+"""A guard for your own tests."""
+
+from typing import Any
+
+from foldviz.drift import Comparison, compare
+
+
+def assert_equivalent(original: Any, converted: Any, inputs: Any = None, **options: Any) -> Comparison:
+    """Fail, with the findings as the message, unless the two networks differ by rounding only.
+
+    The arguments are those of `fv.compare`, whose result is returned.
+    """
+    __tracebackhide__ = True  # pytest then points at the caller
+    result = compare(original, converted, inputs, **options)
+    if not result.verdict.same:
+        raise AssertionError(repr(result))
+    return result
