@@ -146,10 +146,8 @@ class Matching:
             len({self.partner.get(stage) for stage in near}.intersection(far))
             for near, far in ((one.parents, other.parents), (one.children, other.children))
         )
-        support = 0.01 * min(parents + children, 9) + 0.1 * (
-            _settings(self.original, one) == _settings(self.converted, other)
-        )
-        support += 0.001 * (_destinations(one) == _destinations(other))
+        traits = zip(_traits(self.original, one), _traits(self.converted, other), (0.1, 0.004, 0.002), strict=True)
+        support = 0.01 * min(parents + children, 9) + sum(worth for own, theirs, worth in traits if own == theirs)
         if one.linear:
             likeness = self._prints[one].likeness(self._prints[other])
             if likeness > ALIKE:
@@ -175,16 +173,13 @@ class Matching:
                     yield stage, those[nearest]
 
 
-def _settings(skeleton: Skeleton, stage: Stage) -> object:
-    """What tells siblings apart, such as the windows of pools or the bounds of Slices."""
-    if stage.head is None:
-        return None
-    if stage.linear:
-        return [size for name in ("strides", "dilations") for size in stage.head.attrs.get(name, ()) if size != 1]
-    constants = (skeleton.constant(name) for name in stage.head.inputs)
-    bounds = [tensor.array().tolist() for tensor in constants if tensor and tensor.size <= 8]
-    return stage.head.attrs.get("kernel_shape"), bounds
-
-
-def _destinations(stage: Stage) -> set[tuple[str, int]]:
-    return {(child.family, child.parents.index(stage) if child.family == "Concat" else 0) for child in stage.children}
+def _traits(skeleton: Skeleton, stage: Stage) -> tuple[object, object, object]:
+    """What tells siblings apart: their settings, such as a pool's window; all that follows; and their own tails."""
+    settings: object = None
+    if stage.head and stage.linear:
+        settings = [size for name in ("strides", "dilations") for size in stage.head.attrs.get(name, ()) if size != 1]
+    elif stage.head:
+        constants = (skeleton.constant(name) for name in stage.head.inputs)
+        bounds = [tensor.array().tolist() for tensor in constants if tensor and tensor.size <= 8]
+        settings = stage.head.attrs.get("kernel_shape"), bounds
+    return settings, stage.future, stage.tail

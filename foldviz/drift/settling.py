@@ -67,7 +67,11 @@ def _undone_later(blocks: list[Block]) -> set[Boundary]:
         except CannotRun:
             continue
         error = block.error_of([block.output.to_original(y) for y in results])
-        if not (differing and wrong and error < math.inf and error < max(UNDONE * block.own_error, block.limit)):
+        if wrong:
+            undone = bool(differing) and error < math.inf and error < max(UNDONE * block.own_error, block.limit)
+        else:  # two operands of a sum may have been taken for each other
+            undone = len(differing) > 1 and error <= block.number_type.floor
+        if not undone:
             carried[block.output], sources[block.output] = results, differing
             continue
         for start in differing:

@@ -19,9 +19,11 @@ from foldviz.graph import Editor, Network, Node, Port, Tensor
 FUSED = {"FusedConv": "Conv", "FusedGemm": "Gemm", "FusedMatMul": "MatMul"}  # ONNX Runtime's own operators
 RESHAPES = frozenset(("Reshape", "Flatten", "Squeeze", "Unsqueeze"))
 LEADING = RESHAPES | {"Transpose", "Identity", "Dropout", "Pad"}  # these prepare a tensor for its reader
+ROUNDERS = frozenset(("Cast", "QuantizeLinear", "DequantizeLinear"))
 TRAILING = LEADING | {
+    *ROUNDERS,
     *ARITHMETIC,
-    *("BatchNormalization", "Cast", "QuantizeLinear", "DequantizeLinear", "Sum", "Max", "Min", "Pow", "Where"),
+    *("BatchNormalization", "Sum", "Max", "Min", "Pow", "Where"),
     *("Abs", "Neg", "Sqrt", "Reciprocal", "Exp", "Log", "Erf", "Sign", "Greater", "Less", "Floor", "Round"),
     *("Relu", "LeakyRelu", "PRelu", "ThresholdedRelu", "Clip", "Elu", "Selu", "Celu", "Sigmoid", "Tanh", "Softplus"),
     *("Softsign", "HardSigmoid", "HardSwish", "Swish", "Mish", "Gelu", "FastGelu", "QuickGelu", "BiasGelu"),
@@ -43,6 +45,8 @@ class Stage:
     linear: Linear | None = None
     parents: list["Stage"] = field(default_factory=list)
     children: list["Stage"] = field(default_factory=list)
+    tail: set[str] = field(default_factory=set)  # the arithmetic and activations that trail in it
+    future: int = 0  # a hash of the stages that follow it
 
 
 class Skeleton:
@@ -60,6 +64,9 @@ class Skeleton:
             self._open(Stage(None, "input"), [port.name])
         for node in network.nodes:
             self._place(node)
+        for stage in reversed(self.stages):
+            slots = (child.parents.index(stage) if child.family == "Concat" else 0 for child in stage.children)
+            stage.future = hash((stage.family, *sorted(zip((c.future for c in stage.children), slots, strict=True))))
 
     def constant(self, tensor: str) -> Tensor | None:
         """The value of a weight, also behind a Cast or a DequantizeLinear."""
@@ -132,6 +139,7 @@ class Skeleton:
         outputs, parents = list(filter(None, node.outputs)), [self.stage_of[name] for name in operands]
         if node.op in TRAILING and len(set(parents)) == 1:
             self.stage_of.update(dict.fromkeys(outputs, parents[0]))
+            parents[0].tail |= {node.op} - LEADING - ROUNDERS
         else:
             linear = self._linear(node)
             family = "linear" if linear else FAMILIES.get(node.op, node.op)
