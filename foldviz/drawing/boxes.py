@@ -41,7 +41,7 @@ class Box:
     @property
     def own(self) -> list[Node]:
         """Its nodes, without the activation that has joined it."""
-        return [node for node in self.nodes if not node.fused_into] or self.nodes
+        return self.nodes if len(self.nodes) == 1 else [n for n in self.nodes if not n.fused_into] or self.nodes
 
     @property
     def kind(self) -> str:
@@ -52,11 +52,10 @@ class Box:
         if self.role != "layer":
             return "other"
         own = self.own
-        if any(node.domain == OPAQUE for node in own):
-            return "opaque"
-        found = {_FAMILY_OF.get(node.op) for node in own}
-        if family := next((family for family in _FAMILIES if family in found), None):
-            return family
+        found = {"opaque" if node.domain == OPAQUE else _FAMILY_OF.get(node.op) for node in own}
+        for family in ("opaque", *_FAMILIES):
+            if family in found:
+                return family
         if len(self.sources) > 1:
             return "join"
         return "norm" if self.weights and own[0].op in ("Mul", "Add", "Sub", "Div") else "other"

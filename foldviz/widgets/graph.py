@@ -1,14 +1,11 @@
 """`GraphView`: a network's graph in a notebook."""
 
-import base64
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import anywidget
 import traitlets
-from IPython.core.getipython import get_ipython
-from IPython.display import display
 
 from foldviz.drawing import Drawing
 from foldviz.drawing.details import Details
@@ -22,6 +19,7 @@ from foldviz.errors import FoldvizError
 from foldviz.folding import Step, Stepper
 from foldviz.graph import Network
 from foldviz.text import suggestion
+from foldviz.widgets.notebook import close_on_rerun, with_still
 
 _TIP = "Click a tag to fold it. fv.explore(net) adds formulas and drift."
 _MOST_CHANGES = 2000  # marks that differ from those last sent whole, before all are sent again
@@ -70,6 +68,7 @@ class GraphView(anywidget.AnyWidget):
         super().__init__(height=height, theme=theme, details=details, **self._payload())
         self.on_msg(self._receive)
         self.selected = selected
+        close_on_rerun(self)
 
     @property
     def stepper(self) -> Stepper:
@@ -111,7 +110,7 @@ class GraphView(anywidget.AnyWidget):
         return sheet(self._picture, self._still_theme, still=True)
 
     def close(self) -> None:
-        if self.comm is not None:
+        if getattr(self, "comm", None) is not None:
             self.on_msg(self._receive, remove=True)
             self.layout.close()
         super().close()
@@ -221,31 +220,3 @@ class GraphView(anywidget.AnyWidget):
 def show(network: Network | Stepper, **options: Any) -> GraphView:
     """The graph with its patterns. This is what a network displays in a notebook."""
     return GraphView(network, **options)
-
-
-# JupyterLab always prefers a widget to the other forms of its output, even when no kernel is left to run it. So the
-# pictures also go out as an output of their own, which shows only while the widget after it has nothing in it.
-_WIDGET = '[data-mime-type="application/vnd.jupyter.widget-view+json"]'
-_TWIN = f".jp-OutputArea-child:has(.fv-still):has(+ * {_WIDGET}):not(:has(+ * {_WIDGET} *))"
-_TWIN_STYLE = (
-    f"<style>.jp-OutputArea-child:has(.fv-still),{_TWIN} + *{{display:none}}"
-    f"{_TWIN}{{display:table}}{_TWIN} .fv-still{{display:block!important}}</style>"
-)
-
-
-def with_still(bundle: Any, pictures: Sequence[str | bytes]) -> Any:
-    """Add SVG or PNG pictures to a widget's mime bundle, for a saved notebook that is read without a kernel."""
-    data, metadata = bundle if isinstance(bundle, tuple) else (bundle, {})
-    images = "".join(map(_image, pictures))
-    if get_ipython() is not None:
-        twin = f'{_TWIN_STYLE}<div class="fv-still" style="display:none">{images}</div>'
-        display({"text/html": twin}, raw=True)
-    first = pictures[0]
-    plain = {"image/svg+xml": first} if isinstance(first, str) else {"image/png": base64.b64encode(first).decode()}
-    return data | {"text/html": images} | plain, metadata
-
-
-def _image(picture: str | bytes) -> str:
-    kind, content = ("svg+xml", picture.encode()) if isinstance(picture, str) else ("png", picture)
-    source = f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
-    return f'<img alt="A saved picture of this view. Run the cell to use it." style="max-width:100%" src="{source}">'
