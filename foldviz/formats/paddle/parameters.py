@@ -1,0 +1,111 @@
+"""Reading parameter files. Each record is a header and raw values; none carries a name."""
+
+import math
+import os
+import re
+import struct
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from foldviz.errors import BadFile, BadGraph
+from foldviz.formats.paddle.desc import MESSAGES, declared
+from foldviz.formats.paddle.program import AGAIN, Program, Variable
+from foldviz.graph import Placeholder, Tensor
+from foldviz.text import counted, listed, shape_text
+
+# Three zeros (two versions around a count of sequence levels), then a short description that starts with the type.
+START = re.compile(rb"\0{16}[\x02-\x7f]\0\0\0\x08")
+_HEADER = struct.Struct("<16xi")
+_OTHER = "Give the parameters that were exported with this program."
+
+
+def combined(path: Path, program: Program) -> dict[str, Tensor]:
+    """One file with every record, in the order of their names."""
+    with path.open("rb") as file:
+        return _records(path, file, program, program.parameters)
+
+
+def separate(folder: Path, program: Program) -> dict[str, Tensor]:
+    """One file for each parameter, named after it."""
+    files = {name: file_of(folder, name) for name in program.parameters}
+    if missing := [repr(name) for name, path in files.items() if path is None]:
+        problem = f"this folder has no file for {counted(len(missing), 'parameter')}: {listed(missing)}."
+        raise BadFile(folder, f"{problem} Each must lie inside it, under that very name. {AGAIN}")
+    tensors: dict[str, Tensor] = {}
+    for name, path in files.items():
+        assert path is not None
+        with path.open("rb") as file:
+            tensors |= _records(path, file, program, [name])
+    return tensors
+
+
+def lie_in(folder: Path, names: list[str]) -> bool:
+    """Whether the folder keeps these parameters in a file each, judged by its having any of them."""
+    entries = {path.name for path in folder.iterdir()}
+    return any(name.partition("/")[0] in entries and file_of(folder, name) for name in names)
+
+
+def file_of(folder: Path, name: str) -> Path | None:
+    """The parameter's own file. Neither a name nor a link leads out of the folder."""
+    try:
+        path = (folder / name).resolve()
+        return path if path.is_relative_to(folder.resolve()) and path.is_file() else None
+    except (OSError, ValueError, RuntimeError):  # too long, with a null character, or a loop of links
+        return None
+
+
+def placeholders(program: Program) -> dict[str, Tensor]:
+    variables = {name: _declared(program, name) for name in program.parameters}
+    return {name: Placeholder(_sizes(variable), variable.dtype) for name, variable in variables.items()}
+
+
+def _declared(program: Program, name: str) -> Variable:
+    variable = program.variables.get(name)
+    if variable is None or variable.dtype is None or None in variable.shape or len(variable.shape) > 9:
+        raise BadGraph(f"the parameter {name!r} has no shape or number type that foldviz reads. Export it as float32.")
+    return variable
+
+
+def _sizes(variable: Variable) -> tuple[int, ...]:
+    return tuple(size or 0 for size in variable.shape)
+
+
+def _records(path: Path, file: BinaryIO, program: Program, names: list[str]) -> dict[str, Tensor]:
+    size, tensors = os.fstat(file.fileno()).st_size, {}
+    for name in names:
+        wanted = _declared(program, name)
+        if file.tell() == size:
+            raise BadFile(path, f"it ends after {len(tensors):,} of {counted(len(names), 'parameter')}. {_OTHER}")
+        found = _description(path, file, name)
+        if found.dtype is None or found.dtype != wanted.dtype or not _same(found, wanted):
+            held, needed = (f"{v.dtype} {shape_text(v.shape)}" for v in (found, wanted))
+            raise BadFile(path, f"it holds {held} where the program has {name!r}, which is {needed}. {_OTHER}")
+        lacking = math.prod(_sizes(found)) * found.dtype.itemsize - (size - file.tell())
+        if lacking > 0:
+            raise BadFile(path, f"it is cut short: {name!r} lacks {counted(lacking, 'byte')}. {AGAIN}")
+        values = np.empty(_sizes(wanted), found.dtype)
+        file.readinto(values.reshape(-1).view(np.uint8))  # type: ignore[attr-defined]
+        tensors[name] = Tensor(values)
+    if left := size - file.tell():
+        raise BadFile(path, f"{counted(left, 'byte')} follow the {counted(len(names), 'parameter')} wanted. {_OTHER}")
+    return tensors
+
+
+def _same(found: Variable, wanted: Variable) -> bool:
+    """Before 2.5, a scalar was stored with the shape [1]."""
+    return (found.shape or (1,)) == (wanted.shape or (1,))
+
+
+def _description(path: Path, file: BinaryIO, name: str) -> Variable:
+    start, header = file.tell(), file.read(_HEADER.size + 1)
+    try:
+        if START.match(header):
+            (length,) = _HEADER.unpack_from(header)
+            if len(rest := file.read(length - 1)) == length - 1:
+                return declared(MESSAGES["TensorDesc"].FromString(header[-1:] + rest))
+    except DecodeError:
+        pass
+    raise BadFile(path, f"it is cut short or damaged at byte {start:,}, where {name!r} should start. {AGAIN}")
