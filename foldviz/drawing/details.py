@@ -109,7 +109,7 @@ def _value(value: Any) -> str:
 def _statistics(tensor: Tensor) -> str:
     values = tensor.array()
     if values.size <= 4 or values.dtype.kind in "OSUc":
-        return _value(values.ravel()[:4].tolist())
+        return ", ".join(f"{x:.4g}" if isinstance(x, float) else str(x) for x in values.ravel()[:4].tolist())
     values = values if values.dtype.kind == "f" and values.itemsize > 2 else values.astype(np.float32)
     finite = np.isfinite(values)
     if broken := values.size - int(np.count_nonzero(finite)):

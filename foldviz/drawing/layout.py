@@ -15,9 +15,10 @@ from foldviz.drawing.boxes import Group
 from foldviz.drawing.columns import MOST_CELLS, place
 
 WIDTH, HEIGHT = 196, 38  # of a box
-GAP, BEND, MARGIN, LANE = 32, 26, 10, 2
-FRAME_TOP, FRAME_SIDE, FRAME_BOTTOM, FRAME_GAP = 34, 8, 26, 12
-_LEAVE, _ARRIVE = 22, 11  # straight stretches, for the shape's label and for the arrowhead
+GAP, BEND, MARGIN, LANE = 36, 22, 10, 2
+FRAME_TOP, FRAME_SIDE, FRAME_BOTTOM, FRAME_GAP = 34, 8, 29, 12
+_LEAVE, _ARRIVE = 23, 11  # straight stretches, for the shape's label and for the arrowhead
+_PATIENCE = 8  # rows
 _REACHES = (10**9, 32, 8)  # rows that an edge may span, as the graph's size allows
 
 Edge = tuple[str, str]
@@ -221,7 +222,7 @@ def _chains(keys: list[str], edges: list[tuple[Edge, str | None, str | None]]) -
 
 
 def _ranks(count: int, links: list[tuple[Edge, int, int]]) -> list[int]:
-    """Each chain's row: as early as it can be, unless waiting until it is needed takes no more lanes."""
+    """Each chain's row: as early as it can be, unless it reads nothing or its result would long lie idle."""
     before, after = ({chain: list[int]() for chain in range(count)} for _ in range(2))
     for _, a, b in links:
         if a >= 0 and b >= 0:
@@ -231,8 +232,10 @@ def _ranks(count: int, links: list[tuple[Edge, int, int]]) -> list[int]:
     for chain in order:
         ranks[chain] = max((ranks[source] + 1 for source in before[chain]), default=0)
     for chain in reversed(order):
-        if len(set(after[chain])) >= max(len(set(before[chain])), 1):
-            ranks[chain] = min(ranks[reader] for reader in after[chain]) - 1
+        latest = min((ranks[reader] - 1 for reader in after[chain]), default=ranks[chain])
+        idle = latest - ranks[chain] > _PATIENCE and len(set(before[chain])) <= len(set(after[chain]))
+        if idle or not before[chain]:
+            ranks[chain] = latest
     return ranks
 
 

@@ -65,7 +65,7 @@ LIGHT = Palette(
     kinds=dict(
         zip(
             _KINDS,
-            ("#c26100", "#7c3aed", "#0b7fa8", "#0b8262", "#a1408f", "#7a7000", "#cf2d43", "#cf2d43", "#cf2d43"),
+            ("#b85a00", "#7c3aed", "#0b7fa8", "#0b8262", "#a1408f", "#7a7000", "#cf2d43", "#cf2d43", "#cf2d43"),
             strict=True,
         )
     ),

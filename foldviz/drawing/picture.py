@@ -179,8 +179,9 @@ class Picture:
             for index, run in enumerate(wiring.runs(members)):
                 top, end = self.marks[f"b{run[0]}"], self.marks[f"b{run[-1]}"]
                 # A longer pattern may hold a shorter one, so it keeps more distance.
-                depth = min(max(sum(place in self.boxes.shown for place in run) - 2, 0), 2)
-                rect = Rect(top.x, top.y, top.width, end.y + end.height - top.y).grown(4 + 3 * depth)
+                inside = sum(place in self.boxes.shown for place in run)
+                depth = min(max(inside - 2 + (inside > 1 and not self._reasons.keys().isdisjoint(run)), 0), 2)
+                rect = Rect(top.x, top.y, top.width, end.y + end.height - top.y).grown(3.5 + 3 * depth)
                 self.marks[f"p{index}\t{key}"] = self._once(marks.outline, rect, kind, key, title)
                 for source in wiring.layout.slots[run[0]].sources:
                     if self.locate(source) in members:

@@ -1,8 +1,6 @@
 """The pictures of a stepper's states. The graph is laid out once and restyled per step, so that nothing jumps."""
 
-import gc
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable
 
 from foldviz.drawing.boxes import Boxes
 from foldviz.drawing.heat import Heat
@@ -15,20 +13,7 @@ from foldviz.graph import Network
 from foldviz.text import suggestion
 
 
-@contextmanager
-def _no_collections() -> Iterator[None]:
-    """A picture is many small objects without cycles. Searching them for garbage would double a large one's time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
 class Scene:
-    @_no_collections()
     def __init__(self, source: Network | Stepper, patterns: bool = True, collapsed: Iterable[str] = ()) -> None:
         self.stepper = source if isinstance(source, Stepper) else Stepper(source)
         self.patterns = patterns
@@ -52,7 +37,6 @@ class Scene:
         """Lay the present state out afresh. That layout lasts until a step brings a box back."""
         self._tight, self._other = True, None
 
-    @_no_collections()
     def picture(self) -> Picture:
         self._memory.turn()
         stepper = self.stepper

@@ -44,8 +44,8 @@ function panelContent({ key, name, kind, pattern, sections }, { close, select, f
 function legendContent({ legend, heat, tip }, visit) {
   const parts = legend.map(([kind, tag, meaning, count]) => {
     const chip = toned(h("span", { className: "fv-chip" }, tag), kind);
-    const properties = { title: "Go to the next one", onclick: () => visit(kind) };
-    return h("button", properties, chip, meaning, h("b", {}, count.toLocaleString("en")));
+    const properties = { title: `${meaning}: go to the next one`, onclick: () => visit(kind) };
+    return h("button", properties, chip, h("span", { className: legend.length > 2 ? "fv-wordy" : "" }, meaning), h("b", {}, count.toLocaleString("en")));
   });
   if (heat) {
     const swatches = Array.from({ length: heat.n }, (_, i) => h("i", { style: `background:var(--fv-heat${i})` }));
