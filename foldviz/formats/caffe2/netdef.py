@@ -1,0 +1,122 @@
+"""Caffe2's NetDef message, and the plain form that both of its encodings are read into."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from foldviz.formats.messages import message_classes
+
+AGAIN = "Download or export the model again."
+MESSAGES = message_classes(
+    "caffe2",
+    {
+        "NetDef": {
+            "name": (1, "bytes"),
+            "op": (2, "repeated OperatorDef"),
+            "type": (3, "bytes"),
+            "num_workers": (4, "int32"),
+            "device_option": (5, "DeviceOption"),
+            "arg": (6, "repeated Argument"),
+            "external_input": (7, "repeated bytes"),
+            "external_output": (8, "repeated bytes"),
+        },
+        "OperatorDef": {
+            "input": (1, "repeated bytes"),
+            "output": (2, "repeated bytes"),
+            "name": (3, "bytes"),
+            "type": (4, "bytes"),
+            "arg": (5, "repeated Argument"),
+            "device_option": (6, "DeviceOption"),
+            "engine": (7, "bytes"),
+            "control_input": (8, "repeated bytes"),
+            "is_gradient_op": (9, "bool"),
+            "debug_info": (10, "bytes"),
+            "domain": (11, "bytes"),
+            "op_version": (12, "int64"),
+        },
+        "Argument": {
+            "name": (1, "bytes"),
+            "f": (2, "float"),
+            "i": (3, "int64"),
+            "s": (4, "bytes"),
+            "floats": (5, "repeated float"),
+            "ints": (6, "repeated int64"),
+            "strings": (7, "repeated bytes"),
+            "n": (8, "NetDef"),
+            "nets": (9, "repeated NetDef"),
+        },
+        # Nothing in it changes a result, but text files spell its fields, under the names of several versions.
+        "DeviceOption": {
+            "device_type": (1, "int32"),
+            "device_id": (2, "int32"),
+            "random_seed": (3, "uint32"),
+            "node_name": (4, "bytes"),
+            "numa_node_id": (5, "int32"),
+            "extra_info": (6, "repeated bytes"),
+            "cuda_gpu_id": (102, "int32"),
+            "hip_gpu_id": (103, "int32"),
+        },
+    },
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Op:
+    kind: str
+    name: str  # its own if it has one, or else that of its first result
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    args: dict[str, Any]  # a list of floats is an array, and a subnet is a tuple of Ops
+
+    def subnets(self) -> dict[str, tuple["Op", ...]]:
+        return {name: value for name, value in self.args.items() if isinstance(value, tuple)}
+
+
+@dataclass(frozen=True, slots=True)
+class Net:
+    name: str
+    ops: tuple[Op, ...]
+    outputs: tuple[str, ...]
+
+
+def walk(ops: Sequence[Op]) -> Iterator[Op]:
+    """Every operator, each ahead of those in its subnets."""
+    for op in ops:
+        yield op
+        for subnet in op.subnets().values():
+            yield from walk(subnet)
+
+
+def to_net(message: Any, ops: Sequence[Op]) -> Net:
+    return Net(_text(message.name), tuple(ops), tuple(map(_text, message.external_output)))
+
+
+def to_op(message: Any) -> Op:
+    kind, outputs = _text(message.type) or "?", tuple(map(_text, message.output))
+    name = _text(message.name) or next(filter(None, outputs), kind)
+    return Op(kind, name, tuple(map(_text, message.input)), outputs, {_text(a.name): _value(a) for a in message.arg})
+
+
+def _text(raw: bytes) -> str:
+    return raw.decode(errors="replace")
+
+
+def _value(argument: Any) -> Any:
+    """No tag says which field is set. An argument with none is an empty list."""
+    for field, value in argument.ListFields():
+        match field.name:
+            case "f" | "i":
+                return value
+            case "s":
+                return _text(value)
+            case "floats":
+                return np.array(value, np.float32)
+            case "ints":
+                return list(value)
+            case "strings":
+                return list(map(_text, value))
+            case "n":
+                return tuple(map(to_op, value.op))
+    return []

@@ -1,0 +1,63 @@
+"""The table of lowerings, and an operator as a lowering sees it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from foldviz.formats import layers
+from foldviz.formats.caffe2.netdef import Op
+from foldviz.formats.dataflow import Flow, Value
+from foldviz.formats.lowering import Unsupported
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """An operator with its operands. Without an init net, a weight is None until `weight` gives it a stand-in."""
+
+    op: Op
+    operands: Sequence[Value | None]
+    stand_in: Callable[[str, tuple[int, ...]], Value] | None
+
+    @property
+    def values(self) -> list[Value]:
+        return [self.weight(slot, ()) for slot in range(len(self.operands))]
+
+    @property
+    def x(self) -> Value:
+        return self.weight(0, ())
+
+    @property
+    def last(self) -> bool:
+        return bool(self.arg("order", "NCHW").upper() == "NHWC")
+
+    def arg(self, name: str, default: Any = None) -> Any:
+        if (value := self.op.args.get(name, default)) is None:
+            raise ValueError(f"it lacks the argument {name}")
+        return value
+
+    def weight(self, slot: int, guess: Sequence[int | None]) -> Value:
+        """A predict net states no channel counts, so a stand-in has 1 wherever `guess` is open."""
+        if (value := self.operands[slot]) is not None:
+            return value
+        assert self.stand_in is not None
+        return self.stand_in(self.op.inputs[slot], tuple(size or 1 for size in guess))
+
+    def vectors(self, flow: Flow) -> list[Value]:
+        """All operands but the first, each with one number per channel."""
+        return [self.weight(i, [layers.channels(flow, self.x, self.last)]) for i in range(1, len(self.operands))]
+
+    def require_real_sizes(self) -> None:
+        if self.stand_in:
+            raise Unsupported("it needs the channel counts that only the init net has")
+
+
+Lowering = Callable[[Flow, Call], Value | Sequence[Value]]
+LOWERINGS: dict[str, Lowering] = {}
+
+
+def lowers(kinds: str) -> Callable[[Lowering], Lowering]:
+    def register(function: Lowering) -> Lowering:
+        LOWERINGS.update(dict.fromkeys(kinds.split(), function))
+        return function
+
+    return register

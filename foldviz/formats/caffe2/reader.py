@@ -1,0 +1,123 @@
+"""From a predict net and an init net to a network."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+
+from foldviz.errors import BadFile, BadGraph
+from foldviz.formats.caffe2 import binary, fills, text
+from foldviz.formats.caffe2 import inputs as net_inputs
+from foldviz.formats.caffe2.netdef import AGAIN, Net, walk
+from foldviz.formats.caffe2.scopes import dissolved
+from foldviz.formats.caffe2.workspace import Workspace
+from foldviz.formats.dataflow import Flow, Value
+from foldviz.formats.registry import HEAD_BYTES, Role
+from foldviz.graph import Network, Placeholder, Port, Source, Tensor
+from foldviz.text import counted, listed
+
+_COPIES = ("Copy", "Alias", "CopyCPUToGPU", "CopyFromCPUInput")
+_INITIALISERS = (*_COPIES, "FloatToHalf", "HalfToFloat", "Cast")
+
+
+def role(path: Path, head: bytes) -> Role | None:
+    """Both files are NetDefs. An init net fills blobs, and does little else."""
+    if (encoding := _encoding(head)) is None:
+        return None
+    has_fills = False
+    for kind, has_inputs in encoding.kinds(path):
+        has_fills |= kind.endswith("Fill")
+        if has_inputs and not kind.endswith("Fill") and kind not in _INITIALISERS:
+            return "definition"
+    return "weights" if has_fills else "definition"
+
+
+def read(definition: Path, weights: Path | None, inputs: Mapping[str, Port]) -> Network:
+    net = _parse(definition)
+    steps = dissolved(net.ops)
+    ops = [op for step in steps for op in step]
+    filled = _initialised(weights) if weights else None
+    readers, ports = net_inputs.first_readers(ops), net_inputs.find(ops, filled, inputs)
+    needed = readers.keys() - {port.name for port, _ in ports}
+    if weights and filled is not None and (lacking := [x for x in readers if x in needed and x not in filled]):
+        problem = f"it does not fill {counted(len(lacking), 'weight')} of {definition.name}: {listed(lacking)}."
+        raise BadFile(weights, f"{problem} Give the init net that was exported with this predict net.")
+
+    flow = Flow(net.name or definition.stem)
+    workspace = Workspace(flow, ops, net.outputs, None if weights else needed)
+    workspace.blobs.update((name, Value(name, tensor)) for name, tensor in (filled or {}).items() if tensor)
+    workspace.blobs.update((port.name, Value(flow.input(port.name, port.shape, port.dtype))) for port, _ in ports)
+    for index, step in enumerate(steps):
+        with _at(definition, index):
+            for op in step:
+                workspace.run(op)
+
+    if unshaped := [port.name for port, known in ports if not known]:
+        flow.note(
+            f"Caffe2 does not record the shape of {listed(map(repr, unshaped))}, so its sizes are left open. "
+            f"Pass it as inputs={{{unshaped[0]!r}: shape}} to see them, and to run on generated data."
+        )
+    random = [name for name, tensor in flow.weights.items() if isinstance(tensor, Placeholder)]
+    if needed and not weights:
+        flow.note("Only the init net says how many channels a layer has. Without it, each is shown with 1.")
+    elif random:
+        flow.note(f"The init net fills {listed(random)} at random, so this is a definition with no trained weights.")
+    if unused := [name for name in filled or () if name not in readers and not _is_written(name, workspace)]:
+        flow.note(f"The predict net does not read {counted(len(unused), 'blob')} of the init net: {listed(unused)}.")
+    paths = (definition, weights) if weights else (definition,)
+    source = Source("caffe2", paths, has_weights=not random and bool(weights or not needed))
+    return flow.finish(workspace.blobs, _outputs(net, workspace), source)
+
+
+def _is_written(name: str, workspace: Workspace) -> bool:
+    return name in workspace.blobs and workspace.blobs[name].constant is None
+
+
+def _outputs(net: Net, workspace: Workspace) -> dict[str, Value]:
+    """Those declared, or else whatever nothing reads. Exporters also declare results such as Dropout's mask."""
+    written = {name for op in walk(net.ops) for name in op.outputs}
+    if unwritten := [name for name in net.outputs if name not in written and name not in workspace.blobs]:
+        raise BadGraph(f"nothing writes the output {unwritten[0]!r}. {AGAIN}")
+    names = [name for name in net.outputs if _is_written(name, workspace)] or workspace.unread
+    return {name: workspace.blobs[name] for name in names}
+
+
+def _initialised(path: Path) -> dict[str, Tensor | None]:
+    """What the init net leaves in each blob. None stands for what is no plain tensor, such as a database reader."""
+    blobs: dict[str, Tensor | None] = {}
+    for index, op in enumerate(_parse(path).ops):
+        with _at(path, index):
+            if twice := [name for name in op.outputs if name in blobs and name not in op.inputs]:
+                raise BadGraph(
+                    f"the parameter {twice[0]!r} is initialised twice, so which value is meant is unclear. "
+                    "Give the two layers different names, or build the second with init_params=False to share it."
+                )
+            copied = blobs.get(op.inputs[0]) if op.kind in _COPIES and op.inputs else None
+            blobs.update(dict.fromkeys(op.outputs, fills.filled(op) if fills.is_fill(op) else copied))
+    return blobs
+
+
+def _encoding(head: bytes) -> ModuleType | None:
+    return next((encoding for encoding in (binary, text) if encoding.recognises(head)), None)
+
+
+def _encoding_of(path: Path) -> ModuleType:
+    with path.open("rb") as file:
+        return _encoding(file.read(HEAD_BYTES)) or binary
+
+
+def _parse(path: Path) -> Net:
+    try:
+        net: Net = _encoding_of(path).parse(path)
+    except BadGraph as error:
+        raise BadFile(path, str(error)) from error
+    return net
+
+
+@contextmanager
+def _at(path: Path, index: int) -> Iterator[None]:
+    """Blame this file, and in text the line of this operator."""
+    try:
+        yield
+    except BadGraph as error:
+        raise BadFile(path, str(error), text.line_of(path, index) if _encoding_of(path) is text else None) from error

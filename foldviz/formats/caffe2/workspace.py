@@ -1,0 +1,177 @@
+"""Following a net's blobs, which any operator may overwrite, to give each of their values a tensor of its own."""
+
+from collections import ChainMap, Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from foldviz.errors import BadGraph
+from foldviz.formats.caffe2 import fills
+from foldviz.formats.caffe2.inputs import CONTROL
+from foldviz.formats.caffe2.netdef import AGAIN, Op, walk
+from foldviz.formats.caffe2.ops import LOWERINGS, Call
+from foldviz.formats.dataflow import Flow, Value
+from foldviz.formats.lowering import Unsupported, integers
+from foldviz.graph import Placeholder, Shape, Tensor
+from foldviz.graph.node import Body
+
+_TUNING = ("use_cudnn", "exhaustive_search", "cudnn_exhaustive_search", "ws_nbytes_limit", "shared_buffer")
+
+
+class Workspace:
+    def __init__(self, flow: Flow, ops: Sequence[Op], outputs: Sequence[str], missing: set[str] | None) -> None:
+        """`missing` names the weights that need stand-ins, if there is no init net."""
+        self.flow, self.missing = flow, missing
+        self.blobs: ChainMap[str, Value] = ChainMap()
+        self.unread: dict[str, None] = {}  # the results that nothing has read since, in order
+        self._reads = _reads(ops)
+        self._outputs = set(outputs)
+        self._stand_ins: dict[tuple[str, tuple[int, ...]], Value] = {}
+
+    def run(self, op: Op) -> None:
+        if fills.is_fill(op):
+            self.blobs[op.outputs[0]] = Value(op.outputs[0], fills.filled(op))
+            return
+        options = {name: _option(value) for name, value in op.args.items() if name not in (*_TUNING, *op.subnets())}
+        with self.flow.operator(op.name, op.kind, options, group=tuple(filter(None, op.name.split("/")[:-1]))):
+            try:
+                results = self._if(op) if op.kind == "If" else self._while(op) if op.kind == "While" else self._call(op)
+            except Unsupported as reason:
+                operands = [self.blobs[name] for name in op.inputs if name in self.blobs]
+                boxed = self.flow.box(op.kind, operands, len(op.outputs), str(reason))
+                results = dict(zip(op.outputs, boxed, strict=True))
+        for name in op.inputs:
+            self.unread.pop(name, None)
+        self.blobs.update(results)
+        if len(self.blobs.maps) == 1:
+            self.unread.update(dict.fromkeys(results))
+
+    def _read(self, name: str) -> Value:
+        if name not in self.blobs:
+            raise BadGraph(f"{self.flow.title} reads {name!r}, which nothing ahead of it writes. {AGAIN}")
+        return self.blobs[name]
+
+    def _call(self, op: Op) -> dict[str, Value]:
+        if op.kind not in LOWERINGS:
+            raise Unsupported("")
+        operands = [None if x not in self.blobs and x in (self.missing or ()) else self._read(x) for x in op.inputs]
+        made = LOWERINGS[op.kind](self.flow, Call(op, operands, self._stand_in if self.missing else None))
+        results = [made] if isinstance(made, Value) else made
+        # Further results, such as Dropout's mask, serve training. One that is read all the same gets an opaque box.
+        further = [name for name in op.outputs[len(results) :] if self._reads[name] and name not in op.inputs]
+        if further:
+            with self.flow.operator(further[0], f"{op.kind} result", {}):
+                reason = "foldviz computes only the operator's main result"
+                self.blobs.update(zip(further, self.flow.box(op.kind, results[:1], len(further), reason), strict=True))
+        return dict(zip(op.outputs, results, strict=False))
+
+    def _stand_in(self, name: str, shape: tuple[int, ...]) -> Value:
+        if (name, shape) not in self._stand_ins:
+            self._stand_ins[name, shape] = Value(name, Placeholder(shape))
+        return self._stand_ins[name, shape]
+
+    def _if(self, op: Op) -> dict[str, Value]:
+        """A blob that the branch taken does not write keeps its value."""
+        flow, nets = self.flow, op.subnets()
+        names, condition = self._carried(op), self._condition(op)
+        if not names:
+            raise Unsupported("nothing reads what it writes")
+        bodies = []
+        for side in ("then", "else"):
+            with self._subgraph(f"{op.name}/{side}") as scope:
+                for inner in nets.get(f"{side}_net", ()):
+                    self.run(inner)
+                bodies.append(flow.body(f"{side}_branch", scope, [], [self._result(name, scope) for name in names]))
+        return self._merged(names, flow.node("If", [condition], [""] * len(names), bodies=bodies), bodies)
+
+    def _while(self, op: Op) -> dict[str, Value]:
+        """`cond_net` runs ahead of every test, so it stands both before ONNX's Loop and at the end of its body."""
+        flow, nets = self.flow, op.subnets()
+        for inner in nets.get("cond_net", ()):
+            self.run(inner)
+        names, condition = [name for name in self._carried(op) if name != op.inputs[0]], self._condition(op)
+        if self._reads[op.inputs[0]] > 1 or op.inputs[0] in self._outputs or not names:
+            names.append(op.inputs[0])
+        starts = [self.blobs.get(name) for name in names]
+        operands = [start and flow.tensor(start) for start in starts]
+        with self._subgraph(f"{op.name}/loop") as scope:
+            inputs = [flow.declare(f"{scope}/turn", (), np.int64), flow.declare(f"{scope}/goes_on", (), np.bool_)]
+            self.blobs[op.inputs[0]] = Value(inputs[1])
+            for name, start in zip(names, starts, strict=True):
+                inputs.append(flow.declare(f"{scope}/{name}", start and flow.sizes(start), _dtype(flow, start)))
+                if start:
+                    self.blobs[name] = Value(inputs[-1])
+            for inner in (*nets["loop_net"], *nets.get("cond_net", ())):
+                self.run(inner)
+            with flow.operator(f"{scope}/test", "Copy", {}):
+                again = flow.add("Identity", self._condition(op))
+            results = [self._result(name, scope) for name in names]
+        for index, (name, result) in enumerate(zip(inputs[2:], results, strict=True)):
+            dtype = flow.dtype(Value(result))
+            flow.assume(name, _common(flow.shape(name), flow.shape(result)), dtype)
+            operands[index] = operands[index] or flow.weight(f"{name}.unset", np.empty(0, dtype))
+        body = flow.body("body", scope, inputs, [again, *results])
+        ends = flow.node("Loop", ["", condition, *filter(None, operands)], [""] * len(names), bodies=[body])
+        for end, name, result, start in zip(ends, inputs[2:], results, starts, strict=True):
+            flow.assume(end, flow.shape(name if start else result), flow.dtype(Value(result)))
+        return dict(zip(names, map(Value, ends), strict=True))
+
+    @contextmanager
+    def _subgraph(self, name: str) -> Iterator[str]:
+        self.blobs = self.blobs.new_child()
+        with self.flow.scope(name) as scope:
+            yield scope
+        self.blobs = self.blobs.parents
+
+    def _carried(self, op: Op) -> list[str]:
+        """The blobs that its subnets write, and whose values matter outside one pass through them."""
+        inner = [each for net in op.subnets().values() for each in net]
+        within, written = _reads(inner), dict.fromkeys(name for each in walk(inner) for name in each.outputs)
+        wanted = {*op.outputs, *self._outputs}
+        return [name for name in written if name in self.blobs or name in wanted or self._reads[name] > within[name]]
+
+    def _condition(self, op: Op) -> str:
+        value = self._read(op.inputs[0])
+        if self.flow.dtype(value) != np.bool_ and self.flow.sizes(value) is not None:
+            raise BadGraph(f"{self.flow.title} needs {op.inputs[0]!r} to be a bool. Pass an example of it as inputs=.")
+        if self.flow.sizes(value) == ():
+            return self.flow.tensor(value)
+        with self.flow.operator(op.inputs[0], "Reshape", {}):
+            return self.flow.apply("Reshape", value, integers([])).name
+
+    def _result(self, name: str, scope: str) -> str:
+        """The blob as a subgraph's result, which ONNX wants computed inside it. A blob never written is empty."""
+        flow = self.flow
+        tensor = flow.tensor(self.blobs.get(name) or Value(f"{name}.unset", Tensor(np.empty(0, np.float32))))
+        if any(node.outputs[0] == tensor and node.scope == scope for node in flow.nodes[-8:] if node.outputs):
+            return tensor
+        with flow.operator(f"{scope}/{name}", "Copy", {}):
+            return flow.add("Identity", tensor)
+
+    def _merged(self, names: list[str], ends: Sequence[str], bodies: list[Body]) -> dict[str, Value]:
+        for end, *ports in zip(ends, *(body.outputs for body in bodies), strict=True):
+            then, other = (port for port in ports)
+            shapes = [port.shape for port in (then, other) if port.shape != (0,)] or [(0,)]
+            self.flow.assume(end, _common(shapes[0], shapes[-1]), self.flow.dtype(Value(then.name)))
+        return dict(zip(names, map(Value, ends), strict=True))
+
+
+def _reads(ops: Sequence[Op]) -> Counter[str]:
+    """An If or While lists the inputs of its subnets, but itself reads only its condition."""
+    return Counter(name for op in walk(ops) for name in (op.inputs[:1] if op.kind in CONTROL else op.inputs))
+
+
+def _dtype(flow: Flow, value: Value | None) -> np.dtype[Any]:
+    return flow.dtype(value) if value else np.dtype(np.float32)
+
+
+def _common(one: Shape | None, other: Shape | None) -> Shape | None:
+    if one is None or other is None or len(one) != len(other):
+        return None
+    return tuple(a if a == b else None for a, b in zip(one, other, strict=True))
+
+
+def _option(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray) else value
