@@ -13,6 +13,7 @@ from foldviz.mistakes.patch import Patch
 
 INT8_LEVELS = 127  # on each side of zero
 ROUNDINGS = ("weights-float16", "weights-int8-per-tensor", "weights-int8-per-channel")
+NUMBER_TYPE_CAUSES = (*ROUNDINGS, "float16-overflow", "activation-range-clipped")
 
 
 def to_float16(values: Array) -> Array:

@@ -1,0 +1,13 @@
+"""Naming the cause of each suspect block's error, and putting it right.
+
+trial, search        planting the catalogue's mistakes in the original's block until one reproduces the converted block
+ranges, grids        what number types do: clipping, overflow, and rounding that nothing declares
+inquiry              from blocks to faults, one for each cause
+differences, wording what to tell the user
+repair               the converted network with its faults put right
+"""
+
+from foldviz.drift.diagnosis.finding import Finding, Findings
+from foldviz.drift.diagnosis.findings import diagnose, repair
+
+__all__ = ["Finding", "Findings", "diagnose", "repair"]

@@ -1,0 +1,76 @@
+"""One fault, as users see it."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from html import escape
+from typing import Any
+
+from foldviz.table import Table
+from foldviz.text import listed, printable
+
+COLUMNS = ("cause", "layer", "nodes", "converted_nodes", "channels", "explanation", "evidence", "share", "fix")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Finding:
+    cause: str  # an id from the catalogue of mistakes, or "unknown", "non-finite" or "rounding-collapse"
+    layer: str  # the row of the comparison where it first shows
+    nodes: tuple[str, ...]  # in the original, in its order
+    converted_nodes: tuple[str, ...]
+    channels: tuple[int, ...]  # of `layer`, the worst first
+    explanation: str
+    evidence: str
+    fix: str
+    parameters: Mapping[str, Any] = field(default_factory=dict)  # the fitted values
+    output_errors: tuple[float, float] | None = None  # as it is, and with this fault alone put right
+
+    @property
+    def share(self) -> float | None:
+        """How much of the output error goes away when this fault is put right, from 0 to 1."""
+        if self.output_errors is None or not math.isfinite(self.output_errors[1]):
+            return None
+        before, after = self.output_errors
+        return max(0.0, 1 - after / before) if before else 0.0
+
+    @property
+    def effect(self) -> str:
+        if self.output_errors is None or self.share is None:
+            return ""
+        before, after = self.output_errors
+        if not math.isfinite(before):
+            return f"With this put right, the outputs can be compared again and differ by {after:.1e}."
+        if self.share < 0.005:
+            return f"Putting only this right does not lower the output error ({before:.1e} to {after:.1e})."
+        return f"Putting this right removes {self.share:.0%} of the output error ({before:.1e} to {after:.1e})."
+
+    @property
+    def details(self) -> str:
+        worst = f"Worst channels in '{self.layer}': {listed(map(str, self.channels), 9)}." if self.channels else ""
+        return " ".join(filter(None, [self.evidence, worst, self.effect]))
+
+    def __str__(self) -> str:
+        return f"{self.cause}: {self.explanation} {self.details} Fix: {self.fix}"
+
+    def __repr__(self) -> str:
+        return f"<Finding {self.cause} at {self.layer!r}>"
+
+
+class Findings(Table[Finding]):
+    """Sentences do not fit into columns, so this table shows a paragraph for each row."""
+
+    def __init__(self, rows: Iterable[Finding]) -> None:
+        super().__init__(rows, COLUMNS)
+
+    def __repr__(self) -> str:
+        return "\n\n".join(printable(str(finding)) for finding in self) or "No findings."
+
+    def _repr_html_(self) -> str:
+        def text(words: str) -> str:
+            return escape(printable(words)).replace("$", "<span>$</span>")
+
+        paragraphs = (
+            f"<p><b>{text(f.cause)}</b>: {text(f.explanation)}<br>{text(f.details)}<br><b>Fix:</b> {text(f.fix)}</p>"
+            for f in self
+        )
+        return "".join(paragraphs) or "<p>No findings.</p>"

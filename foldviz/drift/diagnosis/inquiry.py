@@ -1,0 +1,214 @@
+"""From suspect blocks to faults: what each block shows, and which blocks show the same."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from foldviz.drift.bench import Bench
+from foldviz.drift.blocks import Block, Span
+from foldviz.drift.diagnosis.differences import structural_difference
+from foldviz.drift.diagnosis.grids import grid_of
+from foldviz.drift.diagnosis.ranges import Clipping, Overflow, clippings, overflow
+from foldviz.drift.diagnosis.search import explain
+from foldviz.drift.diagnosis.trial import Guess, Guesses, Trial, distance, length, patch_of
+from foldviz.drift.recorded import RecordedBench
+from foldviz.graph import Node
+from foldviz.mistakes import CATALOGUE, Mistake
+from foldviz.mistakes.anatomy import Anatomy, Nodes
+from foldviz.mistakes.precision import ROUNDINGS
+from foldviz.progress import track
+
+MANY = 3  # blocks with the same cause are one fault; fewer are one only if no other block is free of it
+CLEARLY = 0.7  # one residual is clearly the smaller below this share of the other
+
+
+@dataclass(frozen=True, eq=False)
+class Sighting:
+    """A cause, at one place."""
+
+    cause: str
+    block: Span
+    nodes: Nodes
+    errors: tuple[float, float] | None = None  # the block's, and what the cause leaves; None where it is too faint
+    guess: Guess | None = None
+    detail: Clipping | Overflow | Trial | None = None
+
+
+@dataclass(eq=False)
+class Fault:
+    sightings: list[Sighting]  # in the original's order
+    everywhere: bool = False
+    blocks: list[Span] = field(default_factory=list)  # those to put right
+
+    @property
+    def cause(self) -> str:
+        return self.sightings[0].cause
+
+
+class Inquiry:
+    def __init__(self, bench: Bench | RecordedBench) -> None:
+        self.bench, self.anatomy = bench, Anatomy(bench.original.network)
+        self.sightings: list[Sighting] = []
+        self._known: dict[Mistake, Mapping[str, Any]] = {}
+        self._made: dict[str, list[Guess]] = defaultdict(list)  # the accepted guesses, by each node that they change
+        self._baffling: Counter[str] = Counter()
+
+    def faults(self) -> list[Fault]:
+        # The plainest blocks go first, since what they show settles the faint ones and those with two faults.
+        suspects = sorted((b for b in self.bench.blocks if b.suspect), key=lambda block: -_plainness(block))
+        left = [
+            (block, len(self._known))
+            for block in track(suspects, "Diagnosing", len(suspects))
+            if not self._examine(block)
+        ]
+        self._baffling.clear()
+        for block, known in left:
+            if known == len(self._known) or not self._examine(block):
+                self._add("non-finite" if block.non_finite else "unknown", block, block.nodes)
+        groups: dict[tuple[str, str], list[Sighting]] = defaultdict(list)
+        for sighting in self.sightings:
+            groups[sighting.cause, structural_difference(sighting.block) * (sighting.cause == "unknown")].append(
+                sighting
+            )
+        faults = [fault for group in groups.values() for fault in self._grouped(group)]
+        for fault in faults:
+            fault.sightings.sort(key=self._position)
+            fault.blocks = list(dict.fromkeys(block for seen in fault.sightings for block in self._reached(seen)))
+        return sorted(faults, key=lambda fault: self._position(fault.sightings[0]))
+
+    def _examine(self, block: Span) -> bool:
+        """Record what the block shows, and say whether that explains it."""
+        trial, given = Trial(block, self.anatomy), self._given(block)
+        clipped = clippings(block) if isinstance(block, Block) and trial.twin else []
+        if clipped and trial.residual(given) <= block.limit * length(trial.right):
+            found: Guesses | None = ()
+        elif self._baffling[kind := structural_difference(block)] >= MANY and kind:
+            return False
+        else:
+            found = explain(trial, given, list(self._known.items()))
+        for clipping in clipped:
+            if not any(seen.detail == clipping for seen in self.sightings):
+                errors = block.own_error, trial.relative(trial.residual(given + (found or ())))
+                self._add(
+                    "activation-range-clipped", block, self._around(block, clipping.quantiser.node), errors, clipping
+                )
+        if found is None:
+            self._baffling[structural_difference(block)] += 1
+            return False
+        residual = trial.residual(given + found)
+        if block.non_finite and not found and not given:
+            spill = overflow(block, trial.twin) if isinstance(block, Block) and trial.twin else None
+            if spill:
+                self._add(
+                    "float16-overflow",
+                    block,
+                    self._around(block, spill.node),
+                    (math.inf, trial.relative(residual)),
+                    spill,
+                )
+            return bool(spill)
+        for guess in found:
+            self._accept(guess, block, (trial.relative(trial.error), trial.relative(residual)))
+        for grid in trial.grids if residual > trial.rounding else ():
+            self._add(grid.cause, block, self.anatomy.block(grid.pair.original.node), (trial.relative(residual),) * 2)
+        return True
+
+    def _add(
+        self, cause: str, block: Span, nodes: Nodes, errors: tuple[float, float] | None = None, detail: Any = None
+    ) -> None:
+        self.sightings.append(Sighting(cause, block, nodes, errors, detail=detail))
+
+    def _accept(self, guess: Guess, block: Span, errors: tuple[float, float]) -> None:
+        self.sightings.append(self._sighting(guess, block, errors))
+        self._known.setdefault(guess.mistake, guess.parameters)
+        for name in patch_of(self.anatomy, [guess]).nodes:
+            self._made[name].append(guess)
+
+    def _sighting(self, guess: Guess, block: Span, errors: tuple[float, float] | None) -> Sighting:
+        return Sighting(guess.mistake.cause, block, guess.mistake.nodes(self.anatomy, guess.site), errors, guess)
+
+    def _given(self, block: Span) -> Guesses:
+        """The accepted guesses that change this block."""
+        return tuple({id(guess): guess for node in block.nodes for guess in self._made.get(node.name, ())}.values())
+
+    def _around(self, block: Span, converted: Node) -> Nodes:
+        """The original's nodes that stand for a node of the converted block."""
+        assert isinstance(self.bench, Bench)
+        stage = self.bench.converted.stage_of.get(converted.outputs[0])
+        partner = self.bench.matching.partner.get(stage) if stage else None
+        head = partner.head if partner else None
+        return block.nodes[block.nodes.index(head) :] if head in block.nodes else block.nodes
+
+    def _grouped(self, sightings: list[Sighting]) -> list[Fault]:
+        first = sightings[0]
+        if first.guess:
+            others = self._other_sites(first.guess, sightings)
+        else:
+            others = self._other_layers(first.cause, sightings) if first.cause in ROUNDINGS else iter([None])
+        shown, faint, free = list(sightings), [], 0
+        for other in others:
+            if other is None:
+                free += 1
+                if len(shown) < MANY:
+                    break
+            else:
+                (shown if other.errors else faint).append(other)
+        if free and len(shown) < MANY:
+            by_block = defaultdict(list)
+            for sighting in shown:
+                by_block[sighting.block].append(sighting)
+            return [Fault(some) for some in by_block.values()]
+        widespread = len(shown) > max(1, free)
+        return [Fault(shown + faint * widespread, everywhere=widespread and not free)]
+
+    def _other_sites(self, model: Guess, sightings: list[Sighting]) -> Iterator[Sighting | None]:
+        """The same mistake wherever else it can be made: a sighting, a faint one, or None if it was not made there."""
+        mistake, seen = model.mistake, {sighting.guess.site for sighting in sightings if sighting.guess}
+        for site in self.anatomy.nodes:
+            if site in seen or site.name not in self._block_of or not mistake.applies(self.anatomy, site):
+                continue
+            block, guess = self._block_of[site.name], model._replace(site=site)
+            trial, given = Trial(block, self.anatomy), self._given(block)
+            without, including = trial.predict(given), trial.predict((*given, guess))
+            before, after = distance(without, trial.observed), distance(including, trial.observed)
+            if distance(without, including) == 0 or before == math.inf:
+                continue
+            if before < CLEARLY * after:
+                yield None
+            else:
+                clear = after < CLEARLY * before and trial.fits(after)
+                yield self._sighting(guess, block, (trial.relative(before), trial.relative(after)) if clear else None)
+
+    def _other_layers(self, cause: str, sightings: list[Sighting]) -> Iterator[Sighting | None]:
+        assert isinstance(self.bench, Bench)
+        seen = {sighting.nodes[0] for sighting in sightings}
+        for name, pair in self.bench.linear.items():
+            if pair.original.node not in seen and name in self._block_of:
+                grid = grid_of(self.bench.converted, pair)
+                nodes = self.anatomy.block(pair.original.node)
+                yield Sighting(cause, self._block_of[name], nodes) if grid and grid.cause == cause else None
+
+    def _reached(self, sighting: Sighting) -> Iterator[Span]:
+        yield sighting.block
+        if sighting.cause in CATALOGUE and sighting.guess:
+            changed = patch_of(self.anatomy, [sighting.guess]).nodes
+            yield from (self._block_of[name] for name in changed if name in self._block_of)
+
+    def _position(self, sighting: Sighting) -> int:
+        side = self.bench.original
+        return (
+            side.position[sighting.nodes[0].name]
+            if sighting.nodes
+            else side.position_of(sighting.block.output.original)
+        )
+
+    @cached_property
+    def _block_of(self) -> dict[str, Span]:
+        return {node.name: block for block in reversed(self.bench.blocks) for node in block.nodes}
+
+
+def _plainness(block: Span) -> float:
+    return block.own_error / block.limit if block.own_error < math.inf else 0.0

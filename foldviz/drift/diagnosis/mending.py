@@ -1,0 +1,186 @@
+"""Putting converted blocks right, with as little change as does it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import onnx
+
+from foldviz.drift.bench import Bench
+from foldviz.drift.blocks import Block
+from foldviz.drift.boundaries import Boundary
+from foldviz.drift.diagnosis.inquiry import Fault
+from foldviz.drift.diagnosis.ranges import Clipping, zero_point
+from foldviz.drift.skeleton import Skeleton
+from foldviz.errors import CannotRun, FoldvizError
+from foldviz.folding import fold
+from foldviz.formats import load
+from foldviz.graph import Array, Attributes, Editor, Network, Node, Source, Tensor
+from foldviz.graph.names import fresh
+from foldviz.graph.tensor import is_float
+
+_CARRIERS = ("Transpose", "Cast", "Identity", "Dropout", "Flatten", "Reshape", "QuantizeLinear", "DequantizeLinear")
+_FOLDS = ("backward", "forward", "merge")
+
+
+def mended(bench: Bench, faults: Iterable[Fault]) -> Network:
+    mender = Mender(bench.twin)
+    blocks: dict[Block, None] = {}
+    for fault in faults:
+        clipped = [(s.block, s.detail) for s in fault.sightings if isinstance(s.detail, Clipping)]
+        for block, clipping in clipped:
+            assert isinstance(block, Block)
+            mender.widen(block, clipping)
+        blocks |= dict.fromkeys(block for block in fault.blocks if isinstance(block, Block) and not clipped)
+    for block in blocks:
+        folded = fold(block.original, _FOLDS, target="onnx")
+        if not any(mender.copy_values(block, model) for model in (folded, block.original)):
+            mender.graft(block, folded)
+    return mender.network()
+
+
+class Mender:
+    def __init__(self, twin: Network) -> None:
+        self.twin, self.grafted = twin, False
+        self.nodes: dict[str, tuple[Node, ...]] = {}  # what takes the place of each node that changes
+        self.weights: dict[str, Tensor] = {}
+        self._taken = {*twin.by_name, *twin.producers, *twin.weights, *(port.name for port in twin.inputs)}
+
+    def network(self) -> Network:
+        twin, source = self.twin, self.twin.source
+        if self.grafted:  # the writers of other formats edit their own layers, and cannot take new ones
+            source = Source("onnx", source.paths, source.notes, source.has_weights, source.example_shapes)
+        header = onnx.ModelProto()
+        header.CopyFrom(twin.header)
+        del header.graph.value_info[:]  # a mended pool changes the sizes after it
+        nodes = tuple(new for node in twin.nodes for new in self.nodes.get(node.name, (node,)))
+        return twin.derive(nodes=nodes, weights={**twin.weights, **self.weights}, source=source, header=header).piece()
+
+    def widen(self, block: Block, clipping: Clipping) -> None:
+        """Fit the quantiser's range to its values. Those that share its scale, as behind a pool, get the same."""
+        quantiser, side = clipping.quantiser.node, block.bench.converted
+        zero, scale = zero_point(block, quantiser), side.constant(quantiser.inputs[1])
+        assert scale is not None
+        limits, (low, high) = np.iinfo(zero.dtype), (min(clipping.reach[0], 0), max(clipping.reach[1], 0))
+        if not zero.any() and limits.min:  # a runtime that got symmetric ranges may take no others
+            step = max(high, -low) / limits.max
+        else:
+            step = (high - low) / (limits.max - limits.min)
+            zero = np.full_like(zero, round(limits.min - low / step))
+        grid = (
+            self._store(quantiser.inputs[1], np.full(scale.shape, step, scale.dtype)),
+            self._store("zero_point", zero),
+        )
+        for node in self.twin.readers[quantiser.inputs[1]]:
+            if node.op.endswith("uantizeLinear") and side.on_data_path(node):
+                self.nodes[node.name] = (replace(node, inputs=(node.inputs[0], *grid)),)
+
+    def copy_values(self, block: Block, model: Network) -> bool:
+        """Keep the converted nodes and give them the model's weights and attributes, if that is enough."""
+        editor, side = Editor(model), block.bench.converted
+        right = [n for n in model.nodes if n.op not in _CARRIERS and not all(map(editor.is_constant, n.outputs))]
+        wrong = [node for node in block.converted_nodes if node.op not in _CARRIERS]
+        if [node.op for node in right] != [node.op for node in wrong] or block.non_finite == "original":
+            return False
+        nodes = {old.name: self._with_values(old, side, new, editor) for old, new in zip(wrong, right, strict=True)}
+        piece = block.converted
+        piece = piece.derive(
+            nodes=tuple(nodes.get(n.name, n) for n in piece.nodes), weights={**piece.weights, **self.weights}
+        )
+        try:
+            error = block.error_of(block.run_converted(piece))
+        except CannotRun:
+            return False
+        if error > block.limit:
+            return False
+        self.nodes |= {name: (node,) for name, node in nodes.items()}
+        return True
+
+    def _with_values(self, old: Node, side: Skeleton, new: Node, editor: Editor) -> Node:
+        data = iter(side.data_operands(old))
+        dtypes = [tensor.dtype for name in old.inputs if (tensor := side.constant(name)) and is_float(tensor.dtype)]
+        inputs = []
+        for name in new.inputs:
+            if tensor := editor.constant(name):
+                dtype = dtypes[0] if dtypes and is_float(tensor.dtype) else tensor.dtype
+                inputs.append(self._store(f"{old.name}.{len(inputs)}", Tensor(tensor.stored, dtype, tensor.factors)))
+            else:
+                inputs.append(name and next(data, ""))
+        return (
+            replace(old, inputs=tuple(inputs), attrs=new.attrs)
+            if any(map(editor.constant, new.inputs))
+            else replace(old, attrs=new.attrs)
+        )
+
+    def graft(self, block: Block, model: Network) -> None:
+        """Put the model in the converted block's place, in the original's layout and number type."""
+        end, model = block.output, _at_opset(model, self.twin.opset)
+        if end.converted not in self.twin.producers:
+            raise FoldvizError(f"The block '{block.name}' has no nodes in {self.twin.name} to replace.")
+        names = {name: self._claim(name) for name in (*model.weights, *model.producers)} | {"": ""}
+        self.weights |= {names[name]: tensor for name, tensor in model.weights.items()}
+        nodes: list[Node] = []
+        for port, start in zip(block.original.inputs, block.inputs, strict=True):
+            names[port.name] = self._chain(nodes, start.converted, self._adapters(start, port.dtype, inward=True))
+        for node in model.nodes:
+            inputs, outputs = (tuple(names[name] for name in side) for side in (node.inputs, node.outputs))
+            nodes.append(replace(node, name=self._claim(node.name), inputs=inputs, outputs=outputs, layer=None))
+        result = self._chain(nodes, names[end.original], self._adapters(end, block.reference()[0].dtype, inward=False))
+        if not nodes or nodes[-1].outputs != (result,):
+            self._chain(nodes, result, [("Identity", (), {})])
+        nodes[-1] = replace(nodes[-1], outputs=(end.converted,))
+        copies = [name for name, first in block.bench.converted.first_copy.items() if first == end.converted != name]
+        for tensor in (end.converted, *copies):
+            old = self.twin.producers[tensor]
+            idle = replace(old, outputs=tuple(self._claim(name) if name == tensor else name for name in old.outputs))
+            copy = Node(self._claim(old.name), "Identity", (end.converted,), (tensor,))
+            self.nodes[old.name] = (idle, *nodes) if tensor == end.converted else (idle, copy)
+        self.grafted = True
+
+    def _adapters(self, boundary: Boundary, dtype: np.dtype | None, inward: bool) -> list["Adapter"]:
+        """The operators between the converted network's tensor and the original's form of it."""
+        steps: list[Adapter] = []
+        if boundary.order:
+            order = np.argsort(boundary.order).tolist() if inward else list(boundary.order)
+            steps.append(("Transpose", (), {"perm": order}))
+        if boundary.shapes:
+            steps.append(("Reshape", (np.array([-1, *boundary.shapes[not inward][1:]]),), {}))
+        if dtype is not None and boundary.dtype is not None and dtype != boundary.dtype:
+            steps.append(
+                ("Cast", (), {"to": onnx.helper.np_dtype_to_tensor_dtype(dtype if inward else boundary.dtype)})
+            )
+        return steps[::-1] if inward else steps
+
+    def _chain(self, nodes: list[Node], tensor: str, steps: Sequence["Adapter"]) -> str:
+        for op, constants, attrs in steps:
+            name, operands = self._claim(f"{tensor}/{op}"), [self._store("shape", values) for values in constants]
+            nodes.append(Node(name, op, (tensor, *operands), (tensor := name,), Attributes().updated(**attrs)))
+        return tensor
+
+    def _store(self, like: str, values: Array | Tensor) -> str:
+        name = self._claim(like)
+        self.weights[name] = values if isinstance(values, Tensor) else Tensor(values)
+        return name
+
+    def _claim(self, wanted: str) -> str:
+        self._taken.add(name := fresh(wanted, self._taken.__contains__))
+        return name
+
+
+Adapter = tuple[str, tuple[Array, ...], dict[str, object]]
+
+
+def _at_opset(model: Network, opset: int) -> Network:
+    """The same piece, spelled as the converted network's version of ONNX spells it."""
+    ops = {node.op for node in model.nodes if not node.domain}
+    try:
+        if all(
+            len({onnx.defs.get_schema(op, version).since_version for version in (model.opset, opset)}) == 1
+            for op in ops
+        ):
+            return model
+        return load(onnx.version_converter.convert_version(onnx.shape_inference.infer_shapes(model.to_onnx()), opset))
+    except (RuntimeError, onnx.defs.SchemaError) as error:
+        raise FoldvizError(
+            f"The original's {', '.join(sorted(ops))} cannot be written at opset {opset}: {error}"
+        ) from error
