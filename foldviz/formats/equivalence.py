@@ -4,8 +4,8 @@ Tensors are numbered so that two get one number only if the same operators make 
 biases, BatchNorms, scales and shifts count by their overall effect, since formats spell those differently.
 """
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +25,8 @@ class Gain(NamedTuple):
     shift: Array = np.zeros(())
 
     def then(self, other: "Gain") -> "Gain":
+        if self is UNIT or other is UNIT:
+            return other if self is UNIT else self
         return Gain(other.scale * self.scale, other.scale * self.shift + other.shift)
 
     def matches(self, other: "Gain") -> bool:
@@ -67,68 +69,62 @@ def require_weights(network: Network) -> None:
         raise CannotRun(f"{network.name} has no weights, so it cannot be saved. Load it with its weights file.")
 
 
-def first_difference(network: Network, other: Network, partners: dict[str, str]) -> Node | None:
+def first_difference(network: Network, other: Network, partners: Mapping[str, str]) -> Node | None:
     """The first node of `network` whose result `other` does not compute, or None if it computes them all.
 
     `partners` maps outputs of `network` to the tensors of `other` that must be equal to them.
     """
-    numbering = _Numbering()
+    numbering, outputs = _Numbering(), {port.name for port in network.outputs}
     with np.errstate(all="ignore"):
         ours, theirs = numbering.of(network), numbering.of(other)
-    computed, outputs = set(theirs.values()), {port.name for port in network.outputs}
-    for node in network.nodes:
-        passing = node.is_op("Identity", "BatchNormalization", "Mul", "Add")  # one of a run, which counts as a whole
-        for name in node.outputs:
-            if name in partners and theirs.get(partners[name]) != ours[name]:
-                return node
-            wanted = ours[name] if name in outputs else None if passing else numbering.bases[ours[name]]
-            if wanted is not None and wanted not in computed:
-                return node
+        gains = defaultdict(list)
+        for base, gain in theirs.values():
+            gains[base].append(gain)
+        for node in network.nodes:
+            for name in node.outputs:
+                base, gain = ours[name]
+                candidates = gains[base]
+                if name in partners:
+                    candidates = [theirs[partners[name]].gain] if theirs[partners[name]].base == base else []
+                if not candidates or (name in outputs and not any(map(gain.matches, candidates))):
+                    return node
     return None
+
+
+class _Value(NamedTuple):
+    base: int  # the number of an operator's result
+    gain: Gain  # all that has scaled and shifted it since
 
 
 class _Numbering:
     def __init__(self) -> None:
-        self.bases: list[int] = []  # for each number: the number of the tensor before any gain
-        self._gains: list[Gain] = []
-        self._known: defaultdict[Hashable, list[int]] = defaultdict(list)
+        self._bases: dict[Hashable, int] = {}
+        self._gains: defaultdict[int, list[Gain]] = defaultdict(list)  # those with which each base has been read
 
-    def of(self, network: Network) -> dict[Hashable, int]:
-        numbers: dict[Hashable, int] = {port.name: self._base(("input", i)) for i, port in enumerate(network.inputs)}
+    def of(self, network: Network) -> dict[str, _Value]:
+        values = {port.name: _Value(self._base(index), UNIT) for index, port in enumerate(network.inputs)}
         for node in network.nodes:
             gain, linear = gain_of(network, node), node.is_op(*LINEAR_OPS)
-            if gain is not None and not linear and node.inputs[0] in numbers:
-                numbers[node.outputs[0]] = self._after(numbers[node.inputs[0]], gain)
+            if gain is not None and not linear and node.inputs[0] in values:
+                base, earlier = values[node.inputs[0]]
+                values[node.outputs[0]] = _Value(base, earlier.then(gain))
                 continue
-            operands = node.inputs[:2] if linear and gain is not None else node.inputs
-            keys = [_key(network.weights[x]) if x in network.weights else numbers.get(x) for x in operands]
-            settings = node.layer.options if node.domain and node.layer else node.attrs
-            call = (node.op, repr(sorted(settings.items())), *(sorted(keys, key=repr) if _commutes(node) else keys))
-            for index, name in enumerate(node.outputs):
-                numbers[name] = numbers[name, "bare"] = self._base((index, call))
-                if linear and gain is not None:
-                    numbers[name] = self._after(numbers[name], gain)
-        return numbers
+            operands, bias = (node.inputs[:2], gain) if linear and gain is not None else (node.inputs, UNIT)
+            keys = [self._read(values[x]) if x in values else x and _key(network.weights[x]) for x in operands]
+            settings = "" if node.domain else repr(sorted(node.attrs.items()))
+            call = (node.op, settings, frozenset(Counter(keys).items()) if _commutes(node) else tuple(keys))
+            values |= {name: _Value(self._base((call, i)), bias) for i, name in enumerate(node.outputs)}
+        return values
 
     def _base(self, key: Hashable) -> int:
-        if key not in self._known:
-            self._known[key].append(self._new(len(self.bases), UNIT))
-        return self._known[key][0]
+        return self._bases.setdefault(key, len(self._bases))
 
-    def _after(self, number: int, gain: Gain) -> int:
-        base, whole = self.bases[number], self._gains[number].then(gain)
-        # Only the ends of a list are searched, so that a long run of gains takes linear time.
-        nearby = self._known[base]
-        for candidate in (number, *nearby) if len(nearby) < 64 else (number, *nearby[:32], *nearby[-32:]):
-            if self._gains[candidate].matches(whole):
-                return candidate
-        return self._new(base, whole)
-
-    def _new(self, base: int, gain: Gain) -> int:
-        self._known[base].append(len(self.bases))
-        self.bases.append(base)
-        self._gains.append(gain)
-        return len(self.bases) - 1
+    def _read(self, value: _Value) -> Hashable:
+        gains = self._gains[value.base]
+        index = next((index for index, gain in enumerate(gains) if gain.matches(value.gain)), len(gains))
+        if index == len(gains):
+            gains.append(value.gain)
+        return value.base, index
 
 
 def _commutes(node: Node) -> bool:

@@ -34,14 +34,11 @@ class Entry:
     kind: str
     bottoms: list[str]
     tops: list[str]
+    loads_data: bool
 
     @property
     def title(self) -> str:
         return f"{self.kind} '{self.name}'"
-
-    @property
-    def loads_data(self) -> bool:
-        return not self.bottoms and self.kind not in ("Input", "Parameter")
 
     def error(self, problem: str) -> BadFile:
         return self.block.error(f"{self.title}: {problem}")
@@ -58,6 +55,9 @@ class Definition:
         blocks = self.root.children("layers" if self.is_v1 else "layer")
         require_within("The number of layers", len(blocks), MAX_NODES)
         self.entries = [self._entry(block) for block in blocks]
+        if "input" in self.root or any(entry.kind == "Input" for entry in self.entries):
+            for entry in self.entries:  # beside a real input, DummyData makes constants
+                entry.loads_data &= entry.kind != "DummyData"
         self.layers = self._without_training(self._in_test_phase())
         if not any(entry.bottoms for entry in self.layers):
             raise document.error(len(document.text), "no layer computes anything. Check that the file is complete.")
@@ -91,7 +91,9 @@ class Definition:
         kind = block.text("type")
         if self.is_v1:
             kind = _V1_SPELLINGS.get(kind) or kind.title().replace("_", "")
-        entry = Entry(block, block.text("name"), kind, block.texts("bottom"), block.texts("top"))
+        bottoms = block.texts("bottom")
+        loads_data = not bottoms and kind not in ("Input", "Parameter")
+        entry = Entry(block, block.text("name"), kind, bottoms, block.texts("top"), loads_data)
         if not all((kind, *entry.bottoms, *entry.tops)):
             raise entry.error("its type, a bottom or a top is empty. Give it a name.")
         return entry

@@ -11,7 +11,7 @@ from pathlib import Path
 from foldviz.errors import BadFile, BadGraph
 from foldviz.formats.caffe import layout, pointwise, spatial, weighted
 from foldviz.formats.caffe.caffemodel import Blob, read_blobs, starts_caffemodel
-from foldviz.formats.caffe.definition import Definition, Entry
+from foldviz.formats.caffe.definition import Definition, Entry, shapes_in
 from foldviz.formats.caffe.inputs import declared_inputs
 from foldviz.formats.caffe.prototxt import Message
 from foldviz.formats.caffe.site import Misfit, Site
@@ -36,17 +36,17 @@ LAYER_KEYS = {
 _KEYS = {name: {"engine", *kind.keys.split()} for name, kind in KINDS.items()}
 _PRIORS = re.compile("Prior(Box)?|PriorBoxClustered")
 _HEADS = re.compile(r".*DetectionOutput|DetectionOut|Proposal|Region|Yolo(v\d)?")
-_DEFINITION = re.compile(r"(^|[\s}])(layers?\s*:?\s*[{<]|input_dim\s*:|input_shape\s*:?\s*\{)")
-_SOLVER = re.compile(r"(?m)^[ \t]*base_lr[ \t]*:")
+_TELLTALE = re.compile(r"\b(layers?\s*+:?\s*+[{<]|input_dim\s*+:|input_shape\s*+:?\s*+\{|(?P<solver>base_lr\s*+:))")
 
 
 def role(path: Path, head: bytes) -> Role | None:
     if starts_caffemodel(head):
         return "weights"
     text = "" if b"\0" in head else re.sub(r"#[^\r\n]*", "", decoded(head))
-    if _SOLVER.search(text):
+    found = re.match(r"\s*+\w++\s*+[:{<]", text) and _TELLTALE.search(re.sub(r'"[^"\n]*"', "", text))
+    if found and found["solver"]:
         raise BadFile(path, "this is a Caffe solver, which holds training settings. Load the prototxt of its net.")
-    return "definition" if re.match(r"\s*\w+\s*[:{<]", text) and _DEFINITION.search(text) else None
+    return "definition" if found else None
 
 
 def read(definition: Path, weights: Path | None, inputs: Mapping[str, Port]) -> Network:
@@ -65,7 +65,7 @@ def lower(
     lowering = _Lowering(definition, blobs)
     lowering.declare(shapes)
     for entry in definition.layers:
-        if entry.bottoms or entry.kind == "Parameter":
+        if not entry.loads_data and entry.kind != "Input":
             lowering.add(entry)
     return lowering.finish((definition.document.path, *filter(None, [weights])))
 
@@ -200,7 +200,10 @@ def _require_understood(site: Site) -> None:
 def _opaque(site: Site, reason: str) -> Sequence[str]:
     builder, entry = site.builder, site.entry
     results = builder.opaque(entry.kind, site.inputs, [""] * len(entry.tops), reason)
+    declared = [] if entry.bottoms else shapes_in(site.options, "shape")
     for top, result in zip(entry.tops, results, strict=True):
-        in_place = top in entry.bottoms  # which cannot change a shape
-        builder.assume(result, builder.shape(site.inputs[entry.bottoms.index(top)]) if in_place else None)
+        if top in entry.bottoms:  # working in place cannot change a shape
+            builder.assume(result, builder.shape(site.inputs[entry.bottoms.index(top)]))
+        else:
+            builder.assume(result, declared[0] if len(declared) == 1 else None)
     return results

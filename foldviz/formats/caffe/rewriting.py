@@ -35,7 +35,7 @@ class Rewriting:
             layers.setdefault(id(node.layer), []).append(node)  # a copy of a layer is equal to it, but another box
         # Each block of the old text gives way to the blocks of the layers that are left of it.
         self._blocks = {entry: self._declaration(entry) for entry in definition.layers}
-        place = next(entry for entry in definition.layers if entry.bottoms)
+        place = definition.layers[0]
         positions = {entry: index for index, entry in enumerate(definition.layers)}
         for nodes in layers.values():
             origin = self._origin(nodes[0])
@@ -79,7 +79,7 @@ class Rewriting:
         )
         if not intact and self.source.is_gain(first):
             return self._scale(nodes, origin)
-        renames = {}
+        renames: dict[str, str] = {}
         for old in origin.nodes:
             if new := self.network.by_name.get(old.name):
                 renames |= dict(zip(old.inputs, new.inputs, strict=False))

@@ -7,7 +7,6 @@ from foldviz.formats import lowering
 from foldviz.formats.caffe.site import Kind, Site
 from foldviz.formats.caffe.weighted import WINDOW, per_axis
 from foldviz.formats.lowering import Unsupported, floats, integers, known_sizes, scale_shift
-from foldviz.graph import Array
 from foldviz.text import shape_text
 
 
@@ -33,8 +32,7 @@ def pooling(site: Site) -> str:
     kernel, strides, pads = (per_axis(options, *option) for option in (("kernel_size", 0), ("stride", 1), ("pad", 0)))
     if any(pad >= length for pad, length in zip(pads, kernel, strict=True)):
         raise BadGraph("its pad must be less than its kernel_size")
-    rounds_up = options.choice("round_mode", ("CEIL", "FLOOR")) == "CEIL" and options.flag("ceil_mode", True)
-    if rounds_up and not options.flag("torch_pooling", False):
+    if options.choice("round_mode", ("CEIL", "FLOOR")) == "CEIL" and options.flag("ceil_mode", True):
         return lowering.caffe_pool(builder, site.x, op, kernel, strides, pads)
     for size, length, pad in zip(site.loose_shape()[2:], kernel, pads, strict=True):
         if isinstance(size, int) and size + 2 * pad < length:
@@ -129,11 +127,11 @@ def argmax(site: Site) -> str:
 
 def upsample(site: Site) -> str:
     _require_images(site)
-    factor = site.options.number("scale", 2)
+    factor = site.options.number("scale", 0)
     if site.inputs[1:]:
         raise Unsupported("it is SegNet's unpooling, which foldviz does not compute")
     if factor < 1 or factor % 1 or factor > 2**16:
-        raise Unsupported("its scale is no whole number of ordinary size")
+        raise Unsupported("it has no whole number for its scale, and forks differ in what they do then")
     return lowering.repeat_pixels(site.builder, site.x, [factor] * 2)
 
 
@@ -149,10 +147,10 @@ def interp(site: Site) -> str:
     if site.inputs[1:]:
         wanted = list(known_sizes(builder, site.inputs[1], start=2))
         site.measure(1)
+    elif "height" in options and "width" in options and ("zoom_factor" in options) == ("shrink_factor" in options):
+        wanted = [options.integer(key, 1, least=1) for key in ("height", "width")]
     elif "zoom_factor" in options or "shrink_factor" in options:
         wanted = [(size - before - after - 1) // shrink * zoom + 1 for size in sizes]
-    elif "height" in options and "width" in options:
-        wanted = [options.integer(key, 1, least=1) for key in ("height", "width")]
     else:
         raise BadGraph("it needs a zoom_factor, a shrink_factor, or a height and a width")
     spans = {axis: (before, size - after) for axis, size in enumerate(sizes, 2)}
@@ -161,18 +159,16 @@ def interp(site: Site) -> str:
 
 
 def _resize(site: Site, x: str, sizes: list[int]) -> str:
-    batch = site.shape()[0]
-    if isinstance(batch, int):
-        target: str | Array = integers([batch, *sizes])
-    else:
-        target = site.builder.add("Concat", site.builder.add("Shape", x, end=1), integers(sizes), axis=0)
-    x = site.builder.add("Resize", x, "", "", target, mode="linear", coordinate_transformation_mode="align_corners")
-    site.builder.assume(x, (batch, *sizes))
+    builder, batch = site.builder, site.shape()[0]
+    target = builder.weight(f"{site.entry.name}.sizes", integers([batch, *sizes])) if isinstance(batch, int) else ""
+    target = target or builder.add("Concat", builder.add("Shape", x, end=1), integers(sizes), axis=0)
+    x = builder.add("Resize", x, "", "", target, mode="linear", coordinate_transformation_mode="align_corners")
+    builder.assume(x, (batch, *sizes))
     return x
 
 
 KINDS = {
-    "Pooling": Kind(pooling, "pooling_param", f"{WINDOW} pool global_pooling round_mode ceil_mode torch_pooling"),
+    "Pooling": Kind(pooling, "pooling_param", f"{WINDOW} pool global_pooling round_mode ceil_mode"),
     "SPP": Kind(pyramid, "spp_param", "pyramid_height pool"),
     "ROIPooling": Kind(roi_pooling, "roi_pooling_param", "pooled_h pooled_w spatial_scale", range(2, 3)),
     "LRN": Kind(lrn, "lrn_param", "local_size alpha beta norm_region k"),

@@ -57,7 +57,7 @@ def write(
 
 def _read_back(network: Network, definition: Definition, blobs: Mapping[str, Sequence[Blob]]) -> Network:
     shapes = {port.name: port.shape for port in network.inputs}
-    return lower(definition, blobs, shapes if len(shapes) > 1 else {"": shape for shape in shapes.values()})
+    return lower(definition, blobs, shapes if len(shapes) > 1 else {"": network.inputs[0].shape})
 
 
 def _difference(network: Network, other: Network, blob_names: Mapping[str, str]) -> Node | None:
@@ -95,7 +95,10 @@ def _filled(
     except Misfit as misfit:
         remedy = f"Give its layers the names and sizes of the network's: {listed(map(repr, blobs))}."
         raise BadFile(path, f"with this network's weights, {misfit} {remedy}") from None
-    if node := _difference(network.piece(), by_hand, blob_names):
+    whole, theirs = network.piece(), [(node.layer.kind, node.layer.options) for node in by_hand.nodes if node.layer]
+    # Nothing is known of what an opaque layer computes, so its options must be the very same.
+    unlike = (x for x in whole.nodes if x.domain and x.layer and (x.layer.kind, x.layer.options) not in theirs)
+    if node := _difference(whole, by_hand, blob_names) or next(unlike, None):
         problem = f"it does not compute this network: the two part at or just ahead of {node.title}."
         raise BadFile(path, f"{problem} Compare that layer's bottoms and options, or save without deploy=.")
     return definition, filled

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from foldviz.errors import BadFile, BadGraph
 from foldviz.formats.darknet.cfg import Section, parse
-from foldviz.formats.darknet.sections import COMMON_KEYS, HEADS, KINDS, Site, activate
+from foldviz.formats.darknet.sections import COMMON_KEYS, HEADS, KINDS, STATISTICS, Site, activate
 from foldviz.formats.darknet.source import REFERENCES, DarknetSource
-from foldviz.formats.darknet.weights import header_size, read_values
-from foldviz.formats.document import Document, decoded
+from foldviz.formats.darknet.weights import HEADER, header_size, read_values
+from foldviz.formats.document import Document
 from foldviz.formats.lowering import Unsupported, known_sizes, reshaped
 from foldviz.formats.registry import Role
 from foldviz.graph import Array, Builder, Network, Port, Shape, Tensor
@@ -18,7 +18,7 @@ from foldviz.limits import MAX_ELEMENTS, require_within
 from foldviz.text import listed, shape_text
 
 INPUT = "input"
-_SECTION = re.compile(r"(?:^|[\r\n])[ \t]*\[[ \t]*(net|network|convolutional)[ \t]*\]")
+_SECTION = re.compile(rb"\[[ \t]*(net|network|convolutional)[ \t]*\][ \t]*($|[\r\n#;])")
 _KNOWN_KEYS = {
     name: {*kind.keys.split(), *COMMON_KEYS.split(), *["activation"] * bool(kind.activation)}
     for name, kind in KINDS.items()
@@ -28,7 +28,7 @@ _KNOWN_KEYS = {
 def role(path: Path, head: bytes) -> Role | None:
     if header_size(head):
         return "weights"
-    return "definition" if b"\0" not in head and _SECTION.search(decoded(head)) else None
+    return "definition" if b"\0" not in head and _SECTION.search(head) else None
 
 
 def read(definition: Path, weights: Path | None, inputs: Mapping[str, Port]) -> Network:
@@ -61,9 +61,8 @@ class Lowered:
 
     def divide(self, values: Array, path: Path) -> dict[int, list[Tensor]]:
         """Each section's share of a weights file. Darknet itself never checks that the sizes add up."""
-        shapes = {
-            site.section.index: [] if site.section.flag("dontload") else self._shapes(site) for site in self.sites
-        }
+        weights = self.builder.weights
+        shapes = {index: [weights[name].shape for name in self._loaded(site)] for index, site in enumerate(self.sites)}
         surplus = values.size - sum(math.prod(shape) for own in shapes.values() for shape in own)
         unknown = [section for section in self.sections if section.kind not in (*KINDS, *HEADS)]
         if surplus > 0 and len(unknown) == 1:
@@ -77,11 +76,11 @@ class Lowered:
         return stored
 
     def network(
-        self, stored: Mapping[int, Sequence[Tensor]] | None, paths: tuple[Path, ...], header: bytes = b""
+        self, stored: Mapping[int, Sequence[Tensor]] | None, paths: tuple[Path, ...], header: bytes = HEADER
     ) -> Network:
         builder = self.builder
-        for site in self.sites if stored else ():
-            for name, tensor in zip(site.weights.values(), (stored or {})[site.section.index], strict=False):
+        for index, tensors in (stored or {}).items():
+            for name, tensor in zip(self._loaded(self.sites[index]), tensors, strict=False):
                 builder.weights[name] = reshaped(tensor, builder.weights[name].shape)
         # What a head reads is an output, and so is the last section's result.
         ends = [site.x for site in self.sites if site.section.kind in HEADS] + self.results[-1:]
@@ -92,15 +91,19 @@ class Lowered:
             has_weights=stored is not None or not any(site.weights for site in self.sites),
             sections=self.sections,
             header=header,
-            stored=stored or {},
+            stored=stored or {section.index: () for section in self.sections},
         )
         names = {result: section.name for result, section in zip(self.results, self.sections, strict=True)}
+        read = {name for node in builder.nodes for name in node.inputs}  # an opaque section's weights are not
+        builder.weights = {name: tensor for name, tensor in builder.weights.items() if name in read}
         return builder.build([end for end in dict.fromkeys(ends) if end not in decoded_by_heads], source, names)
 
-    def _shapes(self, site: Site) -> list[tuple[int, ...]]:
-        skipped = site.normalises and site.section.flag("dontloadscales")
-        roles = (role for role in site.weights if not skipped or role in ("biases", "weights"))
-        return [self.builder.weights[site.weights[role]].shape for role in roles]
+    def _loaded(self, site: Site) -> list[str]:
+        """Those of a section's weights that Darknet takes from the file."""
+        skipped = STATISTICS if site.normalises and site.section.flag("dontloadscales") else ()
+        return [
+            name for role, name in site.weights.items() if role not in skipped and not site.section.flag("dontload")
+        ]
 
     def _misfit(self, held: int, shapes: Mapping[int, Sequence[tuple[int, ...]]], unknown: Sequence[Section]) -> str:
         needed, last = 0, None

@@ -241,10 +241,15 @@ def upsample(site: Site) -> str:
 
 def reorg(site: Site) -> str:
     stride, (channels, height, width) = site.section.integer("stride", 1, least=1), site.sizes(site.x)
-    if site.section.flag("reverse"):
-        return site.builder.add("DepthToSpace", site.image(site.x), blocksize=stride)
-    if site.section.kind == "reorg":
+    if site.section.kind == "reorg" and not site.section.flag("reverse"):
         return lowering.yolo_reorg(site.builder, site.image(site.x), stride)
+    if site.section.flag("reverse"):
+        if channels % stride**2:
+            raise BadGraph(f"a stride of {stride} does not divide its {channels} channels into squares")
+        site.shape = channels // stride**2, height * stride, width * stride
+        if site.section.kind == "reorg3d":
+            site.refuse("reverse")
+        return site.builder.add("DepthToSpace", site.image(site.x), blocksize=stride)
     if height % stride or width % stride:
         raise BadGraph(f"a stride of {stride} does not divide its input of {shape_text((channels, height, width))}")
     return site.builder.add("SpaceToDepth", site.image(site.x), blocksize=stride)

@@ -11,6 +11,10 @@ from foldviz.graph import Edit, Editor, Node, Source, Tensor
 REFERENCES = ("layers", "from", "share_index", "embedding_layer", "yolo_layer")  # the keys that name other sections
 
 
+def is_copy(node: Node) -> bool:
+    return node.label.endswith("_copy")
+
+
 @dataclass(frozen=True, eq=False)
 class DarknetSource(Source):
     format: str = "darknet"
@@ -19,7 +23,8 @@ class DarknetSource(Source):
     stored: Mapping[int, Sequence[Tensor]] = field(default_factory=dict, repr=False)  # each section's values
 
     def section_of(self, node: Node) -> Section | None:
-        return self._by_name.get(node.label.partition("/")[0])
+        """For a copy of a layer, that is the section of the original."""
+        return self._by_name.get(node.label.partition("/")[0].partition("_")[0])
 
     def is_batchnorm(self, node: Node) -> bool:
         """Whether it is a section's BatchNorm, or a part of the Scale that this has become."""
@@ -33,7 +38,9 @@ class DarknetSource(Source):
         for node in (*edit.removed, *(node for node in edit.added if node.name not in editor.nodes)):
             section, new = self.section_of(node), after.get(node.name)
             if section is None:
-                return "A Darknet section reads the one before it, so a cfg has no place for a second copy of a layer."
+                return f"{node.title} belongs to no section of the cfg."
+            if node is new and is_copy(node) and section.index <= len(self._leading):
+                return f"A copy of {section.title} would have to read the network's input, which a cfg cannot name."
             if node is not new and new and edit.weights.keys().isdisjoint(new.inputs):
                 continue  # only the names of its tensors change
             if not (self.is_batchnorm(node) or (new and node.is_op(*LINEAR_OPS))):

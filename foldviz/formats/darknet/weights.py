@@ -11,6 +11,7 @@ from foldviz.errors import BadFile
 from foldviz.graph import Array, Tensor
 
 _VERSION = struct.Struct("<3I")
+HEADER = _VERSION.pack(0, 2, 5) + bytes(8)  # the fork's own, with no images seen
 
 
 def header_size(head: bytes) -> int | None:

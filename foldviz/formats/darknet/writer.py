@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, islice
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,7 @@ from foldviz.errors import BadFile, FoldvizError
 from foldviz.formats.darknet.cfg import Section
 from foldviz.formats.darknet.reader import Lowered
 from foldviz.formats.darknet.sections import EPSILON, NORMALISING_KEYS
-from foldviz.formats.darknet.source import REFERENCES, DarknetSource
+from foldviz.formats.darknet.source import REFERENCES, DarknetSource, is_copy
 from foldviz.formats.darknet.weights import write_values
 from foldviz.formats.document import Document, Splice
 from foldviz.formats.equivalence import LINEAR_OPS, first_difference, overall_gain, require_weights
@@ -26,40 +26,68 @@ def write(network: Network, cfg: Path, weights: Path, *, overwrite: bool, **opti
     if not isinstance(source, DarknetSource):
         raise BadFile(cfg, "this network has lost its cfg. Save it as .onnx.")
     require_weights(network)
-    nodes = defaultdict(list)
-    for node in network.nodes:
-        nodes[source.section_of(node)].append(node)
-    kept = [section for section in source.sections if section in nodes or section.kind != "batchnorm"]
-    # A [batchnorm] that went has left its work to the section before, so what named it names that one.
-    indices = list(
-        accumulate((section in nodes or section.kind != "batchnorm" for section in source.sections), initial=-1)
-    )[1:]
-    splices, stored = list[Splice](), []
-    for section in source.sections:
-        if section.kind == "batchnorm" and section not in nodes:
-            spans = [(section.start, section.end), *((entry.start, entry.end) for entry in section.entries)]
-            splices += [section.document.deletion(*span) for span in spans]
-    for section in kept:
-        own = nodes[section]
-        linear = next((node for node in own if node.is_op(*LINEAR_OPS)), None)
-        normalisers = list(filter(source.is_batchnorm, own))
-        if linear or normalisers:
-            stored.append(_values(network, section, linear, normalisers))
-        else:
-            stored.append(list(source.stored.get(section.index, ())))
-        if linear and not normalisers:
-            splices += _without_batchnorm(section)
-        if len(kept) < len(source.sections):
-            splices += _renumbered(section, indices)
-    document = Document(cfg, source.sections[0].document.spliced(splices))
+    text, stored = _rewritten(network, source)
+    document = Document(cfg, text)
     _require_faithful(network, document, stored)
     with atomic(weights, cfg, overwrite=overwrite) as (weights_file, cfg_file):
-        write_values(weights_file, source.header or _HEADER, (tensor for own in stored for tensor in own))
+        write_values(weights_file, source.header, (tensor for own in stored for tensor in own))
         cfg_file.write(document.encoded())
     return [cfg, weights]
 
 
-_HEADER = np.array([0, 2, 5, 0, 0], "<i4").tobytes()
+def _rewritten(network: Network, source: DarknetSource) -> tuple[str, list[Sequence[Tensor]]]:
+    """The new cfg, and the weights of each of its sections."""
+    nodes, copies = defaultdict(list), _copies(network, source)
+    for node in network.nodes:
+        if not is_copy(node):
+            nodes[source.section_of(node)].append(node)
+    gone = {section for section in source.sections if section.kind == "batchnorm" and section not in nodes}
+    # What named a [batchnorm] that went now names the section that has its result: the one before, or the copy.
+    counts = (2 if section in copies else section not in gone for section in source.sections)
+    indices = [count - 1 for count in accumulate(counts)]
+    document, splices, stored = source.sections[0].document, list[Splice](), list[Sequence[Tensor]]()
+    for section in source.sections:
+        linear = next((node for node in nodes[section] if node.is_op(*LINEAR_OPS)), None)
+        normalisers = list(filter(source.is_batchnorm, nodes[section]))
+        if section in gone:
+            splices += (document.deletion(entry.start, entry.end) for entry in section.entries)
+        if section in copies:
+            copy, original = copies[section]
+            splices.append((section.start, section.end, _copied(original, indices[original.index - 1])))
+            stored += [], _values(network, original, copy, [])
+        elif section in gone:
+            splices.append(document.deletion(section.start, section.end))
+        else:
+            splices += _without_batchnorm(section) if linear and not normalisers else ()
+            splices += _renumbered(section, indices) if gone else ()
+            changeable = linear or normalisers
+            stored.append(
+                _values(network, section, linear, normalisers) if changeable else source.stored[section.index]
+            )
+    return document.spliced(splices), stored
+
+
+def _copies(network: Network, source: DarknetSource) -> dict[Section, tuple[Node, Section]]:
+    """Each [batchnorm] that was folded into a copy of the layer before it: that copy, and the section it copies."""
+    copies, last = {}, dict[int, Node]()
+    for node in network.nodes:
+        if node.is_op(*LINEAR_OPS) and (original := source.section_of(node)):
+            inherited = last.get(original.index, node).absorbed
+            own = (
+                s
+                for s in islice(source.sections, original.index, None)
+                if s.name in node.absorbed and s.name not in inherited
+            )
+            if is_copy(node) and (section := next(own, None)):
+                copies[section] = node, original
+            last[original.index] = node
+    return copies
+
+
+def _copied(section: Section, reads: int) -> str:
+    """A section reads the one before it, so a route must bring its input back first."""
+    options = (f"{key}={entry.value}" for key, entry in section.options.items() if key not in NORMALISING_KEYS)
+    return section.document.newline.join(["[route]", f"layers={reads}", "", f"[{section.kind}]", *options])
 
 
 def _values(network: Network, section: Section, linear: Node | None, normalisers: Sequence[Node]) -> list[Tensor]:
