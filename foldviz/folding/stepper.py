@@ -172,7 +172,7 @@ class Stepper:
             planner = Planner(self._editor, self.kinds, self._is_chosen)
             try:
                 self._steps += list(planner)
-            except KeyboardInterrupt:  # it may have struck in the middle of an edit
+            except BaseException:  # an interrupt may have struck in the middle of an edit
                 self._editor, self._applied = Editor(self._editor.original), 0
                 raise
             self._applied, self._refusals = len(self._steps), planner.refusals

@@ -21,6 +21,7 @@ from foldviz.graph.tensor import Array, Tensor
 from foldviz.limits import MAX_ELEMENTS, MAX_NESTING, MAX_NODES, require_within
 
 OPSET, IR_VERSION = 17, 8  # every current runtime takes these
+_SHAPE_KEEPING = ("Relu", "LeakyRelu", "Sigmoid", "Tanh", "Softplus", "Identity")  # no need to ask ONNX about these
 
 
 class Builder:
@@ -167,6 +168,9 @@ class Builder:
         return self._ports.get(tensor) or Port.of(tensor)
 
     def _infer(self, node: Node) -> None:
+        if node.is_op(*_SHAPE_KEEPING) and len(node.outputs) == 1:
+            self._ports.setdefault(node.outputs[0], self._known(node.inputs[0]).renamed(node.outputs[0]))
+            return
         operands = [self._known(name) for name in node.inputs if name]
         if node.domain or node.bodies or not all(port.proto.HasField("type") for port in operands):
             return

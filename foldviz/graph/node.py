@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 
 from foldviz.graph.port import Port
+from foldviz.text import printable
 
 OPAQUE = "foldviz.opaque"  # the domain of layers that are drawn and written back, but never run or folded across
 
@@ -106,7 +107,7 @@ class Node:
 
     @property
     def title(self) -> str:
-        return f"{self.kind} '{self.label}'"
+        return printable(f"{self.kind} '{self.label}'")
 
     def is_op(self, *ops: str) -> bool:
         """Whether it is one of these standard operators, and no namesake from another domain."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from foldviz.errors import BadFile, FoldvizError
 from foldviz.graph import Array, Network, Port
-from foldviz.runtime.feeds import Feeds, as_array, prepare, random_feeds, read_arrays
+from foldviz.runtime.feeds import Feeds, as_array, prepare, random_feeds, read_arrays, resizing_advice
 from foldviz.runtime.images import SUFFIXES, Images, files_in
 from foldviz.text import counted
 
@@ -225,6 +225,7 @@ def _divide(network: Network, batch: Batch, size: int, whole_batches: bool = Fal
     if not (count := counts.pop()).is_integer():
         raise FoldvizError(
             f"{network.name} takes batches of exactly {unit}, and {counted(total, 'sample')} do not divide into those."
+            + resizing_advice(network)
         )
     fixed = any(isinstance(port.shape[0], int) for port in network.inputs if port.shape)
     step = 1 if fixed and not whole_batches else max(1, size // unit)

@@ -62,14 +62,19 @@ def prepare(network: Network, data: Any, any_batch: bool = False) -> Feeds:
         data = dict(zip(names, data.values(), strict=True))
     if missing := [name for name in names if name not in data]:
         raise FoldvizError(f"{network.name} needs the input {listed(missing)}, but got {listed(map(str, data))}.")
-    return {name: _fitted(port, data[name], any_batch) for name, port in ports.items() if name in data}
+    return {name: _fitted(network, port, data[name], any_batch) for name, port in ports.items() if name in data}
+
+
+def resizing_advice(network: Network) -> str:
+    resizable = network.source.format in ("caffe", "darknet", "caffe2")
+    return " To change what it takes, load it with inputs=SHAPE (or --shape)." if resizable else ""
 
 
 def as_array(value: Any) -> Array:
     return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
 
 
-def _fitted(port: Port, value: Any, any_batch: bool) -> Any:
+def _fitted(network: Network, port: Port, value: Any, any_batch: bool) -> Any:
     dtype, shape = port.dtype, port.shape
     if dtype is None:  # a sequence or a map
         return value
@@ -87,7 +92,7 @@ def _fitted(port: Port, value: Any, any_batch: bool) -> Any:
     if dtype.kind in "iub" and array.dtype != dtype and not np.array_equal(array.astype(dtype), array):
         raise FoldvizError(f"The input {port.name!r} takes {dtype}, which cannot hold these {array.dtype} values.")
     if shape is not None:
-        array = _shaped(port.name, array, (None, *shape[1:]) if any_batch and shape else shape)
+        array = _shaped(network, port.name, array, (None, *shape[1:]) if any_batch and shape else shape)
     return np.asarray(array, dtype, order="C")
 
 
@@ -97,7 +102,7 @@ def _fits(array: Array, shape: Shape) -> bool:
     )
 
 
-def _shaped(name: str, array: Array, shape: Shape) -> Array:
+def _shaped(network: Network, name: str, array: Array, shape: Shape) -> Array:
     batched = array[None] if array.ndim == len(shape) - 1 else array
     if _fits(batched, shape):
         return batched
@@ -106,4 +111,6 @@ def _shaped(name: str, array: Array, shape: Shape) -> Array:
         problem += " The data looks channels-last: move its channels to the front with np.moveaxis(x, -1, -3)."
     elif batched.ndim > 2 and _fits(np.moveaxis(batched, 1, -1), shape):
         problem += " The network is channels-last: move the data's channels to the end with np.moveaxis(x, -3, -1)."
+    else:
+        problem += resizing_advice(network)
     raise FoldvizError(problem)

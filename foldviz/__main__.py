@@ -1,0 +1,3 @@
+from foldviz.cli import main
+
+raise SystemExit(main())

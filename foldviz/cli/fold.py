@@ -1,0 +1,64 @@
+"""`foldviz fold`."""
+
+from argparse import Namespace
+from collections import Counter
+from dataclasses import asdict
+
+from foldviz.cli.models import counts, data_of, load_model
+from foldviz.cli.output import SAME, report
+from foldviz.errors import FoldvizError
+from foldviz.folding import Stepper
+from foldviz.folding.stepper import already_folded
+from foldviz.formats.registry import destination, require_storable
+from foldviz.saving import require_writable
+from foldviz.text import counted, listed
+
+SHOWN_REFUSALS = 5
+
+
+def run(arguments: Namespace) -> int:
+    target, files = destination(*arguments.output)
+    for file in files:
+        require_writable(file, arguments.force)
+    if arguments.deploy and target != "caffe":
+        raise FoldvizError("--deploy fills a Caffe definition, so the output has to be a .prototxt or .caffemodel.")
+    network = load_model(arguments, arguments.model, arguments.weights)
+    require_storable(network, target, files[0])
+    stepper = Stepper(network, arguments.kinds, arguments.layers, target)
+    folded, check = stepper.finish(), None
+    if not arguments.no_check:
+        from foldviz.drift.verify import verify
+
+        check = verify(network, folded, data_of(arguments))
+        if not check.passed:
+            raise FoldvizError(f"The folded network failed its check, so nothing was written. {check.text}")
+    options = {"deploy": arguments.deploy} if arguments.deploy else {}
+    written = folded.save(*files, overwrite=arguments.force, **options)
+
+    before, after, savings = counts(network), counts(folded), stepper.savings
+    refusals = [f"{refusal.title}. {refusal.reason}" for refusal in stepper.refusals]
+    taken = [f"{number} × {pattern}" for pattern, number in Counter(step.pattern for step in stepper.taken).items()]
+    more = len(refusals) - SHOWN_REFUSALS
+    report(
+        arguments,
+        {
+            "before": before,
+            "after": after,
+            "steps": [step.title for step in stepper.taken],
+            "refusals": refusals,
+            "savings": savings._asdict(),
+            "notes": network.source.notes,
+            "check": check and asdict(check),
+            "written": written,
+        },
+        "\n".join(network.source.notes),
+        f"{network.name}: BatchNorms {before['batchnorms']} → {after['batchnorms']}, "
+        f"nodes {before['nodes']} → {after['nodes']}.\n"
+        + (f"{counted(stepper.position, 'step')}: {listed(taken, 8)}.\nThis {savings}." if taken else "Nothing folds."),
+        already_folded(stepper),
+        *refusals[:SHOWN_REFUSALS],
+        f"`foldviz show` gives the reasons for {more} more." if more > 0 else "",
+        f"Checked: {check.text}" if check else "Not checked.",
+        f"Wrote {listed(map(str, written))}",
+    )
+    return SAME

@@ -1,0 +1,83 @@
+"""`foldviz lab`: JupyterLab on the user's own copies of the notebooks."""
+
+import json
+import os
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from foldviz.errors import BadFile
+from foldviz.saving import write_file
+
+_PACKAGE = Path(__file__).parent.parent
+# A wheel carries the notebooks inside the package; a checkout has them beside it.
+NOTEBOOKS = (_PACKAGE if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent) / "notebooks"
+
+
+def run(arguments: Namespace) -> int:
+    from jupyterlab.labapp import LabApp
+
+    folder, notebook = arguments.dir.expanduser().resolve(), prepare(arguments)
+    options = [f"--ServerApp.root_dir={folder}", f"--LabApp.default_url=/lab/tree/{quote(notebook.name)}"]
+    if hasattr(os, "geteuid") and os.geteuid() == 0:  # as in most containers
+        options.append("--allow-root")
+    print(f"The notebooks are in {str(folder)!r}. Ctrl+C twice stops JupyterLab.", file=sys.stderr)
+    LabApp.launch_instance([*options, *arguments.jupyter])  # type: ignore[no-untyped-call]
+    return 0
+
+
+def prepare(arguments: Namespace) -> Path:
+    """Put the notebooks in place without touching any that is there, and return the one to open."""
+    call = _load_call(arguments) if arguments.model else None  # a bad model fails before anything is written
+    folder, lessons = arguments.dir.expanduser(), sorted(NOTEBOOKS.glob("*.ipynb"))
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise BadFile(folder, f"cannot be created: {error.strerror}. Choose another folder with --dir.") from error
+    for lesson in lessons:
+        if not (folder / lesson.name).exists():
+            write_file(folder / lesson.name, lesson.read_bytes(), overwrite=False)
+    if call is None:
+        return Path(folder, lessons[0].name)
+
+    stem, number = arguments.model.resolve().stem.lstrip(".") or "model", 1
+    while (path := Path(folder, f"{stem}{f'-{number}' * (number > 1)}.ipynb")).exists():
+        if json.dumps(call, ensure_ascii=False)[1:-1] in path.read_text("utf-8", "replace"):
+            return path
+        number += 1
+    write_file(path, json.dumps(_notebook(call), indent=1, ensure_ascii=False), overwrite=False)
+    return path
+
+
+def _load_call(arguments: Namespace) -> str:
+    from foldviz.cli.models import load_model
+
+    load_model(arguments, arguments.model, arguments.weights)
+    parts = [repr(str(path.expanduser().absolute())) for path in (arguments.model, arguments.weights) if path]
+    return f"fv.load({', '.join(parts + [f'inputs={arguments.shape!r}'] * bool(arguments.shape))})"
+
+
+def _notebook(call: str) -> dict[str, Any]:
+    texts = {
+        "start": "Run the cells with **Shift+Enter**. Click a pattern in the graph to fold it. Drift is measured on "
+        "seeded random inputs; for your own data, use `fv.explore(net, inputs)`.",
+        "reasons": "Every pattern, and the reason for each that is blocked:",
+    }
+    code = {"explore": f"import foldviz as fv\n\nnet = {call}\nfv.explore(net)", "patterns": "fv.patterns(net)"}
+    cells: list[dict[str, Any]] = []
+    for (text_id, text), (code_id, source) in zip(texts.items(), code.items(), strict=True):
+        cells += [
+            {"id": text_id, "cell_type": "markdown", "metadata": {}, "source": text},
+            {
+                "id": code_id,
+                "cell_type": "code",
+                "metadata": {},
+                "source": source,
+                "outputs": [],
+                "execution_count": None,
+            },
+        ]
+    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    return {"cells": cells, "metadata": {"kernelspec": kernel}, "nbformat": 4, "nbformat_minor": 5}

@@ -1,0 +1,37 @@
+"""The networks and data that the arguments name."""
+
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from foldviz.errors import FoldvizError
+from foldviz.formats import load
+from foldviz.graph import Network
+from foldviz.runtime.feeds import read_arrays
+from foldviz.runtime.images import Images
+
+_PICTURE_OPTIONS = ("size", "mean", "std", "scale", "order")
+
+
+def load_model(arguments: Namespace, model: Path, weights: Path | None) -> Network:
+    """A model that does not state its input's shape learns it from --shape, or else from the data."""
+    try:
+        return load(model, weights, inputs=arguments.shape)
+    except FoldvizError as error:
+        data = getattr(arguments, "inputs", None)
+        if "inputs=" not in str(error):
+            raise
+        if arguments.shape or data is None or not data.is_file():
+            raise FoldvizError(f"{error} On the command line, that is --shape NAME=1,3,224,224.") from error
+        return load(model, weights, inputs=read_arrays(data))
+
+
+def data_of(arguments: Namespace) -> Any:
+    options = {name: value for name in _PICTURE_OPTIONS if (value := getattr(arguments, name)) is not None}
+    if options and arguments.inputs is None:
+        raise FoldvizError(f"--{next(iter(options))} describes pictures. Name their folder with --inputs.")
+    return Images(arguments.inputs, **options) if options else arguments.inputs
+
+
+def counts(network: Network) -> dict[str, int]:
+    return {"nodes": len(network.nodes), "batchnorms": network.batchnorms, "parameters": network.parameters}

@@ -1,0 +1,40 @@
+"""`foldviz show`."""
+
+from argparse import Namespace
+
+from foldviz.cli.models import counts, load_model
+from foldviz.cli.output import SAME, report
+from foldviz.folding import Refusal, Step, Stepper, patterns
+from foldviz.saving import require_writable
+from foldviz.table import Table
+
+
+def run(arguments: Namespace) -> int:
+    if arguments.output:
+        require_writable(arguments.output, arguments.force)
+    network = load_model(arguments, arguments.model, arguments.weights)
+    found = patterns(network, arguments.target)
+    if arguments.output:
+        from foldviz.drawing import draw
+
+        stepper = Stepper(network, target=arguments.target)
+        draw(stepper, theme=arguments.theme).save(arguments.output, overwrite=arguments.force)
+    steps = [row for row in found if isinstance(row, Step)]
+    report(
+        arguments,
+        {
+            "model": network.name,
+            "format": network.source.format,
+            **counts(network),
+            "notes": network.source.notes,
+            "patterns": found.records(),
+            "written": [arguments.output] if arguments.output else [],
+        },
+        repr(network).strip("<>").removeprefix("Network "),
+        "\n".join(network.source.notes),
+        Table(steps, ("kind", "pattern", "layers", "detail")) if steps else "",
+        *(f"{row.title}. {row.reason}" for row in found if isinstance(row, Refusal)),
+        found.caption,
+        f"Wrote {arguments.output}" if arguments.output else "",
+    )
+    return SAME

@@ -1,0 +1,135 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+import foldviz as fv
+from foldviz.cli import main
+from foldviz.folding import Affine
+from tests.networks import Model, conv_bn_relu, error_between, run_ort
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Runs a command in a folder that holds model.onnx and x.npy, and returns its status and all that it printed."""
+    monkeypatch.chdir(tmp_path)
+    model, feeds = conv_bn_relu()
+    onnx.save(model, "model.onnx")
+    np.save("x.npy", feeds["x1"])
+
+    def run(line):
+        status = main(line.split())
+        out, err = capsys.readouterr()
+        return status, json.loads(out) if "--json" in line else out + err
+
+    return run
+
+
+@pytest.mark.parametrize("command", ["", "lab", "show", "fold", "compare"])
+def test_help_has_examples(command, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main([*command.split(), "--help"])
+    assert f"examples:\n  foldviz {command}" in capsys.readouterr().out
+
+
+def test_show_lists_the_patterns_and_draws(cli, tmp_path):
+    status, text = cli("show model.onnx -o graph.svg")
+    assert (status, "Conv + BatchNorm" in text) == (0, True)
+    assert "conv1" in (tmp_path / "graph.svg").read_text("utf-8")
+    assert [row["layers"] for row in cli("show model.onnx --json")[1]["patterns"]] == [
+        ["conv1", "bn1"],
+        ["conv1", "relu1"],
+    ]
+
+
+def test_fold_checks_and_writes_a_file_that_plain_onnxruntime_agrees_with(cli):
+    status, facts = cli("fold model.onnx -o folded.onnx --json")
+    assert (status, facts["after"]["batchnorms"], facts["check"]["whole"]) == (0, 0, True)
+    feeds = {"x1": np.load("x.npy")}
+    assert error_between(run_ort("folded.onnx", feeds), run_ort("model.onnx", feeds)) < 1e-6
+
+
+@pytest.mark.parametrize(("format", "name"), [("caffe", "out.prototxt"), ("darknet", "out.cfg")])
+def test_fold_writes_a_pair_in_the_models_own_format(cli, format, name, tmp_path):
+    assert main(["fold", str(fv.examples.files(format)[0]), "-o", name]) == 0
+    assert len(list(tmp_path.glob("out.*"))) == 2
+    assert fv.load(name).batchnorms == 0
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "fold model.onnx -o taken.onnx",
+        "show model.onnx -o taken.svg",
+        "compare model.onnx model.onnx --html taken.html",
+        "compare model.onnx model.onnx --csv taken.csv",
+    ],
+)
+def test_nothing_is_overwritten_without_force(cli, line, tmp_path):
+    (taken := tmp_path / line.split()[-1]).write_text("mine")
+    status, text = cli(line)
+    assert (status, "--force" in text, taken.read_text()) == (2, True, "mine")
+    assert cli(f"{line} --force")[0] == 0
+    assert taken.read_bytes() != b"mine"
+
+
+def behind_an_unknown_operator():
+    m = Model()
+    y = m.op("Relu", m.bn(m.conv(m.op("Mystery", m.input(1, 3, 5, 5), domain="mine"), 3, 4, 3), 4))
+    onnx.save(m.proto(m.conv(m.bn(y, 4), 4, 2)), "model.onnx")
+
+
+def test_where_nothing_runs_it_whole_each_block_is_checked_alone(cli):
+    behind_an_unknown_operator()
+    status, text = cli("fold model.onnx -o folded.onnx")
+    assert status == 0
+    assert "cannot run whole" in text
+    assert "2 blocks" in text
+
+
+@pytest.mark.parametrize("prepare", [lambda: None, behind_an_unknown_operator])
+def test_a_wrong_fold_is_not_written(cli, prepare, monkeypatch, tmp_path):
+    prepare()
+    monkeypatch.setattr(Affine, "batchnorm", lambda gamma, beta, **_: Affine(gamma[None], beta[None]))
+    status, text = cli("fold model.onnx -o folded.onnx")
+    assert (status, "failed its check" in text) == (2, True)
+    assert not (tmp_path / "folded.onnx").exists()
+
+
+def test_compare_exits_0_1_or_2_and_repairs(cli):
+    cli("fold model.onnx -o folded.onnx")
+    status, text = cli("compare model.onnx folded.onnx")
+    assert (status, "random" in text) == (0, True)
+
+    onnx.save(fv.mistakes.plant(fv.load("model.onnx"), "mean-not-subtracted", "bn1").to_onnx(), "broken.onnx")
+    status, text = cli("compare model.onnx broken.onnx --inputs x.npy --repair repaired.onnx --latency")
+    assert (status, text.startswith("Finding 1")) == (1, True)
+    assert cli("compare model.onnx broken.onnx --json")[1]["findings"][0]["cause"] == "mean-not-subtracted"
+    feeds = {"x1": np.load("x.npy")}
+    assert error_between(run_ort("repaired.onnx", feeds), run_ort("model.onnx", feeds)) < 1e-6
+
+    status, facts = cli("compare model.onnx missing.onnx --json")
+    assert (status, "missing.onnx" in facts["error"]) == (2, True)
+
+
+def test_a_bad_file_prints_no_traceback(cli, tmp_path):
+    (tmp_path / "model.onnx").write_bytes((tmp_path / "model.onnx").read_bytes()[:100])
+    done = subprocess.run([sys.executable, "-m", "foldviz", "show", "model.onnx"], capture_output=True, text=True)
+    assert done.returncode == 2
+    assert done.stderr.startswith("foldviz: error: model.onnx: this ONNX file is truncated")
+    assert done.stderr.count("\n") == 1
+
+
+def test_a_name_cannot_steer_the_terminal(cli):
+    m = Model()
+    y = m.conv(m.input(1, 3, 4, 4), 3, 4)
+    model = m.proto(m.bn(y, 4), y)
+    model.graph.node[0].name = "\x1b[2Jconv\nChecked: fine"
+    onnx.save(model, "model.onnx")
+    for line in ("show model.onnx", "fold model.onnx -o folded.onnx", "compare model.onnx folded.onnx"):
+        text = cli(line)[1]
+        assert "\x1b" not in text
+        assert "\nChecked: fine" not in text

@@ -1,0 +1,47 @@
+from urllib.error import HTTPError
+
+import pytest
+
+import foldviz as fv
+from foldviz.cli import lab as command
+from foldviz.cli import main
+from foldviz.cli.arguments import parse
+from tests.cli.launch import fetch, lab, opened_notebook
+
+
+def prepare(folder, *arguments):
+    return command.prepare(parse(["lab", *map(str, arguments), "--dir", str(folder)]))
+
+
+def test_lab_opens_the_model_behind_a_token_on_loopback(tmp_path):
+    (model,) = fv.examples.tiny().save(tmp_path / "it's a модель #1.onnx")
+    with lab(tmp_path, model.name) as server:
+        assert server["hostname"] in ("localhost", "127.0.0.1")
+        with pytest.raises(HTTPError, match="403"):
+            fetch(server["url"] + "api/contents")
+        name, notebook = opened_notebook(server)
+    assert name == "it's a модель #1.ipynb"
+    namespace = {}
+    exec(notebook["cells"][1]["source"].removesuffix("fv.explore(net)"), namespace)
+    assert namespace["net"].batchnorms == 10
+
+
+def test_edited_notebooks_are_never_overwritten(tmp_path):
+    models = [tmp_path / name / "model.onnx" for name in "ab"]
+    for model in models:
+        model.parent.mkdir()
+        fv.examples.tiny().save(model)
+    tour, own = prepare(tmp_path), prepare(tmp_path, models[0])
+    assert "tour" in tour.name
+    edited = {path: path.read_text("utf-8").replace("fv.explore", "fv.mine") for path in (tour, own)}
+    for path, text in edited.items():
+        path.write_text(text, "utf-8")
+    assert (prepare(tmp_path), prepare(tmp_path, models[0])) == (tour, own)
+    assert prepare(tmp_path, models[1]).name == "model-2.ipynb"
+    assert {path: path.read_text("utf-8") for path in edited} == edited
+
+
+def test_a_bad_model_stops_before_anything_is_written(tmp_path, capsys):
+    assert main(["lab", str(tmp_path / "missing.onnx"), "--dir", str(tmp_path / "notebooks")]) == 2
+    assert "no such file" in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
