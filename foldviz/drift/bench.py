@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from foldviz.drift.activations import Activations, Providers
-from foldviz.drift.blocks import Block
+from foldviz.drift.blocks import Block, Side
 from foldviz.drift.boundaries import Boundary
 from foldviz.drift.matching import Matching
 from foldviz.drift.rounding import TYPES, number_type
@@ -81,15 +81,22 @@ class Bench:
 
     def blocks_between(self, boundaries: Sequence[Boundary]) -> list[Block]:
         stops = (*boundaries, *self.inputs)
-        these = {self.original.first_copy.get(b.original, b.original): b for b in stops if _is_tensor(b)}
+        unread = {port.name: Boundary(port.name, "") for port in self.original.network.inputs}
+        these = unread | {self.original.first_copy.get(b.original, b.original): b for b in stops if _is_tensor(b)}
         those = {self.converted.first_copy.get(b.converted, b.converted): b for b in stops if _is_tensor(b)}
-        return [Block(self, boundary, these, those) for boundary in boundaries]
+        sides = ((Side(self.original, b.original, these), Side(self.converted, b.converted, those)) for b in boundaries)
+        return [Block(self, boundary, *pair) for boundary, pair in zip(boundaries, sides, strict=True)]
 
     def reference(self, tensor: str) -> list[Array]:
         """A tensor of the original, on each batch."""
         if tensor not in self.originals.batches[0]:
             self.originals.compute([tensor, *(boundary.original for boundary in self.boundaries)])
         return self.originals[tensor]
+
+    def twin_activations(self) -> Activations:
+        """The converted network's, with every boundary computed."""
+        self.twins.compute(boundary.converted for boundary in self.boundaries)
+        return self.twins
 
     def values(self, boundary: Boundary, feeds: Feeds) -> tuple[Array, Array]:
         """Both tensors of a boundary for any batch, in the original's layout."""
@@ -122,7 +129,7 @@ class Bench:
         network = network or self.converted.network
         results = Activations(network, self.twins.feeds, self.providers)
         for block in sorted(right, key=lambda block: self.converted.position_of(block.output.converted)):
-            results.compute(start.converted for start in block.inputs)
+            results.compute(start.converted for start in block.inputs if start.converted)
             values = block.run_original_on(results)
             copies = [name for name, first in self.converted.first_copy.items() if first == block.output.converted]
             for batch, value in zip(results.batches, values, strict=True):

@@ -1,17 +1,18 @@
 """Blocks: what each network does between matched tensors.
 
-The error at a tensor is partly inherited from further up. Feeding the converted block the original's activations
-leaves its own error alone, and a block is suspect when that is more than its number type explains.
+The error at a tensor is partly inherited from further up. Feeding both sides of a block the same activations leaves
+its own error alone, and a block is suspect when that is more than its number type explains.
 """
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from foldviz.drift.activations import Activations, session
+from foldviz.drift.activations import Activations, Providers, session
 from foldviz.drift.boundaries import Boundary
 from foldviz.drift.matching import LinearPair
 from foldviz.drift.rounding import (
@@ -36,28 +37,84 @@ MARGIN = 6  # how many times the expected rounding error a block may have
 SMALL = 2**20  # elements; for less, starting threads takes longer than they save
 
 
-class Span:
-    """What is known of any block, even if the converted side is only a recording."""
+class Side:
+    """One network's part of a block: all that computes `end` from boundaries."""
 
-    converted: Network | None
-    converted_nodes: tuple[Node, ...] = ()
-    linear: tuple[LinearPair, ...] = ()
-    converted_name: str
-    suspect: bool
-    non_finite: str
-    own: Sums
-    expected: float
-    number_type: NumberType
-
-    def __init__(self, skeleton: Skeleton, output: Boundary, stops: Mapping[str, Boundary]) -> None:
-        self.output = output
-        self._whole, self._starts = skeleton.between(output.original, stops)
+    def __init__(self, skeleton: Skeleton, end: str, stops: Mapping[str, Boundary]) -> None:
+        self.skeleton, self.end = skeleton, end
+        self._whole, self._starts = skeleton.between(end, stops)
         self.nodes = tuple(filter(skeleton.on_data_path, self._whole))
         self.inputs = tuple(stops[skeleton.first_copy.get(name, name)] for name in self._starts)
-        stage = skeleton.stage_of.get(output.original)
+        stage = skeleton.stage_of.get(end)
         self.head = stage.head if stage and stage.head in self.nodes else next(iter(self.nodes), None)
-        self.name = self.head.label if self.head else output.original
+        self.name = self.head.label if self.head else end
+
+    def feeds(self, values: Sequence[Sequence[Any]], batches: int) -> list[Feeds]:
+        """`values` has, for each input, an array per batch."""
+        return [{name: each[i] for name, each in zip(self._starts, values, strict=True)} for i in range(batches)]
+
+    def piece(self, feeds: list[Feeds]) -> Network:
+        """As a network of its own. A size that differs between the batches is left open."""
+        ports = []
+        for name, array in feeds[0].items():
+            sizes = zip(*(batch[name].shape for batch in feeds), strict=False)
+            ports.append(Port.of(name, array.dtype, [each[0] if len(set(each)) == 1 else None for each in sizes]))
+        return self.skeleton.piece(self._whole, ports, self.end)
+
+
+class Span(ABC):
+    """What is known of any block, even if the converted side is only a recording."""
+
+    converted_name: str
+    converted_nodes: tuple[Node, ...] = ()
+    linear: tuple[LinearPair, ...] = ()
+
+    def __init__(self, side: Side, output: Boundary, providers: Providers) -> None:
+        self._side, self.output, self._providers = side, output, providers
+        self.name, self.head, self.nodes, self.inputs = side.name, side.head, side.nodes, side.inputs
         self.kind = " + ".join(dict.fromkeys(node.kind for node in self.nodes))
+
+    @abstractmethod
+    def original_feeds(self) -> list[Feeds]:
+        """The activations that both sides are tried on, for each kept batch."""
+
+    @abstractmethod
+    def reference(self) -> list[Array]:
+        """The original's results for those."""
+
+    @abstractmethod
+    def run_converted(self) -> list[Array]:
+        """The converted side's results for those, in the original's layout."""
+
+    @property
+    @abstractmethod
+    def number_type(self) -> NumberType: ...
+
+    @property
+    @abstractmethod
+    def expected(self) -> float:
+        """The own error that rounding should cause on this data."""
+
+    @property
+    @abstractmethod
+    def suspect(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def non_finite(self) -> str:
+        """The side, "original" or "converted", on which NaN or infinity starts here, if it does."""
+
+    @cached_property
+    def original(self) -> Network:
+        return self._side.piece(self.original_feeds())
+
+    @cached_property
+    def own(self) -> Sums:
+        try:
+            results = self.run_converted()
+        except CannotRun:  # the original's activations do not fit it
+            results = [np.array(np.nan)] * len(self.reference())
+        return summed(self.reference(), results, self.output.axis)
 
     @property
     def own_error(self) -> float:
@@ -72,44 +129,56 @@ class Span:
         """The largest own error that rounding explains."""
         return self.number_type.floor + MARGIN * self.expected
 
-    @property
     def exceeds_rounding(self) -> bool:
         return self.own_error > self.number_type.floor and (self.own_error == math.inf or self.own_error > self.limit)
+
+    def run(self, piece: Network, feeds: Sequence[Feeds]) -> list[Array]:
+        small = piece.parameters + sum(np.size(array) for array in feeds[0].values()) < SMALL
+        loose = piece.derive(inputs=tuple(Port.of(port.name, port.dtype) for port in piece.inputs))
+        runner = session(loose, self._providers, threads=int(small))
+        return [runner.run(batch)[runner.outputs[0]] for batch in feeds]
+
+    def run_original(self, piece: Network | None = None) -> list[Array]:
+        """Run the original's block, or an edited copy of it."""
+        return self.run(piece or self.original, self.original_feeds())
+
+    def error_of(self, results: Sequence[Array]) -> float:
+        """The relative L2 error against the original's result. It is infinite for NaN, or for another shape."""
+        return summed(self.reference(), results).overall
+
+    def _noise(self, side: Side, piece: Network, feeds: list[Feeds]) -> float:
+        """The error that one side's rounding causes, relative to the original's result."""
+        try:
+            moved = self.run(shaken(piece, side.skeleton.constant), [shaken_feeds(batch) for batch in feeds])
+            change = summed(self.run(piece, feeds), moved).dd.sum()
+        except CannotRun:
+            return 0.0
+        return math.sqrt(change / (self.own.xx.sum() or 1)) / STEPS_PER_ERROR if math.isfinite(change) else 0.0
 
     def __repr__(self) -> str:
         return f"<Block {self.name!r}>"
 
 
 class Block(Span):
-    def __init__(
-        self, bench: "Bench", output: Boundary, these: Mapping[str, Boundary], those: Mapping[str, Boundary]
-    ) -> None:
-        """`these` and `those` hold all boundaries, by their tensors in the original and in the converted network."""
-        super().__init__(bench.original, output, these)
-        self.bench, side = bench, bench.converted
-        self._converted_whole, self._converted_starts = side.between(output.converted, those)
-        self.converted_nodes = tuple(filter(side.on_data_path, self._converted_whole))
-        self.converted_inputs = tuple(those[side.first_copy.get(name, name)] for name in self._converted_starts)
-        stage = side.stage_of.get(output.converted)
-        head = stage.head if stage and stage.head in self.converted_nodes else next(iter(self.converted_nodes), None)
-        self.converted_name = head.label if head else output.converted
-        pairs = (bench.linear.get(node.name) for node in self.nodes)
-        self.linear = tuple(pair for pair in pairs if pair and pair.converted.node in self.converted_nodes)
+    """A block of two networks. Both sides are tried on the original's activations."""
+
+    def __init__(self, bench: "Bench", output: Boundary, original: Side, converted: Side) -> None:
+        super().__init__(original, output, bench.providers)
+        self.bench, self._twin = bench, converted
+        self.converted_name, self.converted_nodes = converted.name, converted.nodes
+        self.converted_inputs = converted.inputs
+        pairs, theirs = (bench.linear.get(node.name) for node in self.nodes), set(converted.nodes)
+        self.linear = tuple(pair for pair in pairs if pair and pair.converted.node in theirs)
 
     @cached_property
-    def original(self) -> Network:
-        return self.bench.original.piece(self._whole, _ports(self.original_feeds()), self.output.original)
-
-    @cached_property
-    def converted(self) -> Network:  # type: ignore[override]
-        return self.bench.converted.piece(self._converted_whole, _ports(self.converted_feeds()), self.output.converted)
+    def converted(self) -> Network:
+        return self._twin.piece(self.converted_feeds())
 
     def reference(self) -> list[Array]:
-        """The original's result on each kept batch."""
         return self.bench.reference(self.output.original)
 
     def original_feeds(self) -> list[Feeds]:
-        return self._by_batch([self.bench.reference(start.original) for start in self.inputs], self._starts)
+        return self._side.feeds([self.bench.reference(start.original) for start in self.inputs], len(self.bench.feeds))
 
     def converted_feeds(self, instead: Mapping[Boundary, list[Array]] | None = None) -> list[Feeds]:
         """The original's activations in the converted block's layout; or at some boundaries, other values."""
@@ -117,77 +186,57 @@ class Block(Span):
             (instead or {}).get(start) or [start.to_converted(x) for x in self.bench.reference(start.original)]
             for start in self.converted_inputs
         ]
-        return self._by_batch(values, self._converted_starts)
+        return self._twin.feeds(values, len(self.bench.feeds))
 
-    def run_original(self, piece: Network | None = None) -> list[Array]:
-        """Run the original's block, or an edited copy of it."""
-        return self.run(piece or self.original, self.original_feeds())
+    def run_converted(self, piece: Network | None = None) -> list[Array]:
+        """Run the converted block, or an edited copy of it. The results have the original's layout."""
+        return [self.output.to_original(y) for y in self.run(piece or self.converted, self.converted_feeds())]
 
     def run_original_on(self, twins: Activations) -> list[Array]:
         """Run the original's block on the converted network's activations."""
-        values = [
-            [np.asarray(start.to_original(y), x.dtype, order="C") for y in twins[start.converted]]
-            for start in self.inputs
-            for x in self.bench.reference(start.original)[:1]
-        ]
-        return self.run(self.original, self._by_batch(values, self._starts))
-
-    def run_converted(self, piece: Network | None = None) -> list[Array]:
-        """Run the converted block, or an edited copy, on the original's activations. The result has their layout."""
-        return [self.output.to_original(y) for y in self.run(piece or self.converted, self.converted_feeds())]
-
-    def run(self, piece: Network, feeds: Sequence[Feeds]) -> list[Array]:
-        small = piece.parameters + sum(np.size(array) for array in feeds[0].values()) < SMALL
-        loose = piece.derive(inputs=tuple(Port.of(port.name, port.dtype) for port in piece.inputs))
-        runner = session(loose, self.bench.providers, threads=int(small))
-        return [runner.run(batch)[runner.outputs[0]] for batch in feeds]
-
-    def error_of(self, results: Sequence[Array]) -> float:
-        """The relative L2 error against the original's result. It is infinite for NaN, or for another shape."""
-        return summed(self.reference(), results).overall
+        values = []
+        for start in self.inputs:
+            own = self.bench.reference(start.original)
+            theirs = map(start.to_original, twins[start.converted]) if start.converted else own
+            values.append([np.asarray(y, own[0].dtype, order="C") for y in theirs])
+        return self.run(self.original, self._side.feeds(values, len(self.bench.feeds)))
 
     @cached_property
-    def own(self) -> Sums:  # type: ignore[override]
-        try:
-            results = self.run_converted()
-        except CannotRun:  # the original's activations do not fit it
-            results = [np.array(np.nan)] * len(self.reference())
-        return summed(self.reference(), results, self.output.axis)
-
-    @cached_property
-    def number_type(self) -> NumberType:  # type: ignore[override]
+    def number_type(self) -> NumberType:
         return number_type(self.original, self.converted)
 
     @cached_property
-    def expected(self) -> float:  # type: ignore[override]
-        """The own error that the rounding of both sides should cause on this data."""
+    def expected(self) -> float:
         if any(map(computes_in_integers, self.nodes + self.converted_nodes)):
-            return INT8.ruin / MARGIN
-        sides = (
-            (self.bench.original, self.original, self.original_feeds()),
-            (self.bench.converted, self.converted, self.converted_feeds()),
+            return 1 / MARGIN  # only a result with no likeness at all can be called a fault
+        return math.hypot(
+            self._noise(self._side, self.original, self.original_feeds()),
+            self._noise(self._twin, self.converted, self.converted_feeds()),
         )
-        noise = 0.0
-        for skeleton, piece, feeds in sides:
-            try:
-                moved = self.run(shaken(piece, skeleton.constant), [shaken_feeds(batch) for batch in feeds])
-                change = summed(self.run(piece, feeds), moved).dd.sum()
-            except CannotRun:
-                continue
-            noise += change if math.isfinite(change) else 0
-        return math.sqrt(noise / (self.own.xx.sum() or 1)) / STEPS_PER_ERROR
 
     @cached_property
-    def suspect(self) -> bool:  # type: ignore[override]
+    def suspect(self) -> bool:
         if self.bench.is_quiet(self):
             return False
         if self.own_error == math.inf:  # NaN and infinity count where they start
             return all(is_sound(array) for batch in self.converted_feeds() for array in batch.values())
-        return self.exceeds_rounding
+        return self.exceeds_rounding()
+
+    def exceeds_rounding(self) -> bool:
+        """Quantisers that were calibrated behind a fault clip the original's activations, through no fault of their
+        own. So a quantised block has to fail on the converted network's activations too."""
+        exceeds = super().exceeds_rounding()
+        if not exceeds or self.number_type is not INT8 or self.own_error == math.inf:
+            return exceeds
+        twins = self.bench.twin_activations()
+        try:
+            sums = summed(self.run_original_on(twins), [*map(self.output.to_original, twins[self.output.converted])])
+        except CannotRun:
+            return True
+        return bool(sums.dd.sum() > self.limit**2 * max(sums.xx.sum(), self.own.xx.sum()))
 
     @cached_property
-    def non_finite(self) -> str:  # type: ignore[override]
-        """The side, "original" or "converted", on which NaN or infinity starts here, if it does."""
+    def non_finite(self) -> str:
         if not self.suspect or self.own_error < math.inf:
             return ""
         if not all(map(is_sound, self.reference())):
@@ -196,16 +245,3 @@ class Block(Span):
             return "" if all(np.isfinite(y).all() for y in self.run_converted()) else "converted"
         except CannotRun:
             return ""
-
-    def _by_batch(self, values: list[list[Any]], names: list[str]) -> list[Feeds]:
-        batches = range(len(self.bench.feeds))
-        return [{name: arrays[index] for name, arrays in zip(names, values, strict=True)} for index in batches]
-
-
-def _ports(feeds: list[Feeds]) -> list[Port]:
-    """A size that differs between the batches is left open."""
-    ports = []
-    for name, array in feeds[0].items():
-        sizes = zip(*(batch[name].shape for batch in feeds), strict=False)
-        ports.append(Port.of(name, array.dtype, [each[0] if len(set(each)) == 1 else None for each in sizes]))
-    return ports

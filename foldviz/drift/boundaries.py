@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from foldviz.drift.matching import Matching
-from foldviz.drift.skeleton import LEADING, Skeleton
+from foldviz.drift.skeleton import LEADING, ROUNDERS, Skeleton
 from foldviz.folding.maps import ARITHMETIC
 from foldviz.graph import Array, Node, Shape
 
@@ -125,14 +125,24 @@ def _unprepared(skeleton: Skeleton, tensor: str) -> str:
 
 def _before_maps(skeleton: Skeleton, tensor: str) -> str:
     """The tensor as it was before the BatchNorms and constant arithmetic that end its stage."""
-    while (node := _writer(skeleton, tensor)) and node.op in ("BatchNormalization", *ARITHMETIC):
-        operands = skeleton.data_operands(node)
-        constants = [skeleton.constant(name) for name in node.inputs if name not in operands]
-        # Elsewhere than on an input, a scalar is more likely the end of an activation that is spelled out.
-        if not any(value and (value.size > 1 or not skeleton.stage_of[tensor].head) for value in constants):
+    kept = tensor
+    while (node := _writer(skeleton, tensor)) and node.op in ("BatchNormalization", *ARITHMETIC, *ROUNDERS):
+        if node.op == "QuantizeLinear" and _rectifies(skeleton, node):
             break
-        tensor = _unprepared(skeleton, operands[0])
-    return tensor
+        tensor, *_ = operands = skeleton.data_operands(node)
+        if node.op not in ROUNDERS:
+            constants = [skeleton.constant(name) for name in node.inputs if name not in operands]
+            # Elsewhere than on an input, a scalar is more likely the end of an activation that is spelled out.
+            if not any(value and (value.size > 1 or not skeleton.stage_of[tensor].head) for value in constants):
+                break
+            kept = tensor = _unprepared(skeleton, tensor)
+    return kept
+
+
+def _rectifies(skeleton: Skeleton, quantiser: Node) -> bool:
+    """Whether its range starts at zero, so that it may stand for a Relu."""
+    zero = skeleton.constant(quantiser.operand(2))
+    return zero is None or (zero.dtype.kind in "iu" and bool((zero.array() == np.iinfo(zero.dtype).min).all()))
 
 
 def _is_raw(skeleton: Skeleton, tensor: str) -> bool:

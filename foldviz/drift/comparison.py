@@ -195,7 +195,7 @@ class Comparison:
         matched = f"{counted(len(self.layers), 'layer')} matched, {len(self.unmatched)} without a partner."
         lines = [f"{self.original.name} against {self.converted.name}: {matched}", self.verdict.text]
         if not self.verdict.same:
-            lines += [f"{found.cause}: {found.explanation}" for found in self.findings]
+            lines += [str(found) for found in self.findings]
         return lines + [repr(self.accuracy)] * bool(self.accuracy)
 
     def __repr__(self) -> str:

@@ -18,16 +18,16 @@ import numpy as np
 from foldviz.drift.accuracy import Accuracy, Metric, score
 from foldviz.drift.activations import Activations, Providers, session
 from foldviz.drift.bench import BAND
-from foldviz.drift.blocks import Span
+from foldviz.drift.blocks import Side, Span
 from foldviz.drift.boundaries import Boundary
 from foldviz.drift.matching import Pins
 from foldviz.drift.recordings import Recording, is_polygraphy, read_polygraphy
-from foldviz.drift.rounding import STEPS_PER_ERROR, TYPES, number_type, shaken, shaken_feeds
+from foldviz.drift.rounding import TYPES, NumberType, number_type
 from foldviz.drift.skeleton import Skeleton
 from foldviz.drift.streaming import copied, require_no_nan, samples_in
-from foldviz.drift.sums import Sums, is_sound, merged, numbers, summed
+from foldviz.drift.sums import Sums, is_sound, merged, numbers
 from foldviz.errors import FoldvizError
-from foldviz.graph import Array, Port
+from foldviz.graph import Array
 from foldviz.graph.tensor import is_float
 from foldviz.progress import track
 from foldviz.runtime.data import Batch, Data
@@ -55,13 +55,8 @@ class RecordedBench:
         network = original.network
         batches = _batches(original, recording, inputs, labels)
         self.feeds = [batch.feeds for batch in batches]
-        self._pieces = {
-            name: np.split(array, len(batches)) if len(batches) > 1 else [array]
-            for name, array in recording.arrays.items()
-            if array.size
-            and array.dtype.kind in "fiub"
-            and (len(batches) == 1 or (np.shape(array)[:1] != () and len(array) % len(batches) == 0))
-        }
+        arrays = {name: np.atleast_1d(array) for name, array in recording.arrays.items() if array.dtype.kind in "fiub"}
+        self._pieces = {name: np.split(x, len(batches)) for name, x in arrays.items() if len(x) % len(batches) == 0}
         self.boundaries = sorted(self._pair(dict(pins or ())), key=lambda b: original.position_of(b.original))
         if not self.boundaries:
             raise FoldvizError(
@@ -72,8 +67,8 @@ class RecordedBench:
         self.outputs = [b for b in self.boundaries if b.original in ends] or self.boundaries[-1:]
         halves = all(_holds_halves(self._pieces[b.converted][0]) for b in self.boundaries if b not in self.outputs)
         halves &= any(_holds_halves(self._pieces[b.converted][0]) for b in self.boundaries)
-        self._coarser = COARSER if halves and number_type(network).name == "float32" else 1
-        self.number_type = TYPES["float16"] if self._coarser > 1 else number_type(network)
+        self.coarser = COARSER if halves and number_type(network).name == "float32" else 1
+        self.number_type = TYPES["float16"] if self.coarser > 1 else number_type(network)
         self.originals = Activations(network, self.feeds[:1], providers)
 
         runner = session(network, providers, [boundary.original for boundary in self.boundaries])
@@ -98,7 +93,7 @@ class RecordedBench:
     def blocks(self) -> list["RecordedBlock"]:
         inputs = [Boundary(port.name, "") for port in self.original.network.inputs]
         stops = {self.original.first_copy.get(b.original, b.original): b for b in (*inputs, *self.boundaries)}
-        return [RecordedBlock(self, boundary, stops) for boundary in self.boundaries]
+        return [RecordedBlock(self, b, Side(self.original, b.original, stops)) for b in self.boundaries]
 
     @property
     def spans(self) -> list["RecordedBlock"]:
@@ -107,7 +102,7 @@ class RecordedBench:
     @cached_property
     def band(self) -> Mapping[Boundary, float]:
         noise = self.originals.noise([boundary.original for boundary in self.boundaries], weights=False)
-        return {b: self.number_type.floor / 4 + BAND * self._coarser * noise[b.original] for b in self.boundaries}
+        return {b: self.number_type.floor / 4 + BAND * self.coarser * noise[b.original] for b in self.boundaries}
 
     def unmatched(self) -> Iterator[tuple[str, str, str]]:
         covered = {node for block in self.blocks for node in block.nodes}
@@ -132,7 +127,7 @@ class RecordedBench:
         values = session(network, self.providers, inner).run(self.feeds[0])
         by_size: dict[int, list[str]] = defaultdict(list)
         for name, value in values.items():
-            if isinstance(value, np.ndarray) and value.dtype.kind != "O":
+            if isinstance(value, np.ndarray) and value.dtype.kind != "O" and value.size:
                 by_size[value.size].append(name)
         ends, candidates = {port.name for port in network.outputs}, []
         for recorded, (piece, *_) in self._pieces.items():
@@ -159,49 +154,46 @@ class RecordedBench:
 
 
 class RecordedBlock(Span):
+    """The original's block runs on the recorded inputs, and should give the recorded result."""
+
     converted = None
 
-    def __init__(self, bench: RecordedBench, output: Boundary, stops: Mapping[str, Boundary]) -> None:
-        super().__init__(bench.original, output, stops)
-        self.bench, self.number_type, self.converted_name = bench, bench.number_type, output.converted
+    def __init__(self, bench: RecordedBench, output: Boundary, side: Side) -> None:
+        super().__init__(side, output, bench.providers)
+        self.bench, self.converted_name = bench, output.converted
+        self._tried = range(min(len(bench.feeds), TRIED_BATCHES))
+
+    def original_feeds(self) -> list[Feeds]:
+        def value(start: Boundary, batch: int) -> Array:
+            if not start.converted:
+                return self.bench.feeds[batch][start.original]
+            return np.asarray(self.bench.recorded(start, batch), start.dtype, order="C")
+
+        return self._side.feeds([[value(start, i) for i in self._tried] for start in self.inputs], len(self._tried))
+
+    def reference(self) -> list[Array]:
+        return self.run_original()
+
+    def run_converted(self) -> list[Array]:
+        return [self.bench.recorded(self.output, batch) for batch in self._tried]
+
+    @property
+    def number_type(self) -> NumberType:
+        return self.bench.number_type
 
     @cached_property
-    def _feeds(self) -> list[Feeds]:
-        bench = self.bench
-        return [
-            {
-                name: np.asarray(bench.recorded(start, index), start.dtype, order="C")
-                if start.converted
-                else given[name]
-                for name, start in zip(self._starts, self.inputs, strict=True)
-            }
-            for index, given in enumerate(bench.feeds[:TRIED_BATCHES])
-        ]
-
-    def _run(self, shake: bool = False) -> list[Array]:
-        ports = [Port.of(name, array.dtype) for name, array in self._feeds[0].items()]
-        piece = self.bench.original.piece(self._whole, ports, self.output.original)
-        runner = session(shaken(piece, self.bench.original.constant) if shake else piece, self.bench.providers)
-        return [runner.run(shaken_feeds(feeds) if shake else feeds)[self.output.original] for feeds in self._feeds]
+    def expected(self) -> float:
+        return self.bench.coarser * self._noise(self._side, self.original, self.original_feeds())
 
     @cached_property
-    def own(self) -> Sums:  # type: ignore[override]
-        recorded = [self.bench.recorded(self.output, index) for index in range(len(self._feeds))]
-        return summed(self._run(), recorded, self.output.axis)
+    def suspect(self) -> bool:
+        drift = self.bench.drift
+        if drift[self.output].overall == math.inf:  # NaN and infinity count where they start
+            return all(drift[start].overall < math.inf for start in self.inputs if start.converted)
+        return self.exceeds_rounding()
 
-    @cached_property
-    def expected(self) -> float:  # type: ignore[override]
-        change = summed(self._run(), self._run(shake=True)).overall
-        return self.bench._coarser * change / STEPS_PER_ERROR if math.isfinite(change) else 0.0
-
-    @cached_property
-    def suspect(self) -> bool:  # type: ignore[override]
-        if self.bench.drift[self.output].overall == math.inf:  # NaN and infinity count where they start
-            return all(self.bench.drift[start].overall < math.inf for start in self.inputs if start.converted)
-        return self.exceeds_rounding
-
-    @cached_property
-    def non_finite(self) -> str:  # type: ignore[override]
+    @property
+    def non_finite(self) -> str:
         if not self.suspect or self.bench.drift[self.output].overall < math.inf:
             return ""
         return "original" if np.isfinite(self.bench.twin.arrays[self.output.converted]).all() else "converted"

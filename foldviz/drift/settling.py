@@ -59,7 +59,7 @@ def _undone_later(blocks: list[Block]) -> set[Boundary]:
     moved: set[Boundary] = set()
     for block in track(blocks, "Trying blocks", len(blocks)):
         differing = [start for start in block.converted_inputs if start in carried]
-        wrong = block.exceeds_rounding if differing else block.suspect
+        wrong = block.exceeds_rounding() if differing else block.suspect
         if not wrong and (block.linear or not differing):
             continue
         try:

@@ -11,6 +11,7 @@ from foldviz.drift.matching import LinearPair, Matching
 from foldviz.drift.skeleton import Skeleton
 from foldviz.errors import FoldvizError
 from foldviz.folding import Change
+from foldviz.folding.kernel import Kernel
 from foldviz.folding.linear import Linear
 from foldviz.folding.maps import constant_map, sole_reader
 from foldviz.graph import Array, Tensor
@@ -33,11 +34,11 @@ class WeightDrift:
     @cached_property
     def before(self) -> Array:
         """The minimum, the three quartiles and the maximum of each channel's weights: [5, channels]."""
-        return _quartiles(self._matching.original, self.pair.original)
+        return quartiles(self.pair.original.kernel, _weight(self._matching.original, self.pair.original))
 
     @cached_property
     def after(self) -> Array:
-        return _quartiles(self._matching.converted, self.pair.converted)
+        return quartiles(self.pair.converted.kernel, _weight(self._matching.converted, self.pair.converted))
 
     @property
     def factor(self) -> Array:
@@ -125,7 +126,7 @@ class WeightDrift:
 
     def _filters(self, rows: int | None = None) -> tuple[Array, Array]:
         sides = (self._matching.original, self.pair.original), (self._matching.converted, self.pair.converted)
-        before, after = (_rows(side, layer)[:rows].astype(np.float64) for side, layer in sides)
+        before, after = (_rows(layer.kernel, _weight(side, layer))[:rows].astype(np.float64) for side, layer in sides)
         return before, after if after.shape == before.shape else np.full_like(before, np.nan)
 
     def __repr__(self) -> str:
@@ -176,13 +177,14 @@ def _weight(side: Skeleton, layer: Linear) -> Tensor:
     return weight
 
 
-def _rows(side: Skeleton, layer: Linear) -> Array:
+def _rows(kernel: Kernel, weight: Tensor) -> Array:
     """One row per output channel."""
-    return layer.kernel.filters(_weight(side, layer).array()).reshape(layer.kernel.outputs, -1)
+    return kernel.filters(weight.array()).reshape(kernel.outputs, -1)
 
 
-def _quartiles(side: Skeleton, layer: Linear) -> Array:
-    rows = _rows(side, layer)
+def quartiles(kernel: Kernel, weight: Tensor) -> Array:
+    """The minimum, the three quartiles and the maximum of each output channel's weights: [5, channels]."""
+    rows = _rows(kernel, weight)
     ordered = np.sort(rows.astype(np.float32) if rows.itemsize < 4 else rows, axis=1)  # faster than np.quantile
     places = np.linspace(0, ordered.shape[1] - 1, 5)
     low, high = (ordered[:, rounding(places).astype(int)].astype(np.float64) for rounding in (np.floor, np.ceil))
