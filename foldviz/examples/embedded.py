@@ -29,7 +29,9 @@ def files(format: str = "onnx") -> tuple[Path, ...]:
 
 def tiny(format: str = "onnx") -> Network:
     """A CNN with depthwise and residual blocks, trained on Fashion-MNIST. Each format holds the same network."""
-    return load(*files(format))
+    paths = files(format)
+    # Caffe and Darknet definitions declare a batch of one, which would not take `samples()` at once.
+    return load(*paths, inputs=("N", 1, 28, 28) if len(paths) > 1 else None)
 
 
 def samples() -> tuple[NDArray[np.float32], NDArray[np.int64]]:
