@@ -1,0 +1,7 @@
+"""A comparison on matplotlib axes. Each plot takes `ax=` and `theme=`, and returns its axes."""
+
+from foldviz.plots.activations import channels, error_map, histograms
+from foldviz.plots.network import depth, heatmap
+from foldviz.plots.parameters import bias, factors, weight_error, weights
+
+__all__ = ["bias", "channels", "depth", "error_map", "factors", "heatmap", "histograms", "weight_error", "weights"]

@@ -1,0 +1,80 @@
+"""How one layer's results differ between two networks."""
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from foldviz.drift import Comparison
+from foldviz.plots import style
+
+METRICS = {"error": "relative L2", "largest": "largest", "cosine": "1 − cosine", "sqnr": "SQNR (dB)"}
+BINS = 40
+
+
+def channels(
+    result: Comparison,
+    layer: str,
+    ax: Axes | None = None,
+    *,
+    metric: str = "error",
+    channel: int | None = None,
+    theme: str = "light",
+) -> Axes:
+    """Each channel's error by a `metric`: "error" (relative L2), "largest", "cosine" or "sqnr"."""
+    style.require_choice(metric, METRICS, "metric")
+    row = result.layer(layer)
+    values = getattr(row.channels, metric)
+    ax, colours = style.start(ax, theme, "error per channel", "channel", METRICS[metric], row.name)
+    style.counted_axis(ax, colours, len(values), channel)
+    if metric == "sqnr":
+        style.dots(ax, values, colours.accent)
+        if np.isposinf(values).all():
+            style.remark(ax, colours, "no difference at all")
+    else:
+        values = np.abs(1 - values) if metric == "cosine" else values
+        style.errors(ax, colours, values, row.expected if metric == "error" else None)
+    style.legend(ax, colours)
+    return ax
+
+
+def histograms(
+    result: Comparison, layer: str, channel: int = 0, sample: int = 0, ax: Axes | None = None, *, theme: str = "light"
+) -> Axes:
+    """The values of one channel in both networks."""
+    sides = [array[np.isfinite(array)].astype(np.float64) for array in result.channel(layer, channel, sample)]
+    ax, colours = style.start(ax, theme, "values", "value", "count", _name(result, layer, channel))
+    values = np.concatenate(sides)
+    low, high = (values.min(), values.max()) if values.size else (0, 0)
+    margin = max(abs(high), 1) / 20 if np.isclose(low, high, atol=0) else 0
+    edges = np.linspace(low - margin, high + margin, BINS + 1)
+    original, converted = (np.histogram(side, edges)[0] for side in sides)
+    ax.stairs(original, edges, fill=True, color=colours.before, alpha=0.55, label="before")
+    ax.stairs(converted, edges, color=colours.accent, linewidth=1.1, label="after")
+    ax.locator_params(axis="x", nbins=4)
+    ax.locator_params(axis="y", integer=True)
+    style.legend(ax, colours)
+    return ax
+
+
+def error_map(
+    result: Comparison, layer: str, channel: int = 0, sample: int = 0, ax: Axes | None = None, *, theme: str = "light"
+) -> Axes:
+    """Where in the image one channel differs. Further axes, such as depth, show their largest difference."""
+    original, converted = result.channel(layer, channel, sample)
+    with np.errstate(invalid="ignore"):
+        difference = np.atleast_2d(np.abs(converted.astype(np.float64) - original))
+    difference = difference.reshape(-1, *difference.shape[-2:]).max(axis=0)
+    ax, colours = style.start(ax, theme, "where it differs", "x", "y", _name(result, layer, channel))
+    top = difference.max(initial=0, where=np.isfinite(difference))
+    image = ax.imshow(
+        difference, cmap=style.heat(colours), vmin=0, vmax=top or 1, aspect="auto", interpolation="nearest"
+    )
+    ax.locator_params(integer=True, nbins=4, min_n_ticks=1)
+    if difference.any():
+        style.colour_bar(ax, colours, image, "|after − before|")
+    else:
+        style.remark(ax, colours, "nowhere")
+    return ax
+
+
+def _name(result: Comparison, layer: str, channel: int) -> str:
+    return f"{result.layer(layer).name}, channel {channel}"

@@ -1,0 +1,105 @@
+"""Work that runs beside the kernel, so that a click never waits for a network to run or a plot to be drawn."""
+
+import logging
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from threading import Event, Lock
+from typing import Any, NamedTuple, TypeVar
+
+from foldviz import progress
+from foldviz.errors import FoldvizError
+
+Result = TypeVar("Result")
+TICK = 0.05  # seconds between two looks at whether delayed work is still wanted
+
+
+class Pending(Exception):
+    """The result that was asked for is not there yet."""
+
+
+class Stopped(FoldvizError):
+    """The work was called off."""
+
+
+def explained(error: BaseException) -> str:
+    """An error for the user to read. One that bad input does not explain is a fault of ours, and says so."""
+    if isinstance(error, FoldvizError):
+        return str(error)
+    logging.getLogger("foldviz").debug("Unexpected error", exc_info=error)
+    return f"Something failed inside foldviz ({type(error).__name__}: {error})."
+
+
+class Progress(NamedTuple):
+    label: str
+    done: int = 0
+    total: int | None = None
+
+
+class Jobs:
+    """Results by key, each computed once, in order, on one thread. `changed` hears of progress and of each result."""
+
+    def __init__(self, changed: Callable[[bool], None]) -> None:
+        self.progress: Progress | None = None
+        self._changed, self._thread = changed, ThreadPoolExecutor(1, "foldviz")
+        self._results: dict[Hashable, Future[Any]] = {}
+        self._running: set[Future[Any]] = set()
+        self._stop, self._lock = Event(), Lock()
+
+    def need(self, key: Hashable, label: str, compute: Callable[[], Result], delay: float = 0) -> Result:
+        """The result, or the error that computing it raised. Until there is one, this raises `Pending`."""
+        future = self.start(key, label, compute, delay)
+        if not future.done():
+            raise Pending(label)
+        return future.result()
+
+    def start(self, key: Hashable, label: str, compute: Callable[[], Result], delay: float = 0) -> Future[Result]:
+        """`delay` leaves time for the next click to make the work needless."""
+        with self._lock:
+            if key not in self._results:
+                self._results[key] = result = Future[Any]()
+                self._running = {job for job in self._running if not job.done()}
+                self._running.add(self._thread.submit(self._run, result, Progress(label), compute, delay, self._stop))
+            return self._results[key]
+
+    def stop(self) -> None:
+        """Call off what has not finished. Asking for it then raises `Stopped`."""
+        with self._lock:
+            self._stop.set()
+            self._stop = Event()
+
+    def forget(self, keep: Callable[[Hashable, Future[Any]], bool] = lambda key, result: False) -> None:
+        """Drop results. Work on a dropped one ends at its next report of progress."""
+        with self._lock:
+            self._results = {key: result for key, result in self._results.items() if keep(key, result)}
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Wait for the work that has been asked for, and say whether there was any."""
+        with self._lock:
+            running = [job for job in self._running if not job.done()]
+        for job in wait(running, timeout).done:
+            job.result()
+        return bool(running)
+
+    def close(self) -> None:
+        self.forget()
+        self._thread.shutdown(wait=False)
+
+    def _run(self, result: Future[Any], start: Progress, compute: Callable[[], Any], delay: float, stop: Event) -> None:
+        def report(*state: Any) -> None:
+            if stop.is_set() or result not in list(self._results.values()):
+                raise Stopped("You stopped this measurement.")
+            self.progress = Progress(*state)
+            self._changed(False)
+
+        progress.watcher.set(report)
+        try:
+            report(*start)
+            for _ in range(round(delay / TICK)):
+                stop.wait(TICK)
+                report(*start)
+            result.set_result(compute())
+        except Exception as error:  # whoever asks for the result shows it
+            result.set_exception(error)
+        self.progress = None
+        if result in list(self._results.values()):
+            self._changed(True)

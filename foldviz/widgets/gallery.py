@@ -1,0 +1,48 @@
+"""The plots of the visible tab, drawn in the background and handed over one by one."""
+
+from collections.abc import Callable, Hashable, Mapping
+from concurrent.futures import Future
+from functools import partial
+
+from foldviz.plots.picture import Picture, Plot, render
+from foldviz.report.markup import png_url
+from foldviz.widgets.background import Jobs, explained
+
+
+class Gallery:
+    def __init__(self, drawn: Callable[[], None]) -> None:
+        self.jobs = Jobs(lambda finished: drawn() if finished else None)
+        self._shown: dict[str, tuple[Plot, Future[Picture]]] = {}
+
+    def show(self, plots: Mapping[str, tuple[Plot, int]], theme: str, scale: float) -> None:
+        """Draw these plots at their widths, unless they are drawn already, and drop all others."""
+        wanted = {(_identity(plot), width, theme, scale): (plot, width) for plot, width in plots.values()}
+        self.jobs.forget(keep=lambda key, _: key in wanted)
+        self._shown = {
+            plot.title: (plot, self.jobs.start(key, plot.title, partial(render, plot, width, theme, scale)))
+            for key, (plot, width) in wanted.items()
+        }
+
+    def pictures(self) -> dict[str, dict[str, str]]:
+        """By title, the address of each finished picture, or the problem that it met."""
+        return {
+            title: {"problem": explained(error)} if (error := job.exception()) else {"url": png_url(job.result().png)}
+            for title, (_, job) in self._shown.items()
+            if job.done()
+        }
+
+    def locate(self, title: str, x: float, y: float) -> tuple[str, float, float]:
+        """What a click on a picture picks, and the plot's values there. `x` and `y` are shares of its size."""
+        plot, job = self._shown.get(title, (None, None))
+        if plot is None or job is None or not job.done() or job.exception():
+            return "", 0, 0
+        x, y = job.result().to_data.transform((x, y))
+        return plot.picks, x, y
+
+    def close(self) -> None:
+        self.jobs.close()
+        self._shown = {}
+
+
+def _identity(plot: Plot) -> Hashable:
+    return plot.draw.func, plot.draw.args, tuple(plot.draw.keywords.items())

@@ -1,0 +1,128 @@
+"""The drift of the state that an explorer shows, measured in the background and only as far as it is looked at."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+from itertools import islice, tee
+from typing import Any, NoReturn
+
+from foldviz.drift import Comparison, compare
+from foldviz.drift.diagnosis.finding import Finding
+from foldviz.drift.latency import Latency
+from foldviz.drift.matching import Matching
+from foldviz.drift.skeleton import Skeleton
+from foldviz.drift.weights import Weights
+from foldviz.errors import FoldvizError
+from foldviz.graph import Network
+from foldviz.runtime.data import Data
+from foldviz.widgets.background import Jobs
+
+FIRST_BATCHES = 4
+LITTLE_WORK = 3e8  # samples times parameters, up to which every step is measured on all the data
+PAUSE = 0.3  # seconds after a step, in which its plots are drawn and the next click may come
+
+
+class Follower:
+    """Compares one original with each state of its folding."""
+
+    def __init__(self, original: Network, inputs: Any, labels: Any, **options: Any) -> None:
+        self.original, self._inputs, self._labels, self._options = original, inputs, labels, options
+        self.generated, self.uses_all = inputs is None, False
+
+    def compare(self, network: Network) -> Comparison:
+        """On the first few samples; on all of them if that is little work, or `uses_all` is set."""
+        size = Data(self.original, self._inputs, self._labels).size
+        if not self.generated and size and size * self.original.parameters <= LITTLE_WORK:
+            self.uses_all = True
+        if self.uses_all:
+            return compare(self.original, network, self._replayed(), labels=self._labels, **self._options)
+        return self._base.against(network)
+
+    def weights(self, network: Network) -> Weights:
+        return Weights(Matching(self._skeleton, Skeleton(network)))
+
+    @cached_property
+    def _skeleton(self) -> Skeleton:
+        return Skeleton(self.original)
+
+    @cached_property
+    def _base(self) -> Comparison:
+        batches = (
+            batch for part in Data(self.original, self._replayed()).parts() for batch in part.batches(self.original)
+        )
+        first = None if self.generated else [batch.feeds for batch in islice(batches, FIRST_BATCHES)]
+        return compare(self.original, self.original, first, providers=self._options.get("providers"))
+
+    def _replayed(self) -> Any:
+        if not isinstance(self._inputs, Iterator):
+            return self._inputs
+        self._inputs, copy = tee(self._inputs)
+        return copy
+
+
+class Drift:
+    """Each method raises `Pending` until its result is there. Weights need no run, so they do not queue behind one."""
+
+    def __init__(self, changed: Callable[[bool], None]) -> None:
+        self.runs, self.matches = Jobs(changed), Jobs(changed)
+
+    def show(self, result: Comparison) -> None:
+        self._start(lambda: result, lambda: result.weights, 0)
+
+    def follow(self, follower: Follower, network: Network) -> None:
+        self._start(partial(follower.compare, network), partial(follower.weights, network), PAUSE)
+
+    def close(self) -> None:
+        self.runs.close()
+        self.matches.close()
+        self._start(_closed, _closed, 0)
+
+    def _start(self, compare: Callable[[], Comparison], weights: Callable[[], Weights], pause: float) -> None:
+        self.runs.forget()
+        self.matches.forget()
+        self._compare, self._weights, self._pause = compare, weights, pause
+
+    def comparison(self) -> Comparison:
+        """With its verdict."""
+        compare = self._compare
+
+        def judged() -> Comparison:
+            comparison = compare()
+            _ = comparison.verdict
+            return comparison
+
+        return self.runs.need("comparison", "Comparing", judged, self._pause)
+
+    def layers(self, sample: int | None = None) -> Comparison:
+        """On all the samples or on one, with the rounding that is expected of each layer."""
+        whole = self.comparison()
+
+        def detailed() -> Comparison:
+            comparison = whole if sample is None else whole.select(sample)
+            _ = [row.expected for row in comparison.layers]
+            return comparison
+
+        return self.runs.need(("layers", sample), "Measuring the layers", detailed)
+
+    def own_errors(self, sample: int | None = None) -> dict[str, float]:
+        """By row."""
+        comparison = self.layers(sample)
+
+        def measured() -> dict[str, float]:
+            _ = comparison.ranking  # this is what reports progress
+            return {row.name: row.own_error for row in comparison.layers}
+
+        return self.runs.need(("own errors", sample), "Trying each block alone", measured)
+
+    def findings(self) -> Sequence[Finding]:
+        comparison = self.comparison()
+        return () if comparison.verdict.same else self.runs.need("findings", "Diagnosing", lambda: comparison.findings)
+
+    def latency(self) -> Latency:
+        return self.runs.need("latency", "Timing", self.comparison().latency)
+
+    def weights(self) -> Weights:
+        return self.matches.need("weights", "Matching the weights", self._weights)
+
+
+def _closed() -> NoReturn:
+    raise FoldvizError("This explorer is closed.")

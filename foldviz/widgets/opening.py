@@ -1,0 +1,47 @@
+"""`fv.explore`."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from foldviz.drift import Comparison
+from foldviz.errors import FoldvizError
+from foldviz.widgets.explorer import Explorer
+
+
+def explore(
+    subject: Any,
+    inputs: Any = None,
+    labels: Any = None,
+    *,
+    target: str | None = None,
+    tab: str | None = None,
+    layer: str | None = None,
+    height: int = 500,
+    theme: str = "auto",
+    metric: Any = None,
+    providers: Any = None,
+) -> Explorer:
+    """Step through the folds of a network, a file or a stepper; or look into a comparison.
+
+    `inputs`, `labels`, `metric` and `providers` are those of `fv.compare`. With `target="onnx"`, a Caffe or Darknet
+    network also gets the folds that its own format cannot store. `tab` and `layer` say where to open, `height` is in
+    pixels, and `theme` is "auto", "light" or "dark".
+    """
+    if _is_weights_file(subject, inputs):
+        subject, inputs = (subject, inputs), None
+    data = {"inputs": inputs, "labels": labels, "metric": metric, "providers": providers}
+    if isinstance(subject, Comparison) and any(value is not None for value in (*data.values(), target)):
+        raise FoldvizError("A comparison has been measured already. Give its inputs and labels to fv.compare.")
+    if theme not in ("auto", "light", "dark") or height < 160:
+        raise FoldvizError('The theme is "auto", "light" or "dark", and the height at least 160 pixels.')
+    explorer = Explorer(subject, target, height, theme, data)
+    if explorer.tabs:
+        explorer.layer, explorer.tab = layer or explorer.layer, tab or explorer.tab
+    return explorer
+
+
+def _is_weights_file(model: Any, second: Any) -> bool:
+    """`fv.explore("deploy.prototxt", "net.caffemodel")` means what it does for `fv.load`."""
+    paths = isinstance(model, str | PathLike) and isinstance(second, str | PathLike)
+    return paths and Path(second).is_file() and Path(second).suffix.lower() not in (".npy", ".npz")

@@ -1,0 +1,20 @@
+"""The explorer's tabs. Each is a function from a `Page` to HTML, and only the visible one is called."""
+
+from collections.abc import Callable
+
+from foldviz.report.markup import Html
+from foldviz.widgets.panels import drift, saving, step, what_if
+from foldviz.widgets.panels.page import Page
+
+PANELS: dict[str, Callable[[Page], Html]] = {
+    "Step": step.panel,
+    "Weights": drift.weights,
+    "Activations": drift.activations,
+    "Layers": drift.layers,
+    "Findings": drift.findings,
+    "What if": what_if.panel,
+    "Save": saving.panel,
+}
+COMPARISON_TABS = ("Findings", "Weights", "Activations", "Layers", "Save")
+
+__all__ = ["COMPARISON_TABS", "PANELS", "Page"]

@@ -1,0 +1,122 @@
+"""The tabs that show drift: Weights, Activations, Layers and Findings."""
+
+from contextlib import suppress
+
+from foldviz.drawing.heat import Heat
+from foldviz.drift import Comparison
+from foldviz.drift.results import LayerDrift
+from foldviz.errors import FoldvizError
+from foldviz.report import figures, sections
+from foldviz.report.markup import Html, action, join, note, tag
+from foldviz.text import shape_text
+from foldviz.widgets.background import Pending
+from foldviz.widgets.panels.page import Page, button, line
+
+MOST_ROWS = 300
+METRICS = {"error": "L2", "largest": "Largest", "cosine": "Cosine", "sqnr": "SQNR"}
+
+
+def weights(page: Page) -> Html:
+    explorer = page.explorer
+    if not explorer.original.source.has_weights:
+        raise FoldvizError(f"{explorer.original.name} is a definition with no weights. Load it with its weights file.")
+    table, layer = explorer.drift.weights(), page.layer
+    try:
+        drift = table.layer(layer)
+    except FoldvizError:
+        return note(
+            f"'{layer}' has no matched weights. Select a convolution, a dense layer, or a BatchNorm behind one."
+        )
+    picker = page.channel_picker(drift.channels)
+    kind, kinds = page.choice("spread", {"range": "Range", "box": "Box"}, "box" if drift.channels <= 64 else "range")
+    partner = tag("span.muted", f" → {drift.converted_name}") if drift.converted_name != drift.name else None
+    return join(
+        line(tag("h3", drift.name, partner), kinds),
+        _unfolded(page, drift.name),
+        picker,
+        page.figures(*figures.weights(drift, page.channel, kind)),
+    )
+
+
+def activations(page: Page) -> Html:
+    explorer = page.explorer
+    result = explorer.drift.layers(explorer.sample)
+    if (layer := _row(result, page.layer)) is None:
+        return note(f"'{page.layer}' has no result of its own in both networks. Select a layer near it.")
+    picker = page.channel_picker(len(layer.channels))
+    metric, metrics = page.choice("metric", METRICS, "error")
+    error = f"{Heat.text(layer.error)}; rounding explains up to {Heat.text(layer.expected)}"
+    sample = explorer.sample or 0
+    return join(
+        _scope(page),
+        line(tag("h3", layer.name, title=f"{layer.kind}, {shape_text(layer.shape)}"), metrics),
+        tag("p.muted", f"Its result differs by {error}."),
+        page.figures(figures.channels(result, layer.name, page.channel, metric)),
+        picker,
+        page.figures(*figures.one_channel(explorer.drift.comparison(), layer.name, page.channel, sample), columns=2),
+        tag("p.muted", f"These two show sample {sample}."),
+    )
+
+
+def layers(page: Page) -> Html:
+    explorer = page.explorer
+    result, own = explorer.drift.layers(explorer.sample), None
+    if not explorer.folding or not explorer.drift.comparison().verdict.same:
+        with suppress(Pending):
+            own = explorer.drift.own_errors(explorer.sample)
+    layer = _row(result, explorer.layer)
+    name, rows = layer.name if layer else None, result.layers
+    start = max(0, min(rows.index(layer) - MOST_ROWS // 2, len(rows) - MOST_ROWS)) if layer else 0
+    part = f"Layers {start:,} to {start + MOST_ROWS - 1:,} of {len(rows):,}, around the selected one."
+    return join(
+        _scope(page),
+        page.figures(figures.depth(result, name), figures.heatmap(result, name)),
+        tag("p.muted", part) if len(rows) > MOST_ROWS else None,
+        sections.layers(rows[start : start + MOST_ROWS], own, name or ""),
+        sections.unmatched(result),
+    )
+
+
+def findings(page: Page) -> Html:
+    explorer = page.explorer
+    result = explorer.drift.comparison()
+    try:
+        found = sections.findings(result, explorer.drift.findings(), explorer.layer)
+    except Pending:
+        found = tag("p.muted", "Looking for the cause…")
+    return join(sections.verdict(result), found, sections.accuracy(result, explorer.sample, True), depth(page))
+
+
+def depth(page: Page) -> Html | None:
+    with suppress(Pending):
+        result = page.explorer.drift.layers()
+        layer = _row(result, page.explorer.layer)
+        return page.figures(figures.depth(result, layer.name if layer else None))
+    return None
+
+
+def _row(result: Comparison, layer: str) -> LayerDrift | None:
+    with suppress(FoldvizError):
+        return result.layer(layer) if layer else None
+    return None
+
+
+def _unfolded(page: Page, layer: str) -> Html | None:
+    if not page.explorer.folding:
+        return None
+    stepper = page.explorer.stepper
+    for number, step in enumerate(stepper.pending, stepper.position + 1):
+        if any(change.node.label == layer for change in step.changes):
+            return tag(
+                "div.note.line", tag("span", "Its fold is still to come."), button("Fold", "take", number=number)
+            )
+    return None
+
+
+def _scope(page: Page) -> Html | None:
+    if page.explorer.folding and not page.explorer.position:
+        hint = tag("span", "Nothing is folded yet, so nothing drifts.")
+        return tag("div.note.line", hint, button("Take a step", "next"))
+    if (sample := page.explorer.sample) is None:
+        return None
+    return note(f"This is sample {sample} alone. ", tag("button.link", "Show all samples", **action("sample")))

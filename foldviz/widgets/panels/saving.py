@@ -1,0 +1,91 @@
+"""The Save tab: the network, the steps as Python, the report, and the latency."""
+
+from pathlib import Path
+
+from foldviz.errors import FoldvizError
+from foldviz.formats.registry import NAMES, WRITTEN
+from foldviz.graph import Network
+from foldviz.plots.style import sentence
+from foldviz.report.markup import Content, Html, action, join, tag
+from foldviz.widgets.background import Pending
+from foldviz.widgets.panels.page import Page, button, line
+
+MOST_SCRIPT_LINES = 500
+
+
+def panel(page: Page) -> Html:
+    explorer = page.explorer
+    stem = Path(explorer.original.name).stem
+    rest = (
+        tag("h3", "A report"),
+        tag("p.muted", "The comparison as one HTML file that needs no network and no kernel."),
+        _form("report", f"{stem}.report.html", "Save the report"),
+        tag("h3", "The layer table"),
+        _form("table", f"{stem}.layers.csv", "Save the table"),
+        tag("h3", "Latency"),
+        _latency(page),
+    )
+    return join(_folded(page, stem) if explorer.folding else _repaired(page), rest)
+
+
+def _folded(page: Page, stem: str) -> Content:
+    stepper = page.explorer.stepper
+    network, origin = stepper.network, stepper.original.source.format
+    own = origin if origin in WRITTEN and not stepper.target else "onnx"
+    how = f"As {NAMES[own]}: {' and '.join(WRITTEN[own])}." + " A name that ends in .onnx exports it." * (own != "onnx")
+    target = None if stepper.target else "onnx"
+    switch = (
+        button(f"Fold for {NAMES[target or origin]} instead", "target", target=target) if origin in WRITTEN else None
+    )
+    try:
+        lines = stepper.script().splitlines()
+        shown = lines if len(lines) <= MOST_SCRIPT_LINES else [*lines[:20], "# … The file has all the steps."]
+        script: Content = tag("pre.code", "\n".join(shown)), _form("script", f"fold_{stem}.py", "Save the script")
+    except FoldvizError as error:
+        script = tag("p.muted", str(error))
+    return (
+        tag("h3", "The inexact network" if network.inexact else "The folded network"),
+        tag(
+            "p.muted",
+            f"{how} {sentence(str(stepper.savings))}." if stepper.position else f"{how} Nothing is folded yet.",
+        ),
+        _form("network", _name(stem, "inexact" if network.inexact else "folded", own), "Save", "primary"),
+        line(switch) if origin != "onnx" else None,
+        tag("h3", "These steps as Python"),
+        script,
+    )
+
+
+def _repaired(page: Page) -> Content:
+    result = page.explorer.drift.comparison()
+    if result.verdict.same or not isinstance(result.converted, Network):
+        return None
+    name = _name(Path(result.converted.name).stem, "repaired", "onnx")
+    return tag("h3", "The converted network, repaired"), _form("repaired", name, "Repair and save", "primary")
+
+
+def _name(stem: str, mark: str, format: str) -> str:
+    return f"{stem}.{mark}{WRITTEN[format][0]}"
+
+
+def _form(what: str, name: str, label: str, style: str = "") -> Html:
+    field = tag("input.field", name="path", value=name, required=True, spellcheck="false", aria_label=f"{what} file")
+    return tag("form.line", field, tag(f"button.button.{style}", label), **action("save", what=what))
+
+
+def _latency(page: Page) -> Html:
+    if not page.options.get("latency"):
+        hint = tag("span.muted", "Time both networks in ONNX Runtime, with its own folding off.")
+        return line(hint, button("Measure", "option", name="latency", value=True))
+    try:
+        return tag("p", f"{page.explorer.drift.latency()!r}.")
+    except Pending:
+        return tag("p.muted", "Timing…")
+    except FoldvizError as error:
+        return tag("p.muted", str(error))
+
+
+def opening(page: Page) -> Html:
+    """In place of the tabs, when the file could not be opened."""
+    field = tag("input.field", name="path", value=page.options.get("path", ""), required=True, aria_label="model file")
+    return tag("form.line", field, tag("button.button.primary", "Open"), **action("open"))

@@ -1,0 +1,169 @@
+"""The Step tab: the pattern at the selected layer, with its arithmetic or the reason why it stays."""
+
+from functools import partial
+from typing import Any, cast
+
+from foldviz import plots
+from foldviz.drift.weights import WeightDrift, quartiles
+from foldviz.folding import KINDS, Change, Refusal, Step, Stepper
+from foldviz.folding.formula import Formula, Line
+from foldviz.folding.stepper import summary
+from foldviz.plots.picture import Plot
+from foldviz.plots.style import sentence
+from foldviz.report.markup import Html, action, facts, join, note, row, table, tag
+from foldviz.text import shape_text
+from foldviz.widgets.panels.page import Page, button, line
+
+SCALE_ROWS = 6
+OFFERS = {"copy": "Fold a copy", "scale": "Make a Scale", "forced": "Force it"}
+
+
+def panel(page: Page) -> Html:
+    explorer = page.explorer
+    stepper, layer = explorer.stepper, explorer.layer
+    found = patterns_at(stepper, layer)
+    chosen = next((each for each in found if each is explorer.pattern), found[0] if found else None)
+    notes = [note(text) for text in stepper.original.source.notes if not stepper.position]
+    if not stepper.steps:
+        notes.append(note(summary(stepper)))
+    if chosen is None:
+        return join(notes, _plain_layer(page), offers(page, ("copy", "scale")))
+    body = _step(page, chosen) if isinstance(chosen, Step) else _refusal(page, chosen)
+    others = [
+        tag("p", tag("button.link", other.title, **action("pattern", index=index)))
+        for index, other in enumerate(found)
+        if other is not chosen
+    ]
+    more = offers(page, ("copy", "scale")) if isinstance(chosen, Step) else None
+    return join(notes, body, [tag("h3", "Also at this layer"), others] if others else None, more)
+
+
+def patterns_at(stepper: Stepper, layer: str) -> list[Step | Refusal]:
+    """Those that the layer is part of: first its own, and those with numbers ahead of the activations."""
+    found = [step for step in stepper.steps if any(node.label == layer for node in (*step.subject, *step.targets))]
+    blocked = [refusal for refusal in stepper.refusals if any(node.label == layer for node in refusal.subject)]
+    return sorted(
+        [*found, *blocked],
+        key=lambda each: (all(node.label != layer for node in each.subject), each.kind == "activation"),
+    )
+
+
+def offers(page: Page, kinds: tuple[str, ...]) -> Html:
+    """The steps of these kinds that can be asked for at the selected layer, or at a BatchNorm that belongs to it."""
+    stepper, layer = page.explorer.stepper, page.explorer.layer
+    subjects = {layer, *(each.subject[0].label for each in patterns_at(stepper, layer))}
+    present = {node.label for node in stepper.network.nodes if node.label in subjects}
+    steps = {step.title: step for name in sorted(present) for step in stepper.offers(name) if step.kind in kinds}
+    return join(
+        tag(
+            "div.card.line",
+            tag("span", step.title, tag("div.muted", sentence(step.detail if step.exact else step.note))),
+            button(
+                OFFERS[step.kind], "take", "" if step.exact else "danger", layer=step.subject[0].name, kind=step.kind
+            ),
+        )
+        for step in steps.values()
+    )
+
+
+def _step(page: Page, step: Step) -> Html:
+    stepper = page.explorer.stepper
+    number = stepper.steps.index(step) + 1
+    taken = number <= stepper.position
+    badge = tag("span.badge.good", f"done: step {number}") if taken else tag("span.badge", "preview")
+    fold = None if taken else button("Fuse" if step.kind == "activation" else "Fold", "take", "primary", number=number)
+    picker = page.channel_picker(step.channels) if step.channels and stepper.original.source.has_weights else None
+    formula = step.formula(page.channel if picker else 0)
+    return join(
+        line(tag("h3", badge if step.exact else tag("span.badge.bad", "inexact"), step.title), fold),
+        tag("p.muted", formula.idea),
+        picker,
+        tag("div.formula", map(_equation, formula.lines)) if formula.lines else None,
+        _scale_arrays(page, step) if step.kind == "scale" and picker else None,
+        page.figures(*_plots(step, page.channel)) if picker else None,
+        _parameters(formula),
+        facts(("Kind", sentence(KINDS[step.kind])), ("Effect", sentence(step.detail) if step.exact else None)),
+    )
+
+
+def _equation(equation: Line) -> Html:
+    parts = (("i", equation.rule), ("span", equation.numbers), ("b", equation.value))
+    return join(tag("i", equation.symbol), tag("div", ((tag(name, f"= {text}"), " ") for name, text in parts if text)))
+
+
+def _parameters(formula: Formula) -> Html | None:
+    rows = [row(name, before, after or tag("span.muted", "folded away")) for name, before, after in formula.parameters]
+    return table((f"channel {formula.channel}", "before", "after"), rows) if rows else None
+
+
+def _scale_arrays(page: Page, step: Step) -> Html:
+    arrays, first = step.channel_scale, max(0, min(page.channel - SCALE_ROWS // 2, step.channels - SCALE_ROWS))
+    rows = (
+        row(c, *(f"{values[c]:.6g}" for values in arrays), aria_selected=c == page.channel)
+        for c in range(first, min(first + SCALE_ROWS, step.channels))
+    )
+    index = page.explorer.stepper.steps.index(step)
+    code = f"shift, scale, power = explorer.stepper.steps[{index}].channel_scale"
+    return join(table(("channel", *arrays._fields), rows, "numbers"), tag("pre.code", code))
+
+
+def _plots(step: Step, channel: int) -> list[Plot]:
+    change = next((change for change in step.changes if change.kernel), None)
+    if change is None:
+        return []
+    # Concat and Slice renumber channels on the way, and a forward fold scales the inputs.
+    marked = channel if change.side == "output" and len(change.scale) == step.channels else None
+    draw = partial(_draw_change, change, marked)
+    return [Plot("Weights per channel", draw, height=150, picks="" if marked is None else "channel")]
+
+
+def _draw_change(change: Change, channel: int | None, **options: Any) -> None:
+    plots.weights(cast(WeightDrift, _Spread(change)), channel=channel, **options)
+
+
+class _Spread:
+    """As much of a `WeightDrift` as its first plot needs, for a step that may not have been taken yet."""
+
+    def __init__(self, change: Change) -> None:
+        assert change.kernel
+        self.name = change.node.label
+        self.before, self.after = (quartiles(change.kernel, w) for w in (change.weight_before, change.weight_after))
+
+
+def _refusal(page: Page, refusal: Refusal) -> Html:
+    reasons = (
+        note(
+            tag("b", f"{sentence(obstacle.direction)}: ") if obstacle.direction else None,
+            obstacle.reason,
+            (" ", tag("button.link", "Show it", **action("reveal", layer=obstacle.node.label)))
+            if obstacle.node and obstacle.node not in refusal.subject
+            else None,
+            tone="warning" if obstacle is refusal.obstacle else "",
+        )
+        for obstacle in refusal.obstacles
+    )
+    lift = tag("span", "ONNX can store this fold. The steps start again, and the result is saved as ONNX.")
+    barred = any(obstacle.code == "format" for obstacle in refusal.obstacles)
+    ways = join(
+        tag("div.card.line", lift, button("Fold for ONNX", "target", target="onnx")) if barred else None,
+        offers(page, tuple(OFFERS)),
+    )
+    heading = line(tag("h3", tag("span.badge.warning", "blocked"), refusal.title))
+    return join(heading, reasons, (tag("h3", "What you can do"), ways) if ways else None)
+
+
+def _plain_layer(page: Page) -> Html:
+    network, layer = page.explorer.stepper.original, page.explorer.layer
+    nodes = [node for node in network.nodes if node.label == layer]
+    if not nodes:
+        return tag("p.muted", "Select a layer or a pattern in the graph.")
+    first, shapes = nodes[0], network.shapes
+    options = first.layer.options if first.layer else first.attrs
+    return join(
+        tag("h3", first.title),
+        tag("p.muted", "Nothing folds here. The tags in the graph mark what does."),
+        facts(
+            ("result", shape_text(shapes.shape(nodes[-1].outputs[0])) if nodes[-1].outputs else None),
+            *((str(name), str(options[name])[:200]) for name in list(options)[:20]),
+        ),
+    )

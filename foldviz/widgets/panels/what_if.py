@@ -1,0 +1,54 @@
+"""The What if tab: mistakes that can be made on purpose, and the drift that answers them."""
+
+from contextlib import suppress
+
+from foldviz import mistakes
+from foldviz.errors import FoldvizError
+from foldviz.mistakes.precision import ROUNDINGS
+from foldviz.report.markup import Html, action, join, note, tag
+from foldviz.widgets.background import Pending
+from foldviz.widgets.panels import drift, step
+from foldviz.widgets.panels.page import Page, button
+
+
+def panel(page: Page) -> Html:
+    explorer = page.explorer
+    network, layer = explorer.original, explorer.layer
+    if not network.source.has_weights:
+        raise FoldvizError(f"{network.name} has no weights, so there is nothing to get wrong.")
+    known = any(node.label == layer for node in network.nodes)
+    possible = mistakes.applicable(network, layer) if known else []
+    roundings = (
+        button(cause.removeprefix("weights-").replace("-", " "), "what_if", cause=cause, layer=None)
+        for cause in ROUNDINGS
+    )
+    forced = step.offers(page, ("forced",))
+    return join(
+        _answer(page) if explorer.network.inexact else tag("p.muted", "Do something wrong, and watch the drift."),
+        tag("h3", "Round all the weights, as they are folded by now"),
+        tag("div.choices", roundings),
+        (tag("h3", "Force a blocked fold"), forced) if forced else None,
+        tag("h3", f"Make a mistake in '{layer}'" if possible else "Make a mistake"),
+        _buttons(possible, layer) if possible else tag("p.muted", "Select a convolution, a BatchNorm or a pool first."),
+    )
+
+
+def _buttons(choices: list[mistakes.Mistake], layer: str) -> Html:
+    buttons = (
+        tag("button.button", each.title, title=each.explanation, **action("what_if", cause=each.cause, layer=layer))
+        for each in choices
+    )
+    return tag("div.menu", buttons)
+
+
+def _answer(page: Page) -> Html:
+    explorer = page.explorer
+    done = tag("span", "\n".join(explorer.network.inexact))
+    cleared = tag("div.note.bad.line", done, button("Clear", "clear"))
+    try:
+        with suppress(Pending):
+            scores = explorer.drift.comparison().accuracy
+            return join(cleared, drift.depth(page), tag("p", repr(scores)) if scores else None)
+    except FoldvizError as error:
+        return join(cleared, note(str(error)))
+    return cleared

@@ -1,0 +1,53 @@
+"""What the explorer selects by itself."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from foldviz.drift import Comparison
+from foldviz.drift.diagnosis.finding import Finding
+from foldviz.errors import FoldvizError
+from foldviz.folding import Refusal, Step, Stepper
+from foldviz.report import sections
+from foldviz.widgets.panels.step import patterns_at
+
+LEAP = 8  # steps; a longer move to either end leaves the selection where it was
+
+
+def after_move(stepper: Stepper, before: Sequence[Step], has_selection: bool) -> Step | Refusal | None:
+    """The step that was just taken, or just taken back. None leaves the selection alone."""
+    position, steps = stepper.position, stepper.steps
+    if has_selection and abs(position - len(before)) > LEAP and position in (0, len(steps)):
+        return None
+    if position < len(before):
+        return steps[position] if position < len(steps) and steps[position] is before[position] else None
+    if position:
+        return None if has_selection and steps[position - 1].kind == "what-if" else steps[position - 1]
+    return steps[0] if steps else next(iter(stepper.refusals), None)
+
+
+def layer_of(pattern: Step | Refusal) -> str:
+    """The layer whose box stays."""
+    return (pattern.targets if isinstance(pattern, Step) and pattern.targets else pattern.subject)[0].label
+
+
+def first_finding(result: Comparison, findings: Sequence[Finding]) -> tuple[str, int]:
+    """Its layer and worst channel. With no finding, those of the largest error."""
+    if findings:
+        layer, channels = sections.place_of(result, findings[0]), findings[0].channels
+    else:
+        layer, channels = sections.label_of(max(result.layers, key=lambda row: row.error)), ()
+    return layer, int(channels[0]) if len(channels) else telling_channel(result, layer)
+
+
+def telling_channel(subject: Stepper | Comparison | None, layer: str) -> int:
+    """The one that drifts most, or that training weighted most. Channel 0 is often dead, and shows nothing."""
+    if isinstance(subject, Comparison):
+        with suppress(FoldvizError, ValueError):
+            return int(subject.layer(layer).channels.largest.argmax())
+    elif subject:
+        for pattern in patterns_at(subject, layer):
+            if isinstance(pattern, Step) and "gamma" in pattern.numbers:
+                return int(np.abs(pattern.numbers["gamma"]).argmax())
+    return 0

@@ -1,0 +1,78 @@
+"""A picture of the explorer, for a saved notebook that is read without a kernel.
+
+It is an output of its own after the widget, because JupyterLab prefers a widget to the other forms of an output even
+when nothing is left to run it. It hides while its explorer is on the page, and follows what that shows.
+"""
+
+from base64 import b64encode
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from IPython.core.getipython import get_ipython
+from IPython.display import publish_display_data
+
+from foldviz.report.markup import Html, tag
+from foldviz.widgets.background import Jobs
+from foldviz.widgets.graphs import Graphs
+
+if TYPE_CHECKING:
+    from foldviz.widgets.explorer import Explorer
+
+PATIENCE = 5.0  # seconds that a cell waits for the first plots
+CALM = 1.0  # seconds without a change, after which the picture is renewed
+_WIDGET = '[data-mime-type="application/vnd.jupyter.widget-view+json"]'
+_STYLE = (
+    'body:has([data-explorer="{id}"]) :is([data-still="{id}"],.jp-OutputArea-child:has([data-still="{id}"])),'
+    'body:not(:has([data-explorer="{id}"])) .jp-OutputArea-child:has({widget}):has(+ * [data-still="{id}"])'
+    "{{display:none}}"
+)
+
+
+class Still:
+    def __init__(self) -> None:
+        self._jobs = Jobs(lambda finished: None)
+        self._id, self._caption, self._plots = "", "", dict[str, str]()
+        self._graphs: Graphs | None = None
+
+    def display(self, explorer: "Explorer") -> None:
+        """The widget goes out first, so that its graph never waits for a plot."""
+        data, metadata = explorer._repr_mimebundle_() or ({"text/plain": repr(explorer)}, {})
+        publish_display_data(data, metadata)
+        if self._graphs and hasattr(get_ipython(), "kernel"):
+            with suppress(KeyboardInterrupt):
+                explorer.wait(PATIENCE)
+            self._id = explorer.model_id
+            publish_display_data(self._bundle(), transient={"display_id": self._id})
+
+    def update(self, caption: str, graphs: Graphs, pictures: Mapping[str, Mapping[str, str]]) -> None:
+        """A tab that has no plots leaves the last ones."""
+        plots = {title: picture["url"] for title, picture in pictures.items() if "url" in picture}
+        self._caption, self._graphs, self._plots = caption, graphs, plots or self._plots
+        if self._id:
+            self._jobs.forget()
+            self._jobs.start("renew", "", self._renew, delay=CALM)
+
+    def close(self) -> None:
+        self._jobs.close()
+        self._graphs, self._plots = None, {}
+
+    def _renew(self) -> None:
+        publish_display_data(self._bundle(), transient={"display_id": self._id}, update=True)
+
+    def _bundle(self) -> dict[str, Any]:
+        views = self._graphs.views if self._graphs else []
+        urls = [f"data:image/svg+xml;base64,{b64encode(view.svg().encode()).decode()}" for view in views]
+        graphs = [
+            tag("img", src=url, alt="The graph", style=f"max-width:{46 // len(urls)}%;max-height:560px") for url in urls
+        ]
+        plots = [
+            tag("img", src=url, alt=title, style="max-width:100%;max-height:230px")
+            for title, url in self._plots.items()
+        ]
+        body = tag(
+            "div", graphs, tag("div", plots, style="flex:1"), style="display:flex;gap:12px;align-items:flex-start"
+        )
+        style = tag("style", Html(_STYLE.format(id=self._id, widget=_WIDGET)))
+        caption = tag("p", tag("code", self._caption), " Run the cell to explore it.")
+        return {"text/html": style + tag("div", caption, body, data_still=self._id), "text/plain": self._caption}
