@@ -1,6 +1,7 @@
 """ImageNet classifiers with their BatchNorms in place, built from timm's trained weights without PyTorch."""
 
 from collections.abc import Mapping, Sequence
+from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
@@ -34,9 +35,7 @@ def mobilenet_v2() -> Network:
 
 def photo(size: int = 224) -> NDArray[np.float32]:
     """Matplotlib's portrait of Grace Hopper as these networks take it: [1, 3, size, size], RGB, normalised."""
-    from matplotlib import get_data_path
-
-    folder = Path(get_data_path(), "sample_data")
+    folder = Path(str(distribution("matplotlib").locate_file("matplotlib/mpl-data/sample_data")))
     port = Port.of("image", np.float32, _INPUT_SHAPE)
     pixels = Images(folder, size, _MEAN, _STD).read(folder / "grace_hopper.jpg", port)
     return np.ascontiguousarray(pixels[None], np.float32)

@@ -10,8 +10,9 @@ import io
 import re
 import warnings
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -36,7 +37,7 @@ def export(module: Any, example: Any) -> onnx.ModelProto:
     name = type(module).__name__
     if isinstance(module, torch.jit.ScriptModule):
         raise FoldvizError("This is a TorchScript module. Pass the torch.nn.Module that it was made from.")
-    with warnings.catch_warnings(action="ignore"), torch.inference_mode(False), torch.no_grad():
+    with _tracing_conditions():
         call = _Call(_private_copy(module), example)
         try:
             with _RefuseValueReads(call.example, name):
@@ -53,9 +54,25 @@ def export(module: Any, example: Any) -> onnx.ModelProto:
         except Exception as error:
             reason = str(error).strip().partition("\n")[0]
             raise FoldvizError(f"PyTorch cannot export {name} to ONNX: {reason}") from error
+    model.graph.name = name
+    _forget_invented_sizes(model.graph)
     _constants_to_weights(model.graph)
     _name_after_modules(model.graph, call.paths)
     return model
+
+
+@contextlib.contextmanager
+def _tracing_conditions() -> Iterator[None]:
+    with (
+        warnings.catch_warnings(action="ignore"),
+        torch.inference_mode(False),
+        torch.no_grad(),
+        # Attention's fused kernels have no ONNX form.
+        mock.patch.object(torch.backends.mha, "get_fastpath_enabled", lambda: False),
+        # On any failure the exporter prints its whole graph from C++, and no option stops it.
+        mock.patch.object(torch._C, "_jit_onnx_log", lambda *_: None),
+    ):
+        yield
 
 
 def _private_copy(module: Any) -> Any:
@@ -199,6 +216,14 @@ def _trace(call: _Call, tensors: tuple[Any, ...], outputs: list[str], batched: l
     return onnx.load_from_string(file.getvalue())
 
 
+def _forget_invented_sizes(graph: onnx.GraphProto) -> None:
+    """The exporter calls a size that it cannot infer something like `Resizeoutput_dim_2`."""
+    for value in graph.output:
+        for dim in value.type.tensor_type.shape.dim:
+            if dim.dim_param != _BATCH:
+                dim.ClearField("dim_param")
+
+
 def _constants_to_weights(graph: onnx.GraphProto) -> None:
     """Leave only the real inputs as inputs, and only computation as nodes."""
     for index, node in reversed(list(enumerate(graph.node))):
@@ -246,7 +271,9 @@ def _name_after_modules(graph: onnx.GraphProto, paths: dict[str, str]) -> None:
 
 
 def _rename_tensors(graph: onnx.GraphProto, renamed: dict[str, str]) -> None:
-    for value in (*graph.initializer, *graph.value_info, *graph.output):
+    for tensor in graph.initializer:
+        tensor.name = renamed.get(tensor.name, tensor.name)
+    for value in (*graph.value_info, *graph.output):
         value.name = renamed.get(value.name, value.name)
     for node in graph.node:
         node.input[:] = [renamed.get(name, name) for name in node.input]

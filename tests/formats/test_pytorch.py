@@ -10,7 +10,7 @@ torch = pytest.importorskip("torch")
 
 from torch import nn  # noqa: E402
 
-from foldviz.errors import FoldvizError  # noqa: E402
+import foldviz as fv  # noqa: E402
 from foldviz.formats.pytorch import export  # noqa: E402
 
 
@@ -102,6 +102,19 @@ def test_leaves_the_module_and_the_example_alone():
     assert (example == 1).all()
 
 
+def test_load_gives_a_network_that_folds(classifier):
+    x = torch.randn(2, 3, 8, 8)
+    network = fv.load(classifier, inputs=x[:1])
+    folded = fv.fold(network)
+    assert (network.name, network.batchnorms, folded.batchnorms) == ("Classifier", 2, 0)
+    np.testing.assert_allclose(folded.run(x.numpy())["output"], classifier.eval()(x).detach(), atol=1e-5)
+
+
+def test_attention():
+    module, x = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True).eval(), torch.randn(2, 5, 4)
+    np.testing.assert_allclose(run(export(module, x), src=x)[0], module(x).detach(), atol=1e-5)
+
+
 def test_is_quiet(classifier, capfd):
     with warnings.catch_warnings(action="error"):
         export(classifier, (1, 3, 8, 8))
@@ -152,6 +165,7 @@ def test_weight_norm_and_data_parallel():
         (Lambda(lambda x: torch.linalg.svdvals(x)), torch.ones(2, 2), "cannot export Lambda.*svdvals"),
     ],
 )
-def test_errors_name_the_cause(module, example, message):
-    with pytest.raises(FoldvizError, match=message):
+def test_errors_name_the_cause(module, example, message, capfd):
+    with pytest.raises(fv.FoldvizError, match=message):
         export(module, example)
+    assert capfd.readouterr() == ("", "")
