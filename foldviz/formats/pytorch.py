@@ -70,7 +70,7 @@ def _tracing_conditions() -> Iterator[None]:
         # Attention's fused kernels have no ONNX form.
         mock.patch.object(torch.backends.mha, "get_fastpath_enabled", lambda: False),
         # On any failure the exporter prints its whole graph from C++, and no option stops it.
-        mock.patch.object(torch._C, "_jit_onnx_log", lambda *_: None),
+        mock.patch.object(torch._C, "_jit_onnx_log", lambda *_: None, create=True),
     ):
         yield
 
@@ -260,7 +260,8 @@ def _name_after_modules(graph: onnx.GraphProto, paths: dict[str, str]) -> None:
     constants = {tensor.name for tensor in graph.initializer}
     for node, scope in zip(graph.node, scopes, strict=True):
         path = paths.get(scope.rpartition("/")[2].partition("_")[0], "")
-        alone = path and size[scope] == 1 and scope not in parents
+        # A BatchNorm module is still a BatchNorm when it holds its activation, as timm's do.
+        alone = path and size[scope] == 1 and (scope not in parents or node.op_type == "BatchNormalization")
         node.name = unique(path if alone else f"{path}.{node.op_type}".lstrip("."))
         for name in node.input:
             if name in constants and name not in renamed:

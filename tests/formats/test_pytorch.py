@@ -110,6 +110,16 @@ def test_load_gives_a_network_that_folds(classifier):
     np.testing.assert_allclose(folded.run(x.numpy())["output"], classifier.eval()(x).detach(), atol=1e-5)
 
 
+def test_a_batchnorm_that_holds_its_activation_keeps_its_path():
+    class NormAct(nn.BatchNorm1d):
+        def forward(self, x):
+            return self.act(super().forward(x))
+
+    module = nn.Sequential(NormAct(3))
+    module[0].act = nn.ReLU()
+    assert [node.name for node in export(module, (2, 3)).graph.node] == ["0", "0.act"]
+
+
 def test_attention():
     module, x = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True).eval(), torch.randn(2, 5, 4)
     np.testing.assert_allclose(run(export(module, x), src=x)[0], module(x).detach(), atol=1e-5)
