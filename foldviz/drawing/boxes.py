@@ -114,7 +114,7 @@ class Boxes:
                     port(name, "input", *carried[name])
             key = network.by_name.get(node.fused_into, node).label if node.fused_into else node.label
             # A box moves behind its latest node, so that it follows all that it reads.
-            box = boxes[key] = boxes.pop(key, None) or Box(key, key, "layer", _path(node, paths))
+            box = boxes[key] = boxes.pop(key) if key in boxes else Box(key, key, "layer", _path(node, paths))
             box.nodes.append(node)
             connect(box, reads)
             for name in filter(None, node.outputs):
@@ -186,7 +186,7 @@ def _make_groups_whole(boxes: Mapping[str, Box]) -> None:
     """A frame has one top and one bottom, so groups that data leaves and enters again are split into their runs."""
     for depth in range(max((len(box.path) for box in boxes.values()), default=0)):
         unit = {key: box.path[depth].key if len(box.path) > depth else key for key, box in boxes.items()}
-        sources = defaultdict(set)
+        sources = defaultdict[str, set[str]](set)
         for key, box in boxes.items():
             sources[unit[key]].update(unit[source] for source in box.sources if unit[source] != unit[key])
         try:

@@ -1,6 +1,6 @@
 """`draw`, and the `Drawing` that it returns."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -55,7 +55,7 @@ class Drawing:
 
     def save(self, path: PathLike, overwrite: bool = True) -> Path:
         """Write .svg, .png, .dot, .gv or .html, atomically."""
-        writers = {
+        writers: dict[str, Callable[[], str | bytes]] = {
             ".svg": self.svg,
             ".png": self.png,
             ".dot": lambda: self.to_graphviz().source,

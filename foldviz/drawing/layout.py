@@ -1,27 +1,22 @@
 """Where boxes, frames and edges go.
 
-Each chain of boxes is one cell in a row. An edge that skips rows runs down a lane of its own tensor, and bends only
-between rows, so that it crosses no box. A group is laid out alone, and is then one large item among its neighbours.
+Edges bend only between rows, so that they cross no box. A group is laid out alone, and is then one large item among
+its neighbours, so that its frame holds nothing else.
 """
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from graphlib import TopologicalSorter
-from itertools import accumulate
 from typing import NamedTuple
 
 from foldviz.drawing.boxes import Group
-from foldviz.drawing.columns import MOST_CELLS, place
+from foldviz.drawing.rows import Edge, Rows
 
 WIDTH, HEIGHT = 196, 38  # of a box
-GAP, BEND, MARGIN, LANE = 36, 22, 10, 2
+GAP, BEND, MARGIN = 36, 22, 10
 FRAME_TOP, FRAME_SIDE, FRAME_BOTTOM, FRAME_GAP = 34, 8, 29, 12
 _LEAVE, _ARRIVE = 23, 11  # straight stretches, for the shape's label and for the arrowhead
-_PATIENCE = 8  # rows
-_REACHES = (10**9, 32, 8)  # rows that an edge may span, as the graph's size allows
 
-Edge = tuple[str, str]
 Point = tuple[float, float]
 
 
@@ -86,72 +81,42 @@ class Layout:
 
     def _arrange(self, keys: list[str], edges: list[Edge], group: Group | None, depth: int) -> _Block:
         blocks, unit = self._blocks(keys, edges, depth)
-        outer = [(edge, a, b) for edge in edges if (a := unit.get(edge[0])) != (b := unit.get(edge[1]))]
-        chains = _chains(list(blocks), outer)
-        chain_of = {key: index for index, chain in enumerate(chains) for key in chain}
-        between = [
-            (edge, a, b) for edge, *ends in outer for a, b in [[chain_of.get(end or "", -1) for end in ends]] if a != b
-        ]
-        ranks = _ranks(len(chains), between)
-        count = max(ranks) + 1
-        spans = {edge: (ranks[a] if a >= 0 else -1, ranks[b] if b >= 0 else count) for edge, a, b in between}
-        reach = _reach(ranks, spans)
-        self.far.update(edge for edge, (start, end) in spans.items() if end - start > reach)
-        between = [link for link in between if link[0] not in self.far]
+        links = [(edge, a, b) for edge in edges if (a := unit.get(edge[0])) != (b := unit.get(edge[1]))]
+        rows = Rows({key: block.width for key, block in blocks.items()}, links)
+        self.far |= rows.far
+        middle = round((rows.left + rows.right) / 2) if group else rows.xs[0][0]
+        block = _Block(group.key if group else "", round(rows.right - rows.left) + 2 * (FRAME_SIDE + MARGIN), 0, group)
+        block.straight = all(len(row) == 1 for row in rows.cells) and all(item.straight for item in blocks.values())
 
-        cells: list[dict[int | str, int]] = [{} for _ in range(count)]  # a chain's number or a lane's source -> column
-        for index, rank in enumerate(ranks):
-            cells[rank][index] = len(cells[rank])
-        pulls: list[dict[tuple[int, int], int]] = [{} for _ in range(count - 1)]
-        for edge, a, b in between:
-            start, end = spans[edge]
-            way: list[int | str] = [a, *[edge[0]] * (end - start - 1), b]
-            for rank in range(max(start, 0), min(end, count - 1)):
-                upper, lower = way[rank - start], way[rank - start + 1]
-                columns = (cells[r].setdefault(cell, len(cells[r])) for r, cell in ((rank, upper), (rank + 1, lower)))
-                pulls[rank][next(columns), next(columns)] = _pull(upper, lower, chains)
-            for rank in range(start + 1, end):
-                cells[rank].setdefault(edge[0], len(cells[rank]))
-        widths = [max(blocks[key].width for key in chain) for chain in chains]
-        rows = [tuple(widths[cell] if isinstance(cell, int) else LANE for cell in row) for row in cells]
-        xs = place(rows, [tuple((a, b, pull) for (a, b), pull in row.items()) for row in pulls])
-        left = min(x - width / 2 for row in zip(xs, rows, strict=True) for x, width in zip(*row, strict=True))
-        right = max(x + width / 2 for row in zip(xs, rows, strict=True) for x, width in zip(*row, strict=True))
-        middle = round((left + right) / 2) if group else xs[0][0]
-
-        block = _Block(group.key if group else "", round(right - left) + 2 * (FRAME_SIDE + MARGIN), 0, group)
-        block.straight = all(len(row) == 1 for row in rows) and all(item.straight for item in blocks.values())
         tops: dict[str, float] = {}
         row_tops, row_bottoms = [FRAME_TOP if group else 0], list[int]()
-        for rank, row in enumerate(cells):
-            bottom = row_tops[rank]
-            for cell, column in row.items():
-                y, previous = row_tops[rank], None
-                for key in chains[cell] if isinstance(cell, int) else ():
+        for rank in range(len(rows.cells)):
+            top = bottom = row_tops[rank]
+            for chain, x in rows.chains_in(rank):
+                y, previous = top, None
+                for key in chain:
                     y += _gap(previous, blocks[key]) if previous else 0
                     previous, tops[key] = blocks[key], y
-                    block.items.append((previous, xs[rank][column] - middle, y))
+                    block.items.append((previous, x - middle, y))
                     y += previous.height
                 bottom = max(bottom, y)
             row_bottoms.append(bottom)
-            swing = max((abs(xs[rank][a] - xs[rank + 1][b]) for a, b in pulls[rank]), default=0) if pulls[rank:] else 0
-            row_tops.append(bottom + GAP + BEND + min(round(swing / 12), 90))
+            row_tops.append(bottom + GAP + BEND + min(round(rows.swing(rank) / 12), 90))
         block.height = row_bottoms[-1] + FRAME_BOTTOM
 
-        for edge, a, b in outer:
-            if a and b and edge not in spans:  # within a chain
-                if not (blocks[a].straight and blocks[b].straight):
-                    block.points += [(edge, tops[a] + blocks[a].height + _LEAVE, "leave")]
-                    block.points += [(edge, tops[b] - _ARRIVE, "arrive")]
-            elif edge not in self.far:
-                start, end = spans[edge]
-                if a and start < count - 1:
+        for edge, a, b in links:
+            if edge in rows.spans:
+                start, end = rows.spans[edge]
+                if a and start < len(row_bottoms) - 1:
                     block.points.append((edge, row_bottoms[start] + _LEAVE, "leave"))
                 for rank in range(start + 1, end):
-                    x = xs[rank][cells[rank][edge[0]]] - middle
+                    x = rows.lane(rank, edge) - middle
                     block.points += [(edge, row_tops[rank] - _ARRIVE, x), (edge, row_bottoms[rank] + _LEAVE, x)]
                 if b and end > 0:
                     block.points.append((edge, row_tops[end] - _ARRIVE, "arrive"))
+            elif a and b and edge not in rows.far and not (blocks[a].straight and blocks[b].straight):  # in a chain
+                below = tops[a] + blocks[a].height
+                block.points += [(edge, below + _LEAVE, "leave"), (edge, tops[b] - _ARRIVE, "arrive")]
         return block
 
     def _blocks(self, keys: list[str], edges: list[Edge], depth: int) -> tuple[dict[str, _Block], dict[str, str]]:
@@ -204,62 +169,6 @@ class Layout:
                 points[len(points) - in_line :] = [point]
             waiting.clear()
         return tuple(points)
-
-
-def _chains(keys: list[str], edges: list[tuple[Edge, str | None, str | None]]) -> list[list[str]]:
-    """Runs of items in which each is the only reader of the one before. None stands for outside the group."""
-    before, after = defaultdict(set), defaultdict(set)
-    for _, a, b in edges:
-        after[a].add(b)
-        before[b].add(a)
-    following = {a: b for _, a, b in edges if a and b and len(after[a]) == len(before[b]) == 1}
-    followers = set(following.values())
-    chains = [[key] for key in keys if key not in followers]
-    for chain in chains:
-        while chain[-1] in following:
-            chain.append(following[chain[-1]])
-    return chains
-
-
-def _ranks(count: int, links: list[tuple[Edge, int, int]]) -> list[int]:
-    """Each chain's row: as early as it can be, unless it reads nothing or its result would long lie idle."""
-    before, after = ({chain: list[int]() for chain in range(count)} for _ in range(2))
-    for _, a, b in links:
-        if a >= 0 and b >= 0:
-            before[b].append(a)
-            after[a].append(b)
-    order, ranks = list(TopologicalSorter(before).static_order()), [0] * count
-    for chain in order:
-        ranks[chain] = max((ranks[source] + 1 for source in before[chain]), default=0)
-    for chain in reversed(order):
-        latest = min((ranks[reader] - 1 for reader in after[chain]), default=ranks[chain])
-        idle = latest - ranks[chain] > _PATIENCE and len(set(before[chain])) <= len(set(after[chain]))
-        if idle or not before[chain]:
-            ranks[chain] = latest
-    return ranks
-
-
-def _reach(ranks: list[int], spans: Mapping[Edge, tuple[int, int]]) -> int:
-    """The longest span that still leaves segments small enough for Graphviz."""
-    for reach in _REACHES:
-        lanes: dict[str, tuple[int, int]] = {}
-        for (source, _), (start, end) in spans.items():
-            if end - start <= reach:
-                lanes[source] = max((start, end), lanes.get(source, (start, end)))
-        changes = [0] * (max(ranks) + 3)
-        for start, end in (*lanes.values(), *((rank - 1, rank + 1) for rank in ranks)):
-            changes[start + 1] += 1
-            changes[end] -= 1
-        if max(accumulate(accumulate(changes), lambda cells, row: cells + row if row > 1 else 0)) < MOST_CELLS - 2:
-            break
-    return reach
-
-
-def _pull(upper: int | str, lower: int | str, chains: list[list[str]]) -> int:
-    """How much a link wants to be straight: lanes and long chains most."""
-    if isinstance(upper, int) and isinstance(lower, int):
-        return 2 + min(len(chains[upper]) + len(chains[lower]), 16)
-    return 24 if upper == lower else 1
 
 
 def _gap(upper: _Block, lower: _Block) -> int:

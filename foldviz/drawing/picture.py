@@ -8,8 +8,9 @@ from typing import Any
 from foldviz.drawing import marks
 from foldviz.drawing.boxes import Box, Boxes
 from foldviz.drawing.heat import Heat
-from foldviz.drawing.layout import Edge, Rect
+from foldviz.drawing.layout import Rect
 from foldviz.drawing.marks import Face, Mark, Strip
+from foldviz.drawing.rows import Edge
 from foldviz.drawing.wiring import Wiring
 from foldviz.drawing.words import group_hint, hint, shapes_text
 from foldviz.folding import KINDS, Refusal, Step

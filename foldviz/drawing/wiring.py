@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from foldviz.drawing.boxes import Box
-from foldviz.drawing.layout import HEIGHT, Edge, Layout, Slot
+from foldviz.drawing.layout import HEIGHT, Layout, Slot
+from foldviz.drawing.rows import Edge
 
 _LONGEST_RUN = 8  # boxes between two members of a pattern that one outline still goes around
 

@@ -45,7 +45,7 @@ class GraphView(anywidget.AnyWidget):
     _base = traitlets.Bytes().tag(sync=True)
     _change = traitlets.Bytes().tag(sync=True)
     _picked = traitlets.Unicode(help="The selected box, which may be an input or a group.").tag(sync=True)
-    _details = traitlets.Dict(allow_none=True, default_value=None).tag(sync=True)
+    _details = traitlets.Dict().tag(sync=True)
 
     def __init__(
         self,
@@ -143,7 +143,7 @@ class GraphView(anywidget.AnyWidget):
             self._panel = self._panel or Details(self._picture)
             self._details = self._panel.of(key)
         else:
-            self._details = None
+            self._details = {}
         # A layer that has folded stays selected, although its host's box shows it.
         if self._picture.locate(self.selected) != key:
             self.selected = key if key in self._picture.boxes.layers and not key.startswith("\n") else ""
