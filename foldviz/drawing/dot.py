@@ -4,7 +4,7 @@ from typing import Any
 
 import graphviz
 
-from foldviz.drawing.boxes import Box, Group
+from foldviz.drawing.boxes import Group
 from foldviz.drawing.heat import Heat
 from foldviz.drawing.marks import BADGES, wrapped
 from foldviz.drawing.palette import palette
@@ -29,7 +29,7 @@ def digraph(picture: Picture, theme: str) -> Any:
     values = picture.values
     clusters: dict[tuple[Group, ...], Any] = {(): graph}
     for key, box in boxes.items():
-        lines = [box.kind, box.name, *(f"+ {name}" for name in _joined(box))]
+        lines = [box.kind, box.name, *(f"+ {name}" for _, _, name in picture.strips.get(key, ()))]
         look = {"fillcolor": variables.get(f"--fv-{box.family}-soft", colours.surface)}
         if picture.heat:
             look["fillcolor"] = colours.heat[picture.heat.level(values.get(key, 0))]
@@ -51,12 +51,6 @@ def digraph(picture: Picture, theme: str) -> Any:
         for source, tensor in box.sources.items():
             graph.edge(ids[source], ids[key], _label(f" {shapes_text(picture.network.shapes, (tensor,))}"))
     return graph
-
-
-def _joined(box: Box) -> list[str]:
-    if box.role != "layer":
-        return []
-    return [name for node in box.nodes for name in (*node.absorbed, *[node.label] * bool(node.fused_into))]
 
 
 def _label(*lines: str) -> Any:

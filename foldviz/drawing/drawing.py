@@ -76,7 +76,9 @@ class Drawing:
         return sheet(self.picture, self.theme, still=len(self.picture.boxes.shown) > 400)
 
     def __repr__(self) -> str:
-        return printable(f"<Drawing of {self.picture.network.name}: {counted(len(self.picture.boxes.layers), 'part')}>")
+        return printable(
+            f"<Drawing of {self.picture.network.name}: {counted(len(self.picture.network.nodes), 'node')}>"
+        )
 
 
 def draw(

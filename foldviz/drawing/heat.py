@@ -6,24 +6,20 @@ from collections.abc import Callable, Mapping
 from foldviz.drawing.palette import LIGHT
 
 LEVELS = len(LIGHT.heat)
-ROUNDING = 1e-6  # about what float32 costs, so an exact fold looks cold however its small errors rank
-ALARMING = 1e-1
+STEPS = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1)  # the first is about what float32 costs, so an exact fold looks cold
+ENDS = "< 1e-6", "≥ 0.1"
 
 
 class Heat:
-    """A logarithmic scale of relative errors. It is the same for every picture, unless values run past its top."""
+    """Relative errors, a colour per power of ten. The scale is fixed, so that any two pictures can be compared."""
 
     def __init__(self, values: Mapping[str, float], title: str) -> None:
         self.values = {name: abs(float(value)) for name, value in values.items()}
         self.title = title
-        self.low, self.high = ROUNDING, max([ALARMING, *filter(math.isfinite, self.values.values())])
 
-    def level(self, value: float) -> int:
-        if not value < self.high:  # NaN is as bad as it gets
-            return LEVELS - 1
-        if value < self.low:
-            return 0
-        return 1 + int((LEVELS - 2) * math.log(value / self.low) / math.log(self.high / self.low))
+    @staticmethod
+    def level(value: float) -> int:
+        return sum(not value < step for step in STEPS)  # NaN is as bad as it gets
 
     def by_box(self, locate: Callable[[str], str]) -> dict[str, float]:
         """The worst value among the layers that show in each box."""

@@ -3,6 +3,7 @@
 import re
 import textwrap
 from collections.abc import Sequence
+from functools import lru_cache
 from html import escape
 from itertools import pairwise
 from typing import NamedTuple
@@ -74,6 +75,7 @@ def wrapped(reason: str) -> tuple[str, ...]:
     return tuple(clipped(line, 9.5, _TEXT + 6) for line in textwrap.wrap(short, 36, max_lines=7, placeholder=" …"))
 
 
+@lru_cache(1024)
 def text_width(text: str, size: float) -> float:
     """An estimate, on the wide side: the font is the reader's."""
     return size * sum(map(_advance, text))
@@ -89,6 +91,7 @@ def _advance(c: str) -> float:
     return 0.71 if c.isupper() else 0.6
 
 
+@lru_cache(1024)
 def clipped(text: str, size: float, width: float, head: float = 0.3) -> str:
     """Shorten in the middle, mostly from the front: exporters put what tells layers apart at the end."""
     text = printable(text)
@@ -103,15 +106,18 @@ def clipped(text: str, size: float, width: float, head: float = 0.3) -> str:
     return short
 
 
+@lru_cache(1024)
 def label(text: str, x: float, y: float, style: str) -> str:
     return f'<text class="{style}" x="{x:.7g}" y="{y:.8g}">{escape(printable(text), quote=False)}</text>'
 
 
+@lru_cache(1024)
 def rectangle(rect: Rect, radius: float, style: str) -> str:
     x, y, width, height = rect
     return f'<rect class="{style}" x="{x:.7g}" y="{y:.8g}" width="{width:g}" height="{height:.8g}" rx="{radius:g}"/>'
 
 
+@lru_cache(64)
 def badge(kind: str, right: float, top: float) -> tuple[str, float]:
     """A pattern's tag, and its width."""
     width = round(text_width(BADGES[kind], 9.5) + 11)
@@ -140,7 +146,7 @@ def box(slot: Rect, face: Face) -> Mark:
     if face.role == "group":
         parts.append(rectangle(Rect(4, 4, WIDTH, HEIGHT), 7, "fv-stack"))
     port = face.role in ("input", "output")
-    style = f"fv-card fv-line-{face.family} fv-soft-{tone}" + " fv-port" * port
+    style = f"fv-card fv-line-{face.family if face.heat is None else 'other'} fv-soft-{tone}" + " fv-port" * port
     parts.append(rectangle(Rect(0, 0, WIDTH, height), HEIGHT / 2 if port else 7, style))
     if face.role == "opaque":
         stripes = "".join(f"M{x} {HEIGHT - 1}l{HEIGHT - 2} {2 - HEIGHT}" for x in range(4, WIDTH - HEIGHT, 9))
@@ -170,19 +176,19 @@ def _layer_text(face: Face) -> list[str]:
     parts, free = [], float(_TEXT)
     first, second = (f"+ {face.name}", face.hint) if face.role == "group" else (face.kind, face.name)
     hint = "" if face.role == "group" else face.hint
+    strong = " fv-strong" * bool(face.heat)
     if face.badge:
         tag, width = badge(face.badge, WIDTH - 6, 5)
         parts.append(tag)
         free -= width
     first = clipped(first, 12.6, free, 0.6)
     if hint and not face.badge and (spare := free - text_width(first, 12.6) - 6) > 24:
-        parts.append(label(clipped(hint, 9.5, spare, 1), WIDTH - 9, 16, "fv-hint"))
+        parts.append(label(clipped(hint, 9.5, spare, 1), WIDTH - 9, 16, f"fv-hint{strong}"))
     aside = " ".join(filter(None, ("shared" * face.shared, face.value)))
     if aside:
         parts.append(label(aside, WIDTH - 9, 30.5, "fv-value"))
     second = clipped(second, 10, _TEXT - text_width(aside, 11))
-    style = "fv-name" if face.heat is None else "fv-name fv-strong"
-    return [*parts, label(first, 10, 16.5, "fv-kind"), label(second, 10, 30.5, style)]
+    return [*parts, label(first, 10, 16.5, "fv-kind"), label(second, 10, 30.5, f"fv-name{strong}")]
 
 
 def _strip(top: float, step: str, kind: str, name: str, last: bool) -> str:

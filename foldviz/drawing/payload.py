@@ -7,7 +7,7 @@ from html import escape
 from typing import Any
 
 from foldviz.drawing.details import Details
-from foldviz.drawing.heat import LEVELS, Heat
+from foldviz.drawing.heat import ENDS, LEVELS
 from foldviz.drawing.palette import palette
 from foldviz.drawing.picture import Picture
 from foldviz.drawing.viewer import script, stylesheet
@@ -26,7 +26,7 @@ def summary(picture: Picture) -> dict[str, Any]:
         "legend": picture.legend,
         "notes": picture.notes,
         "inexact": picture.network.inexact,
-        "heat": heat and {"title": heat.title, "low": Heat.text(heat.low), "high": Heat.text(heat.high), "n": LEVELS},
+        "heat": heat and {"title": heat.title, "low": ENDS[0], "high": ENDS[1], "n": LEVELS},
         "gaps": picture.gaps,
         "latest": picture.latest,
         "grouped": any(box.path for box in boxes.layers.values()),

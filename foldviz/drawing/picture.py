@@ -15,6 +15,7 @@ from foldviz.drawing.wiring import Wiring
 from foldviz.drawing.words import group_hint, hint, shapes_text
 from foldviz.folding import KINDS, Refusal, Step
 from foldviz.graph import Network
+from foldviz.progress import track
 
 Pattern = Step | Refusal
 _MOST_STRIPS = 4
@@ -58,7 +59,7 @@ class Picture:
         self._folded = {node.label: (step.kind, node.kind) for step in taken for node in step.subject}
         self._spelled = {step.subject[-1].label: step.what for step in taken if step.kind == "activation"}
         self.hosts: dict[str, str] = {}  # a layer that has folded -> the layer that it joined
-        self._strips: dict[str, tuple[Strip, ...]] = {}
+        self.strips: dict[str, tuple[Strip, ...]] = {}  # what each layer has taken in
         for key, box in boxes.layers.items():
             if any(node.absorbed or node.fused_into for node in box.nodes):
                 self._note_joined(key, box)
@@ -104,7 +105,7 @@ class Picture:
 
     def heights(self, strips: bool) -> dict[str, int]:
         """Of the boxes that are taller than usual."""
-        rows = {key: min(len(rows), _MOST_STRIPS) for key, rows in self._strips.items()} if strips else {}
+        rows = {key: min(len(rows), _MOST_STRIPS) for key, rows in self.strips.items()} if strips else {}
         tall = (key for key in (*self._reasons, *rows) if key in self.boxes.shown)
         return {key: marks.height_with(self._reasons.get(key, ())) + rows.get(key, 0) * marks.STRIP for key in tall}
 
@@ -113,8 +114,8 @@ class Picture:
         for group, rect in layout.frames.items():
             self.marks[f"g{group.key}"] = once(marks.frame, rect, group.title)
         docked: set[str] = set()
-        for key, box in self.boxes.shown.items():
-            vacated = wiring.vacated(key) if key in self._strips else []
+        for key, box in track(self.boxes.shown.items(), "Drawing", len(self.boxes.shown)):
+            vacated = wiring.vacated(key) if key in self.strips else []
             docked.update(place for place in vacated if self.hosts.get(place) == key)
             self.marks[f"b{key}"] = once(marks.box, layout.boxes[key], self._face(box, len(vacated)))
         for edge in wiring.edges:
@@ -134,7 +135,7 @@ class Picture:
         if fused := [node for node in box.nodes if node.fused_into]:
             kind = self._spelled.get(fused[-1].label) or "·".join(dict.fromkeys(node.kind for node in fused))
             strips.append(("activation", kind, fused[-1].label))
-        self._strips[key] = tuple(strips)
+        self.strips[key] = tuple(strips)
         names = (*absorbed, *(node.label for node in fused))
         self.hosts.update((name, key) for name in names if name not in self.boxes.layers)
 
@@ -161,7 +162,7 @@ class Picture:
             words,
             self._once(shapes_text, network.shapes, tuple(box.results)),
             family in ("linear", "norm") and not self.boxes.shared.isdisjoint(box.weights),
-            self._strips.get(key, ()),
+            self.strips.get(key, ()),
             _MOST_STRIPS if vacated else 1,
             kind_of(self.patterns[key]) if key in self.patterns else "",
             self._reasons.get(key, ()),

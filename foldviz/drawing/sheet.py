@@ -4,7 +4,7 @@ import re
 import textwrap
 
 from foldviz.drawing import marks
-from foldviz.drawing.heat import LEVELS, Heat
+from foldviz.drawing.heat import ENDS, LEVELS, Heat
 from foldviz.drawing.layout import Rect
 from foldviz.drawing.palette import palette
 from foldviz.drawing.picture import Picture
@@ -89,8 +89,8 @@ def _pattern_entry(kind: str, words: str) -> tuple[str, float]:
 
 
 def _heat_entry(heat: Heat) -> tuple[str, float]:
-    words = f"{heat.title}: {Heat.text(heat.low)}"
+    words = f"{heat.title}: {ENDS[0]}"
     start = marks.text_width(words, 11) + 6
     scale = "".join(marks.rectangle(Rect(start + 14 * i, 2, 14, 11), 0, f"fv-soft-heat{i}") for i in range(LEVELS))
-    end = marks.label(Heat.text(heat.high), start + 14 * LEVELS + 6, 11, "fv-caption")
+    end = marks.label(ENDS[1], start + 14 * LEVELS + 6, 11, "fv-caption")
     return marks.label(words, 0, 11, "fv-caption") + scale + end, start + 14 * LEVELS + 40

@@ -39,7 +39,7 @@ class GraphView(anywidget.AnyWidget):
     theme = traitlets.Enum(("auto", "light", "dark"), "auto").tag(sync=True)
     shown_theme = traitlets.Enum(("light", "dark"), "light", help='What "auto" came to.').tag(sync=True)
     height = traitlets.Int(520, min=160, help="In pixels.").tag(sync=True)
-    details = traitlets.Bool(True, help="Whether a selection opens the node panel.").tag(sync=True)
+    details = traitlets.Bool(True, help="Whether a selection opens the node panel unasked.").tag(sync=True)
     error = traitlets.Unicode(help="The last error in the browser.")
 
     _base = traitlets.Bytes().tag(sync=True)
@@ -132,9 +132,10 @@ class GraphView(anywidget.AnyWidget):
         return self._known(proposal.value)
 
     @traitlets.observe("selected")
-    def _show_selected(self, _: object = None) -> None:
-        if self.selected or not self._picked.startswith("\n"):
-            self._picked = self._picture.locate(self.selected)
+    def _show_selected(self, change: Any) -> None:
+        # An input or a group that was clicked is no layer: it clears the selection, and stays picked itself.
+        if change.new or self._picked == self._picture.locate(change.old):
+            self._picked = self._picture.locate(change.new)
 
     @traitlets.observe("_picked")
     def _show_picked(self, _: object = None) -> None:
@@ -157,7 +158,7 @@ class GraphView(anywidget.AnyWidget):
         with self.hold_sync():
             for name, value in self._payload(problem).items():
                 setattr(self, name, value)
-            self._show_selected()
+            self._picked = self._picture.locate(self.selected or self._picked)
             self._show_picked()
 
     def _payload(self, problem: str = "") -> dict[str, bytes]:

@@ -9,8 +9,8 @@ from IPython.display import display
 
 # JupyterLab always prefers a widget to the other forms of its output, even when no kernel is left to run it. So the
 # pictures also go out as an output of their own, which shows only while the widget after it has nothing in it.
-_WIDGET = ".lm-Panel.jp-OutputArea-output"
-_TWIN = f".jp-OutputArea-child:has(.fv-still):has(+ * {_WIDGET}):not(:has(+ * {_WIDGET} *))"
+WIDGET_OUTPUT = ".lm-Panel.jp-OutputArea-output"
+_TWIN = f".jp-OutputArea-child:has(.fv-still):has(+ * {WIDGET_OUTPUT}):not(:has(+ * {WIDGET_OUTPUT} *))"
 _TWIN_STYLE = (
     f"<style>.jp-OutputArea-child:has(.fv-still),{_TWIN} + *{{display:none}}"
     f"{_TWIN}{{display:table}}{_TWIN} .fv-still{{display:block!important;animation:fv-wait .7s step-end}}"

@@ -78,6 +78,9 @@ def test_selecting_inside_a_collapsed_group_selects_its_box():
     assert view._picked == "\ngroup b1"
     browser_says(view, "toggle", "\ngroup b1")
     assert (view.selected, view._picked) == ("b1.bn", "b1.bn")
+    browser_says(view, "toggle", "\ngroup b1")
+    view.selected = ""
+    assert (view._picked, view._details) == ("", {})
 
 
 def test_errors_surface_on_both_sides():
@@ -118,7 +121,7 @@ def test_a_closed_view_lets_go_of_its_network():
 
 
 def test_in_jupyterlab_and_without_a_kernel(tmp_path):
-    residual(8, grouped=True).save(tmp_path / "model.onnx")
+    residual(8).save(tmp_path / "model.onnx")
     cell = "import foldviz as fv\nview = fv.widgets.show(fv.load('model.onnx'))\nview"
     with jupyter(tmp_path) as lab:
         notebook = lab.open("import foldviz.widgets, ipywidgets", cell, name="saved.ipynb")
@@ -135,6 +138,9 @@ def test_in_jupyterlab_and_without_a_kernel(tmp_path):
         notebook.set_theme("dark")
         assert notebook.evaluate("(view.shown_theme, view.error)") == ("dark", "")
         expect(page.locator(".fv-still")).to_be_hidden()
+        with page.expect_console_message(lambda message: message.type == "error"):
+            notebook.execute("view._change = b'damaged'")
+        assert "Error" in notebook.evaluate("view.error")
 
         widgets = "len(ipywidgets.widgets.widget._instances)"
         before = notebook.evaluate(widgets)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from foldviz.drawing.palette import DARK, LIGHT
 
-_PARTS = ("dom.js", "stage.js", "minimap.js", "panel.js", "viewer.js")
+_PARTS = ("dom.js", "stage.js", "minimap.js", "panel.js", "finder.js", "keys.js", "viewer.js")
 
 
 def _read(name: str) -> str:

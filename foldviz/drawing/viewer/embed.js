@@ -11,7 +11,11 @@ function embed(element, text) {
   const ready = unpack(Uint8Array.from(atob(text), (c) => c.charCodeAt(0))).then((data) => {
     viewer.setTheme(data.theme);
     viewer.show(toMarks(data.marks), data.summary);
-    return { homes: new Map(data.homes), details: new Map(data.details.map((box) => [box.key, box])), first: data.selected };
+    return {
+      homes: new Map(data.homes),
+      details: new Map(data.details.map((box) => [box.key, box])),
+      first: data.selected,
+    };
   });
   async function choose(name) {
     const { homes, details } = await ready;

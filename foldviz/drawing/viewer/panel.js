@@ -1,20 +1,5 @@
 // The node panel, the legend and the notices: plain data from Python, as text.
 
-const KEYS = [
-  ["↑ ↓", "the layer before, after"],
-  ["← →", "the layer beside"],
-  ["Shift + arrows, drag, wheel", "pan"],
-  ["+  −, Ctrl + wheel", "zoom"],
-  ["F", "fit all"],
-  ["Home, End", "the top, the end"],
-  ["/", "find a layer"],
-  ["Enter", "fold here, or open the group"],
-  [",  .", "step back, forward"],
-  ["I", "open or close this panel"],
-  ["Esc", "select nothing"],
-];
-const HELP = { name: "Keys", kind: "Click the graph first", sections: [["", KEYS]] };
-
 function toned(element, kind) {
   element.style.setProperty("--tone", `var(--fv-${kind})`);
   element.style.setProperty("--soft", `var(--fv-${kind}-soft)`);
@@ -45,11 +30,19 @@ function legendContent({ legend, heat, tip }, visit) {
   const parts = legend.map(([kind, tag, meaning, count]) => {
     const chip = toned(h("span", { className: "fv-chip" }, tag), kind);
     const properties = { title: `${meaning}: go to the next one`, onclick: () => visit(kind) };
-    return h("button", properties, chip, h("span", { className: legend.length > 2 ? "fv-wordy" : "" }, meaning), h("b", {}, count.toLocaleString("en")));
+    return h(
+      "button",
+      properties,
+      chip,
+      h("span", { className: legend.length > 2 ? "fv-wordy" : "" }, meaning),
+      h("b", {}, count.toLocaleString("en")),
+    );
   });
   if (heat) {
     const swatches = Array.from({ length: heat.n }, (_, i) => h("i", { style: `background:var(--fv-heat${i})` }));
-    parts.push(h("div", { className: "fv-scale" }, h("b", {}, heat.title), heat.low, h("span", {}, ...swatches), heat.high));
+    parts.push(
+      h("div", { className: "fv-scale" }, h("b", {}, heat.title), heat.low, h("span", {}, ...swatches), heat.high),
+    );
   }
   return tip ? [...parts, h("span", { className: "fv-tip", title: tip }, tip)] : parts;
 }

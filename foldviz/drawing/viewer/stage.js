@@ -23,12 +23,28 @@ class Stage {
     this.listen(onClick, signal);
   }
 
-  get width() { return this.element.clientWidth; }
-  get height() { return this.element.clientHeight; }
+  get width() {
+    return this.element.clientWidth;
+  }
+  get height() {
+    return this.element.clientHeight;
+  }
 
   get sight() {
     const [width, height] = [this.width / this.camera.zoom, this.height / this.camera.zoom];
     return { x: this.camera.x - width / 2, y: this.camera.y - height / 2, width, height };
+  }
+
+  /** The boxes as [name, mark], without the places that folded ones left. */
+  boxes() {
+    return [...this.marks]
+      .filter(([key, mark]) => key[0] === "b" && mark.text)
+      .map(([key, mark]) => [key.slice(1), mark]);
+  }
+
+  nearest(boxes, { x, y } = this.camera) {
+    const distance = ([, mark]) => Math.abs(mark.x - x) + 2 * Math.abs(mark.y - y);
+    return boxes.reduce((best, box) => (distance(box) < distance(best) ? box : best), boxes[0])?.[0];
   }
 
   setMarks(marks) {
@@ -56,7 +72,11 @@ class Stage {
   merge(element, from, host) {
     const shift = `translate(${host.x - from.x}px, ${host.y + host.height - from.height - from.y}px)`;
     element.classList.add("fv-leaving");
-    const frames = [{ transform: "none", opacity: 1 }, { opacity: 0.8, offset: 0.6 }, { transform: shift, opacity: 0 }];
+    const frames = [
+      { transform: "none", opacity: 1 },
+      { opacity: 0.8, offset: 0.6 },
+      { transform: shift, opacity: 0 },
+    ];
     element.animate(frames, { duration: 320, easing: "ease-in-out" }).onfinish = () => element.remove();
   }
 
@@ -88,7 +108,10 @@ class Stage {
     const level = this.levels[key[0]];
     // Smaller outlines and frames lie on top, where they can be clicked.
     const nested = "gp".includes(key[0]);
-    level.insertBefore(element, (nested && [...level.children].find((other) => other.mark.height < mark.height)) || null);
+    level.insertBefore(
+      element,
+      (nested && [...level.children].find((other) => other.mark.height < mark.height)) || null,
+    );
     this.mounted.set(key, element);
     this.decorate(key, element);
   }

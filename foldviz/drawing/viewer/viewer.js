@@ -5,12 +5,11 @@ const toMarks = (plain) => new Map(Object.entries(plain).map(([key, mark]) => [k
 
 class Viewer {
   selected = "";
-  found = [];
   lit = null; // the subject of the pattern under the pointer
   summary = null;
   details = null;
   wantsPanel = false;
-  panelAllowed = true;
+  opensPanel = true; // whether a selection opens the panel unasked
   theme = "auto";
 
   /** The host has `onSelect(key)` and `onTheme(chosen, shown)`. With a kernel, it has `send(action, value)` too. */
@@ -25,16 +24,24 @@ class Viewer {
       onClick: (target) => this.click(target),
     });
     this.minimap = new Minimap(this.stage, signal);
+    this.finder = new Finder(this);
     this.panel = h("aside", { className: "fv-panel", hidden: true });
     this.notices = h("div", { className: "fv-notices" });
     this.legend = h("div", { className: "fv-legend" });
     const main = h("div", { className: "fv-main" }, this.stage.element, this.minimap.element);
     const body = h("div", { className: "fv-body" }, main, this.panel);
-    this.root = h("div", { className: host.send ? "fv fv-live" : "fv" }, this.toolbar(), this.notices, body, this.legend);
+    this.root = h(
+      "div",
+      { className: host.send ? "fv fv-live" : "fv" },
+      this.toolbar(),
+      this.notices,
+      body,
+      this.legend,
+    );
     this.root.dataset.lmSuppressShortcuts = true; // or JupyterLab would take the keys for its own
     parent.append(this.root);
 
-    this.stage.element.addEventListener("keydown", (event) => this.press(event), { signal });
+    this.stage.element.addEventListener("keydown", (event) => press(this, event), { signal });
     this.stage.element.addEventListener("pointerover", (event) => this.hover(event.target), { signal });
     this.stage.element.addEventListener("pointerleave", () => this.hover(this.root), { signal });
     const resizes = new ResizeObserver(() => this.resized());
@@ -54,7 +61,10 @@ class Viewer {
   toolbar() {
     const { stage } = this;
     const send = (action, value) => () => this.host.send(action, value);
-    this.backward = [iconButton("first", "Undo all", send("move", "start")), iconButton("back", "Back (,)", send("move", "back"))];
+    this.backward = [
+      iconButton("first", "Undo all", send("move", "start")),
+      iconButton("back", "Back (,)", send("move", "back")),
+    ];
     this.forward = [
       iconButton("next", "Next step (.)", send("move", "next")),
       h("button", { className: "fv-primary", onclick: send("move", "end") }, "Fold all"),
@@ -62,21 +72,10 @@ class Viewer {
     this.position = h("span", { className: "fv-position" });
     this.steps = h("div", { className: "fv-steps", hidden: true }, ...this.backward, this.position, ...this.forward);
     this.title = h("span", { className: "fv-file" });
-    this.search = h("input", {
-      type: "text",
-      placeholder: "Find a layer",
-      ariaLabel: "Find a layer",
-      spellcheck: false,
-      oninput: () => this.find(),
-      onkeydown: (event) => {
-        if (event.key === "Enter") this.visitFound(event.shiftKey ? -1 : 1);
-        if (event.key === "Escape") stage.element.focus();
-        event.stopPropagation();
-      },
-    });
-    this.tally = h("span");
     this.groups = Object.assign(iconButton("groups", "Collapse or open all groups", send("groups")), { hidden: true });
-    this.gaps = Object.assign(iconButton("gaps", "Close the gaps that folded layers left", send("gaps")), { hidden: true });
+    this.gaps = Object.assign(iconButton("gaps", "Close the gaps that folded layers left", send("gaps")), {
+      hidden: true,
+    });
     const roomy = (button) => Object.assign(button, { className: "fv-roomy" });
     const flip = () => this.setTheme(this.root.dataset.theme === "dark" ? "light" : "dark");
     return h(
@@ -84,12 +83,13 @@ class Viewer {
       { className: "fv-bar" },
       this.title,
       this.steps,
-      h("div", { className: "fv-search" }, this.search, this.tally),
+      this.finder.element,
       this.gaps,
       iconButton("out", "Zoom out (−)", () => stage.zoomBy(1 / 1.3)),
       iconButton("in", "Zoom in (+)", () => stage.zoomBy(1.3)),
       iconButton("fit", "Fit all, or back to reading size (F)", () => this.fit()),
       this.groups,
+      iconButton("panel", "The selected layer's attributes and weights (I)", () => this.togglePanel(this.panel.hidden)),
       roomy(iconButton("theme", "Light or dark", flip)),
       roomy(iconButton("keys", "Keys", () => this.showPanel(this.panel.shown === HELP ? null : HELP))),
     );
@@ -101,19 +101,26 @@ class Viewer {
     const before = this.summary;
     // If the layout had to change, what was just clicked keeps its place on the screen.
     const spot = (key) => stage.marks.get(`g${key}`) ?? stage.marks.get(`b${key}`);
-    const anchor = this.toggled ?? this.nearest(this.boxes().filter(([key]) => marks.has(`b${key}`)));
+    const lasting = [...stage.marks]
+      .filter(([key]) => "gb".includes(key[0]) && (marks.has(`g${key.slice(1)}`) || marks.has(`b${key.slice(1)}`)))
+      .map(([key, mark]) => [key.slice(1), mark]);
+    const anchor = this.toggled ?? stage.nearest(lasting);
     const from = spot(anchor);
     stage.setMarks(marks);
     const to = spot(anchor);
     if (from && to) {
       const shifted = (camera) =>
-        camera && { ...camera, x: camera.x + to.x + to.width / 2 - from.x - from.width / 2, y: camera.y + to.y - from.y };
+        camera && {
+          ...camera,
+          x: camera.x + to.x + to.width / 2 - from.x - from.width / 2,
+          y: camera.y + to.y - from.y,
+        };
       [stage.camera, stage.goal] = [shifted(stage.camera), shifted(stage.goal)];
     }
     this.summary = summary;
     this.showSummary(before);
     this.minimap.invalidate();
-    this.find(false);
+    this.finder.update();
     if (!this.placed || !to) this.place();
     else if (summary.follow && summary.moves !== before.moves) stage.reveal(summary.follow);
     else stage.look({});
@@ -197,8 +204,8 @@ class Viewer {
   setDetails(details) {
     this.details = details;
     // A narrow viewer has little room to spare, so there the panel waits to be asked for.
-    const wanted = this.panelAllowed && this.selected && (this.wantsPanel || (this.root.clientWidth > 700 && !this.dismissed));
-    if (!wanted) this.showPanel(null);
+    const wanted = this.wantsPanel || (this.opensPanel && this.root.clientWidth > 700 && !this.dismissed);
+    if (!wanted || !this.selected) this.showPanel(null);
     else if (details?.key === this.selected) this.showPanel(details);
   }
 
@@ -216,6 +223,7 @@ class Viewer {
 
   togglePanel(open) {
     [this.wantsPanel, this.dismissed] = [open, !open];
+    if (open && !this.selected) walk(this, 0, 0);
     this.setDetails(this.details);
     this.stage.element.focus({ preventScroll: true });
   }
@@ -223,7 +231,7 @@ class Viewer {
   decorate(key, element) {
     const box = key[0] === "b" && key.slice(1);
     element.classList.toggle("fv-selected", box === this.selected);
-    element.classList.toggle("fv-found", Boolean(box && this.foundSet?.has(box)));
+    element.classList.toggle("fv-found", this.finder.found.has(box));
     element.classList.toggle("fv-lit", key[0] === "p" && element.mark.links[0] === this.lit);
   }
 
@@ -246,8 +254,8 @@ class Viewer {
     const { level, name, subject } = this.identify(target);
     if (subject !== null && this.act(subject)) return;
     if (this.host.send && (level === "g" || (level === "b" && this.isGroup(name)))) return this.toggle(name);
-    const key = subject ?? (level === "b" ? this.stage.marks.get(`b${name}`)?.links[0] ?? name : "");
-    if (key) this.wantsPanel = true;
+    const key = subject ?? (level === "b" ? (this.stage.marks.get(`b${name}`)?.links[0] ?? name) : "");
+    if (key && this.opensPanel) this.wantsPanel = true;
     this.select(key, false);
   }
 
@@ -268,87 +276,11 @@ class Viewer {
     return possible;
   }
 
-  boxes() {
-    return [...this.stage.marks].filter(([key, mark]) => key[0] === "b" && mark.text).map(([key, mark]) => [key.slice(1), mark]);
-  }
-
-  nearest(boxes, { x, y } = this.stage.camera) {
-    const distance = ([, mark]) => Math.abs(mark.x - x) + 2 * Math.abs(mark.y - y);
-    return boxes.reduce((best, box) => (distance(box) < distance(best) ? box : best), boxes[0])?.[0];
-  }
-
-  find(go = true) {
-    const query = this.search.value.trim().toLowerCase();
-    const matches = query ? this.boxes().filter(([, mark]) => mark.text.toLowerCase().includes(query)) : [];
-    const exact = ([key]) => Number(key.toLowerCase() === query);
-    this.found = matches.sort((a, b) => exact(b) - exact(a) || a[1].y - b[1].y).map(([key]) => key);
-    this.foundSet = new Set(this.found);
-    this.tally.textContent = query ? `${this.found.length || "none"}` : "";
-    this.stage.redecorate();
-    if (go) this.stage.reveal(this.found[0]);
-  }
-
-  visitFound(direction) {
-    const { length } = this.found;
-    if (!length) return;
-    const index = (Math.max(this.found.indexOf(this.selected), direction < 0 ? 0 : -1) + direction + length) % length;
-    this.tally.textContent = `${index + 1} of ${length}`;
-    this.select(this.found[index]);
-  }
-
   visitPattern(kind) {
-    const subjects = this.boxes().map(([key]) => key).filter((key) => this.stage.marks.get(`p0\t${key}`)?.tone === kind);
+    const subjects = this.stage
+      .boxes()
+      .map(([key]) => key)
+      .filter((key) => this.stage.marks.get(`p0\t${key}`)?.tone === kind);
     if (subjects.length) this.select(subjects[(subjects.indexOf(this.selected) + 1) % subjects.length]);
-  }
-
-  /** Select a neighbour: along the edges for up and down, and the nearest box for left and right. */
-  walk(dx, dy) {
-    const { marks } = this.stage;
-    const here = marks.get(`b${this.selected}`);
-    let options = this.boxes();
-    if (here && dx) options = options.filter(([, mark]) => (mark.x - here.x) * dx > 20 && Math.abs(mark.y - here.y) < 400);
-    if (here && dy) {
-      const [from, to] = dy > 0 ? [0, 1] : [1, 0];
-      const edges = [...marks].filter(([key]) => key[0] === "e").map(([, mark]) => mark.links);
-      const reached = new Set([this.selected]);
-      for (const key of reached) {
-        if (key !== this.selected && marks.get(`b${key}`).text) continue; // only a folded box's place leads on
-        for (const ends of edges) if (ends[from] === key) reached.add(ends[to]);
-      }
-      options = options.filter(([key]) => key !== this.selected && reached.has(key));
-    }
-    const key = this.nearest(options, here);
-    if (key) this.select(key);
-  }
-
-  press(event) {
-    if (event.ctrlKey || event.metaKey || event.altKey || (event.shiftKey && event.key === "Enter")) return;
-    const { stage } = this;
-    const arrow = (dx, dy) => () => (event.shiftKey ? stage.pan(90 * dx, 90 * dy, true) : this.walk(dx, dy));
-    const action = {
-      arrowup: arrow(0, -1),
-      arrowdown: arrow(0, 1),
-      arrowleft: arrow(-1, 0),
-      arrowright: arrow(1, 0),
-      pageup: () => stage.pan(0, -0.8 * stage.height, true),
-      pagedown: () => stage.pan(0, 0.8 * stage.height, true),
-      home: () => stage.home(),
-      end: () => stage.reveal(this.boxes().at(-1)?.[0]),
-      "+": () => stage.zoomBy(1.3),
-      "=": () => stage.zoomBy(1.3),
-      "-": () => stage.zoomBy(1 / 1.3),
-      f: () => this.fit(),
-      "/": () => this.search.select() || this.search.focus(),
-      "?": () => this.showPanel(HELP),
-      i: () => this.togglePanel(this.panel.hidden),
-      enter: () => (this.host.send && this.isGroup(this.selected) ? this.toggle(this.selected) : this.act(this.selected)),
-      ",": () => this.host.send?.("move", "back"),
-      ".": () => this.host.send?.("move", "next"),
-      escape: () => this.select(""),
-    }[event.key.toLowerCase()];
-    if (!action) return;
-    event.preventDefault();
-    event.stopPropagation();
-    action();
   }
 }

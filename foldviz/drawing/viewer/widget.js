@@ -18,9 +18,10 @@ function guard(object, report) {
 
 function render({ model, el }) {
   const send = (action, value) => model.send({ action, value });
+  let reported;
   const report = (error) => {
     console.error(error);
-    send("error", `${error}`);
+    if (reported !== `${error}`) send("error", (reported = `${error}`));
   };
   const set = (values) => {
     for (const [name, value] of Object.entries(values)) model.set(name, value);
@@ -31,7 +32,7 @@ function render({ model, el }) {
     onSelect: (key) => set({ _picked: key }),
     onTheme: (theme, shown) => set({ theme, shown_theme: shown }),
   });
-  for (const part of [viewer, viewer.stage, viewer.minimap]) guard(part, report);
+  for (const part of [viewer, viewer.stage, viewer.minimap, viewer.finder]) guard(part, report);
 
   let base = {};
   let turn = 0;
@@ -52,7 +53,7 @@ function render({ model, el }) {
     theme: (theme) => viewer.setTheme(theme),
     _picked: (key) => viewer.setSelected(key),
     details: (allowed) => {
-      viewer.panelAllowed = allowed;
+      viewer.opensPanel = allowed;
       viewer.setDetails(model.get("_details"));
     },
     _details: (details) => viewer.setDetails(details),
