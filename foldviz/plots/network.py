@@ -6,13 +6,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 
-from foldviz.drawing.heat import ALARMING
 from foldviz.drift import Comparison
 from foldviz.graph import Array
 from foldviz.plots import style
 
 CELLS = 256  # the most rows and columns in the heat map; a cell shows the worst of what it covers
 NAMED_ROWS = 12
+HOT = 0.05  # the colours reach at least this error, so that mere rounding looks cool
 
 
 def depth(result: Comparison, ax: Axes | None = None, *, layer: str | None = None, theme: str = "light") -> Axes:
@@ -35,7 +35,7 @@ def heatmap(result: Comparison, ax: Axes | None = None, *, layer: str | None = N
         return ax
     cells = np.array([_stretched(row.channels.error, CELLS) for row in rows])
     cells = _stretched(cells, min(len(rows), CELLS))
-    low, high = style.decades(cells, ALARMING / 2)  # as in the graph, mere rounding must not look hot
+    low, high = style.decades(cells, HOT)
     image = ax.imshow(
         np.nan_to_num(cells, nan=high).clip(low, high),
         cmap=style.heat(colours),

@@ -65,8 +65,8 @@ def counted_axis(ax: Axes, colours: Palette, count: int, selected: int | None) -
     """Number channels or layers along x, mark the selected one, and return their places."""
     ax.set_xlim(-0.5 - count / 200, max(count, 1) - 0.5 + count / 200)
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
-    if selected is not None and 0 <= selected < count:
-        half = max(0.5, count / 250)
+    if selected is not None and 0 <= selected < count and count > 1:
+        half = max(min(0.5, count / 16), count / 250)
         ax.axvspan(selected - half, selected + half, color=colours.warning, alpha=0.17, linewidth=0, zorder=0)
     return np.arange(count)
 
@@ -104,7 +104,7 @@ def decade_ticks(low: float, high: float) -> FixedLocator:
 
 def errors(ax: Axes, colours: Palette, values: Array, expected: Array | float | None = None, **style: Any) -> None:
     """Errors on a logarithmic axis, over the band that rounding explains. Zeros and NaNs sit on the axis' two ends."""
-    low, high = decades(values, 0.0 if expected is None else expected)
+    low, high = decades(values, *(() if expected is None else (expected, expected / 3)))
     ax.set_yscale("log")
     ax.set_ylim(low, high)
     ax.yaxis.set_major_locator(decade_ticks(low, high))
@@ -125,13 +125,13 @@ def errors(ax: Axes, colours: Palette, values: Array, expected: Array | float | 
 
 
 def legend(ax: Axes, colours: Palette) -> None:
-    """On the title's line, where it hides no data."""
-    if not ax.get_legend_handles_labels()[0]:
+    """On the title's line, where it hides no data, unless the axes are too narrow for both."""
+    if not (labels := ax.get_legend_handles_labels()[1]):
         return
     spacing: dict[str, Any] = {"borderpad": 0, "borderaxespad": 0.45, "handletextpad": 0.35, "columnspacing": 0.8}
-    box = ax.legend(
-        loc="lower right", bbox_to_anchor=(1, 1), ncols=5, frameon=False, fontsize=8, handlelength=1, **spacing
-    )
+    needed = 5.6 * len(ax.get_title("left")) + sum(16 + 4.6 * len(label) for label in labels)  # points, roughly
+    place = {"loc": "lower right", "ncols": 5} if pitch(ax, 1) > needed else {"loc": "upper right"}
+    box = ax.legend(bbox_to_anchor=(1, 1), frameon=False, fontsize=8, handlelength=1, **spacing | place)
     for text in box.get_texts():
         text.set_color(colours.muted)
     for line in box.get_lines():

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from foldviz.drawing import draw
 from foldviz.drift import Comparison
-from foldviz.drift.diagnosis.finding import Finding
+from foldviz.drift.diagnosis import Finding
 from foldviz.drift.results import LayerDrift
 from foldviz.errors import FoldvizError
 from foldviz.graph import Network
@@ -45,13 +45,13 @@ def page(result: Comparison) -> str:
         sections.verdict(result),
         note(f"The converted network is inexact on purpose: {listed(inexact)}.", tone="warning") if inexact else None,
         _facts(result),
-        sections.accuracy(result),
         (tag("h2", "Findings"), sections.findings(result, found)) if found else None,
+        sections.accuracy(result),
         tag("h2", "The graphs, by each block's own error"),
         _graphs(result, own, first),
         tag("h2", "Drift along the network"),
         _figures([figures.depth(result)._replace(height=230), figures.heatmap(result)]),
-        (_detail(result, row) for row in track(_detailed(result, found, own), "Plotting")),
+        (_detail(result, row, found) for row in track(_detailed(result, found, own), "Plotting")),
         tag("h2", "Layers"),
         tag("p.muted", "The error is a layer's relative L2 difference. Its own error leaves out what it inherits."),
         tag("p.muted", f"The {MOST_ROWS:,} with the largest own error.") if len(worst) < len(own) else None,
@@ -109,8 +109,9 @@ def _detailed(result: Comparison, found: Iterable[Finding], own: dict[str, float
     return list(dict.fromkeys([*faulty, *worst]))[: min(max(len(faulty), DETAILED_LAYERS), MOST_DETAILED)]
 
 
-def _detail(result: Comparison, row: LayerDrift) -> Html:
-    channel = int(row.block.channel_errors.argmax()) if len(row.block.channel_errors) == len(row.channels) else 0
+def _detail(result: Comparison, row: LayerDrift, found: Iterable[Finding]) -> Html:
+    blamed = (channel for finding in found if finding.layer == row.name for channel in finding.channels)
+    channel = next(blamed, int(row.channels.largest.argmax()))
     try:
         weights = figures.weights(result.weights.layer(row.name), channel)
     except FoldvizError:  # it has none

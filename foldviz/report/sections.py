@@ -12,21 +12,15 @@ from foldviz.drawing.heat import Heat
 from foldviz.drawing.palette import DARK, LIGHT
 from foldviz.drift import Comparison
 from foldviz.drift.accuracy import Flip
-from foldviz.drift.diagnosis.finding import Finding
+from foldviz.drift.diagnosis import Finding
 from foldviz.drift.results import LayerDrift
 from foldviz.errors import FoldvizError
 from foldviz.graph import Array
-from foldviz.mistakes import CATALOGUE
 from foldviz.report.markup import Content, Html, action, facts, join, note, png_url, row, table, tag
 from foldviz.text import counted
 
 MOST_LINKS, MOST_UNMATCHED = 8, 200
 THUMBNAIL = 128  # pixels
-OTHER_CAUSES = {
-    "unknown": "No known cause fits",
-    "non-finite": "NaN or infinity",
-    "rounding-collapse": "Ruined by rounding",
-}
 
 
 def stylesheet() -> str:
@@ -59,11 +53,9 @@ def place_of(result: Comparison, finding: Finding) -> str:
 def _finding(result: Comparison, finding: Finding, selected: str) -> Html:
     layers, channels = layers_of(result, finding), [int(channel) for channel in finding.channels]
     first = place_of(result, finding)
-    known = CATALOGUE.get(finding.cause)
-    title = known.title if known else OTHER_CAUSES.get(finding.cause, "")
     return tag(
         "article.card",
-        tag("h3", title, " ", tag("span.badge.bad", finding.cause)),
+        tag("h3", tag("span.badge.bad", finding.cause), first),
         tag("p", finding.explanation),
         facts(
             ("Where", _links({layer: action("select", layer=layer) for layer in layers})),
@@ -85,17 +77,22 @@ def _links(targets: Mapping[str, Mapping[str, str]]) -> Html:
     return Html(", ".join(links) + rest)
 
 
-def accuracy(result: Comparison, selected: int | None = None, clickable: bool = False) -> Html:
-    """Both scores, and the samples that flipped."""
+def accuracy(
+    result: Comparison, selected: int | None = None, clickable: bool = False, classes: Sequence[str] = ()
+) -> Html:
+    """Both scores, and the samples that flipped. `classes` are the names of the classes."""
     if (scores := result.accuracy) is None:
         return Html()
+
+    def named(index: int) -> str:
+        return "NaN" if index < 0 else str(classes[index] if index < len(classes) else index)
 
     def card(flip: Flip) -> Html:
         picture = _thumbnail(next(iter(result.sample(flip.index).values())))
         content = (
             picture and tag("img", src=png_url(picture), alt=f"sample {flip.index}"),
-            tag("span", f"{flip.original} → {'NaN' if flip.converted < 0 else flip.converted}"),
-            tag("span.muted", f"#{flip.index}", "" if flip.label is None else f", label {flip.label}"),
+            tag("span", f"{named(flip.original)} → {named(flip.converted)}"),
+            tag("span.muted", f"#{flip.index}", "" if flip.label is None else f", label {named(flip.label)}"),
         )
         if not clickable:
             return tag("div.sample", content)

@@ -69,7 +69,7 @@ class Explorer(anywidget.AnyWidget):
         self._subject: Stepper | Comparison | None = None
         self._views: Graphs | None = None
         self._taken: list[Step] | None = None
-        self._notice = Html()
+        self._notice, self._asking = Html(), False
         self._seeking = False  # for the first finding, until the user selects something
         self._channel_chosen, self._suggested = False, 0  # until the user chooses, each layer opens on a telling one
         self.follower: Follower | None = None
@@ -81,8 +81,9 @@ class Explorer(anywidget.AnyWidget):
         super().__init__()
         self.on_msg(self._receive)
         close_on_rerun(self)
-        if shell := get_ipython():
-            shell.events.register("post_run_cell", self._cell_ran)
+        self._shell = get_ipython()
+        if self._shell:
+            self._shell.events.register("post_run_cell", self._cell_ran)
         with self._changing():
             try:
                 self.load(subject, target)
@@ -154,7 +155,7 @@ class Explorer(anywidget.AnyWidget):
             if self._views:
                 self._views.close()
             self._subject, self._views, self._taken, self.marks = subject, views, None, set()
-            self._graphs = views.references
+            self._graphs, self._notice = views.references, Html()
             self.layer, self.sample, self.tab = "", None, self.tabs[0]
             self.coloured = not self.folding
             if isinstance(subject, Stepper):
@@ -191,7 +192,7 @@ class Explorer(anywidget.AnyWidget):
     def notify(self, text: str, tone: str = "", *buttons: Html) -> None:
         with self._changing():
             dismiss = button("Cancel" if buttons else "Close", "dismiss") if self._subject else None
-            self._notice = note(tag("span", text), buttons, dismiss, tone=tone)
+            self._notice, self._asking = note(tag("span", text), buttons, dismiss, tone=tone), bool(buttons)
 
     def run_and_report(self, label: str, work: Callable[[], str]) -> None:
         """Do work in the background, and show the sentence that it returns, or its error."""
@@ -213,8 +214,8 @@ class Explorer(anywidget.AnyWidget):
                         part.close()
                 self._subject = self._views = self._taken = self.follower = self.pattern = None
                 self._data = {}
-                if shell := get_ipython():
-                    shell.events.unregister("post_run_cell", self._cell_ran)
+                if self._shell:
+                    self._shell.events.unregister("post_run_cell", self._cell_ran)
                 super().close()
                 self._frame, self._pictures = {}, {}
 
@@ -347,6 +348,8 @@ class Explorer(anywidget.AnyWidget):
         self.position, self.sample = self.stepper.position, None
         self.marks = {mark for mark in (*self.marks, len(before)) if mark < self.position}
         self.options.pop("latency", None)
+        if self._asking:  # the question was about another state
+            self._notice = Html()
         self.drift.follow(self.follower, self.stepper.network)
         if pattern := selection.after_move(self.stepper, before, bool(self.layer)):
             self.pattern, self.layer = pattern, selection.layer_of(pattern)

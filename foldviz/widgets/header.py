@@ -71,7 +71,8 @@ def _verdict(explorer: "Explorer") -> Content:
     verdict, scores = result.verdict, result.accuracy
     text = verdict.text
     if scores and scores.agreement is not None and scores.original != scores.converted:
-        text = f"{scores.metric.capitalize()} {scores.original:.3g} → {scores.converted:.3g}. {text}"
+        form = ".1%" if scores.metric == "top-1 accuracy" else ".4g"
+        text = f"{scores.metric.capitalize()} {scores.original:{form}} → {scores.converted:{form}}. {text}"
     tone = "bad" if not verdict.same else "warning" if explorer.folding and explorer.network.inexact else "good"
     some = follower is not None and not follower.generated and not follower.uses_all
     return _said(text, f"verdict.{tone}"), _link("Use all the samples", "use_all") if some else None

@@ -6,7 +6,7 @@ from itertools import islice, tee
 from typing import Any, NoReturn
 
 from foldviz.drift import Comparison, compare
-from foldviz.drift.diagnosis.finding import Finding
+from foldviz.drift.diagnosis import Finding
 from foldviz.drift.latency import Latency
 from foldviz.drift.matching import Matching
 from foldviz.drift.skeleton import Skeleton
@@ -16,7 +16,7 @@ from foldviz.graph import Network
 from foldviz.runtime.data import Data
 from foldviz.widgets.background import Jobs
 
-FIRST_BATCHES = 4
+FIRST_BATCHES, LARGE = 4, 2e6  # a network with so many parameters is followed on one batch only
 LITTLE_WORK = 3e8  # samples times parameters, up to which every step is measured on all the data
 PAUSE = 0.3  # seconds after a step, in which its plots are drawn and the next click may come
 
@@ -46,11 +46,12 @@ class Follower:
 
     @cached_property
     def _base(self) -> Comparison:
-        batches = (
-            batch for part in Data(self.original, self._replayed()).parts() for batch in part.batches(self.original)
-        )
-        first = None if self.generated else [batch.feeds for batch in islice(batches, FIRST_BATCHES)]
-        return compare(self.original, self.original, first, providers=self._options.get("providers"))
+        network = self.original
+        count = FIRST_BATCHES if network.parameters < LARGE else 1
+        batches = (batch.feeds for part in Data(network, self._replayed()).parts() for batch in part.batches(network))
+        base = compare(network, network, list(islice(batches, count)), providers=self._options["providers"])
+        base.generated = self.generated
+        return base
 
     def _replayed(self) -> Any:
         if not isinstance(self._inputs, Iterator):

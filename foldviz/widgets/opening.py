@@ -1,5 +1,6 @@
 """`fv.explore`."""
 
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ def explore(
     layer: str | None = None,
     height: int = 500,
     theme: str = "auto",
+    classes: Sequence[str] = (),
     metric: Any = None,
     providers: Any = None,
 ) -> Explorer:
@@ -26,7 +28,7 @@ def explore(
 
     `inputs`, `labels`, `metric` and `providers` are those of `fv.compare`. With `target="onnx"`, a Caffe or Darknet
     network also gets the folds that its own format cannot store. `tab` and `layer` say where to open, `height` is in
-    pixels, and `theme` is "auto", "light" or "dark".
+    pixels, and `theme` is "auto", "light" or "dark". `classes` names the classes under the samples that flipped.
     """
     if _is_weights_file(subject, inputs):
         subject, inputs = (subject, inputs), None
@@ -36,6 +38,7 @@ def explore(
     if theme not in ("auto", "light", "dark") or height < 160:
         raise FoldvizError('The theme is "auto", "light" or "dark", and the height at least 160 pixels.')
     explorer = Explorer(subject, target, height, theme, data)
+    explorer.act("option", name="classes", value=tuple(classes))
     if explorer.tabs:
         explorer.layer, explorer.tab = layer or explorer.layer, tab or explorer.tab
     return explorer

@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from foldviz.drift import Comparison
-from foldviz.drift.diagnosis.finding import Finding
+from foldviz.drift.diagnosis import Finding
 from foldviz.errors import FoldvizError
 from foldviz.folding import Refusal, Step, Stepper
 from foldviz.report import sections

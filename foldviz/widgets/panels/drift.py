@@ -84,7 +84,8 @@ def findings(page: Page) -> Html:
         found = sections.findings(result, explorer.drift.findings(), explorer.layer)
     except Pending:
         found = tag("p.muted", "Looking for the cause…")
-    return join(sections.verdict(result), found, sections.accuracy(result, explorer.sample, True), depth(page))
+    accuracy = sections.accuracy(result, explorer.sample, clickable=True, classes=page.options.get("classes", ()))
+    return join(sections.verdict(result) if explorer.folding else None, found, accuracy, depth(page))
 
 
 def depth(page: Page) -> Html | None:

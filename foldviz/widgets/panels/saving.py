@@ -5,7 +5,6 @@ from pathlib import Path
 from foldviz.errors import FoldvizError
 from foldviz.formats.registry import NAMES, WRITTEN
 from foldviz.graph import Network
-from foldviz.plots.style import sentence
 from foldviz.report.markup import Content, Html, action, join, tag
 from foldviz.widgets.background import Pending
 from foldviz.widgets.panels.page import Page, button, line
@@ -32,7 +31,8 @@ def _folded(page: Page, stem: str) -> Content:
     stepper = page.explorer.stepper
     network, origin = stepper.network, stepper.original.source.format
     own = origin if origin in WRITTEN and not stepper.target else "onnx"
-    how = f"As {NAMES[own]}: {' and '.join(WRITTEN[own])}." + " A name that ends in .onnx exports it." * (own != "onnx")
+    pair = f"It is saved as {' and '.join(WRITTEN[own])}, or exported if its name ends in .onnx."
+    gain = f"Folding {stepper.savings}." if stepper.position else "Nothing is folded yet."
     target = None if stepper.target else "onnx"
     switch = (
         button(f"Fold for {NAMES[target or origin]} instead", "target", target=target) if origin in WRITTEN else None
@@ -45,10 +45,7 @@ def _folded(page: Page, stem: str) -> Content:
         script = tag("p.muted", str(error))
     return (
         tag("h3", "The inexact network" if network.inexact else "The folded network"),
-        tag(
-            "p.muted",
-            f"{how} {sentence(str(stepper.savings))}." if stepper.position else f"{how} Nothing is folded yet.",
-        ),
+        tag("p.muted", gain, f" {pair}" * (own != "onnx")),
         _form("network", _name(stem, "inexact" if network.inexact else "folded", own), "Save", "primary"),
         line(switch) if origin != "onnx" else None,
         tag("h3", "These steps as Python"),

@@ -5,9 +5,9 @@ from typing import Any, cast
 
 from foldviz import plots
 from foldviz.drift.weights import WeightDrift, quartiles
-from foldviz.folding import KINDS, Change, Refusal, Step, Stepper
+from foldviz.folding import Change, Refusal, Step, Stepper
 from foldviz.folding.formula import Formula, Line
-from foldviz.folding.stepper import summary
+from foldviz.folding.stepper import ALREADY_FOLDED, summary
 from foldviz.plots.picture import Plot
 from foldviz.plots.style import sentence
 from foldviz.report.markup import Html, action, facts, join, note, row, table, tag
@@ -23,9 +23,7 @@ def panel(page: Page) -> Html:
     stepper, layer = explorer.stepper, explorer.layer
     found = patterns_at(stepper, layer)
     chosen = next((each for each in found if each is explorer.pattern), found[0] if found else None)
-    notes = [note(text) for text in stepper.original.source.notes if not stepper.position]
-    if not stepper.steps:
-        notes.append(note(summary(stepper)))
+    notes = note(ALREADY_FOLDED) if not stepper.position and ALREADY_FOLDED in summary(stepper) else None
     if chosen is None:
         return join(notes, _plain_layer(page), offers(page, ("copy", "scale")))
     body = _step(page, chosen) if isinstance(chosen, Step) else _refusal(page, chosen)
@@ -80,9 +78,9 @@ def _step(page: Page, step: Step) -> Html:
         picker,
         tag("div.formula", map(_equation, formula.lines)) if formula.lines else None,
         _scale_arrays(page, step) if step.kind == "scale" and picker else None,
-        page.figures(*_plots(step, page.channel)) if picker else None,
+        _plot(page, step) if picker else None,
+        tag("p", f"This step {step.detail}.") if step.exact else None,
         _parameters(formula),
-        facts(("Kind", sentence(KINDS[step.kind])), ("Effect", sentence(step.detail) if step.exact else None)),
     )
 
 
@@ -107,14 +105,16 @@ def _scale_arrays(page: Page, step: Step) -> Html:
     return join(table(("channel", *arrays._fields), rows, "numbers"), tag("pre.code", code))
 
 
-def _plots(step: Step, channel: int) -> list[Plot]:
-    change = next((change for change in step.changes if change.kernel), None)
-    if change is None:
-        return []
+def _plot(page: Page, step: Step) -> Html | None:
+    if not (changes := [change for change in step.changes if change.kernel]):
+        return None
+    change = next((each for each in changes if each.node.label == page.explorer.layer), changes[0])
     # Concat and Slice renumber channels on the way, and a forward fold scales the inputs.
-    marked = channel if change.side == "output" and len(change.scale) == step.channels else None
+    marked = page.channel if change.side == "output" and len(change.scale) == step.channels else None
     draw = partial(_draw_change, change, marked)
-    return [Plot("Weights per channel", draw, height=150, picks="" if marked is None else "channel")]
+    plot = Plot("Weights per channel", draw, height=150, picks="" if marked is None else "channel")
+    which = tag("p.muted", f"Of the {len(changes)} layers, this is '{change.node.label}'.") if changes[1:] else None
+    return join(page.figures(plot), which)
 
 
 def _draw_change(change: Change, channel: int | None, **options: Any) -> None:
