@@ -7,6 +7,7 @@ its own error alone, and a block is suspect when that is more than its number ty
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -110,6 +111,9 @@ class Span(ABC):
 
     @cached_property
     def own(self) -> Sums:
+        return self._measure()
+
+    def _measure(self) -> Sums:
         try:
             results = self.run_converted()
         except CannotRun:  # the original's activations do not fit it
@@ -153,7 +157,8 @@ class Span(ABC):
             change = summed(self.run(piece, feeds), moved).dd.sum()
         except CannotRun:
             return 0.0
-        return math.sqrt(change / (self.own.xx.sum() or 1)) / STEPS_PER_ERROR if math.isfinite(change) else 0.0
+        energy = summed(reference := self.reference(), reference).xx.sum()
+        return math.sqrt(change / (energy or 1)) / STEPS_PER_ERROR if math.isfinite(change) else 0.0
 
     def __repr__(self) -> str:
         return f"<Block {self.name!r}>"
@@ -222,18 +227,23 @@ class Block(Span):
             return all(is_sound(array) for batch in self.converted_feeds() for array in batch.values())
         return self.exceeds_rounding()
 
-    def exceeds_rounding(self) -> bool:
+    def _measure(self) -> Sums:
         """Quantisers that were calibrated behind a fault clip the original's activations, through no fault of their
-        own. So a quantised block has to fail on the converted network's activations too."""
-        exceeds = super().exceeds_rounding()
-        if not exceeds or self.number_type is not INT8 or self.own_error == math.inf:
-            return exceeds
+        own. So a quantised block that fails on those gets a second try, on the converted network's."""
+        first = super()._measure()
+        if self.number_type is not INT8 or not self.limit < first.overall < math.inf:
+            return first
         twins = self.bench.twin_activations()
         try:
-            sums = summed(self.run_original_on(twins), [*map(self.output.to_original, twins[self.output.converted])])
+            results = [self.output.to_original(y) for y in twins[self.output.converted]]
+            second = summed(self.run_original_on(twins), results, self.output.axis)
         except CannotRun:
-            return True
-        return bool(sums.dd.sum() > self.limit**2 * max(sums.xx.sum(), self.own.xx.sum()))
+            return first
+        # A quantiser's error has the same size however small the signal, so the larger signal is the fair measure.
+        second = (
+            replace(second, xx=first.xx) if first.xx.sum() > second.xx.sum() and len(first) == len(second) else second
+        )
+        return second if second.overall <= self.limit else first
 
     @cached_property
     def non_finite(self) -> str:

@@ -88,6 +88,8 @@ def propose(matching: Matching) -> list[Boundary]:
 def _read_by_partners(matching: Matching) -> Iterator[tuple[str, str]]:
     sides = matching.original, matching.converted
     for one, other in matching.pairs():
+        if one.head not in sides[0].live or other.head not in sides[1].live:
+            continue
         ordered = one.family not in ("sum", "Mul", "Max", "Min", "If", "Loop", "Scan")
         for pair in matching.operand_pairs(one.operands, other.operands, ordered):
             ends = [_unprepared(side, name) for side, name in zip(sides, pair, strict=True)]

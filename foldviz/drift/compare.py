@@ -122,9 +122,8 @@ def _first_batches(network: Network, parts: Iterator[Part]) -> tuple[list[Feeds]
     kept: list[Feeds] = []
     read, size = [], 0
     for part in parts:
-        batches = [batch._replace(feeds=copied(batch.feeds)) for batch in part.batches(network)]
-        read += [Part(tuple(batch)) for batch in batches] if len(batches) == 1 else [_copied_part(part)]
-        for batch in islice(batches, KEPT_BATCHES - len(kept)):
+        read.append(part if callable(part.content) else Part((copied(part.content[0]), part.content[1]), part.labels))
+        for batch in islice(read[-1].batches(network), KEPT_BATCHES - len(kept)):
             require_no_nan(batch.feeds)
             kept.append(batch.feeds)
             size += sum(getattr(array, "nbytes", 0) for array in batch.feeds.values())
@@ -133,10 +132,6 @@ def _first_batches(network: Network, parts: Iterator[Part]) -> tuple[list[Feeds]
     if not kept:
         raise FoldvizError("The inputs hold no sample.")
     return kept, chain(read, parts)
-
-
-def _copied_part(part: Part) -> Part:
-    return part if callable(part.content) else Part((copied(part.content[0]), part.content[1]), part.labels)
 
 
 def _batch_size(probe: Bench, data: Data, size: int) -> int:

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from functools import cached_property, partial
 from html import escape
-from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -30,6 +29,11 @@ from foldviz.runtime.feeds import Feeds, prepare
 from foldviz.saving import PathLike
 from foldviz.table import Table, plain
 from foldviz.text import counted, printable, suggestion
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from foldviz.drift.diagnosis import Findings
 
 
 class Comparison:
@@ -95,14 +99,17 @@ class Comparison:
         return Table(blocks, ("name", "kind", "own_error", "expected", "suspect"))
 
     @cached_property
-    def findings(self) -> Any:
+    def findings(self) -> "Findings":
         """One for each fault, with its cause, its nodes, its worst channels and what to change."""
-        return import_module("foldviz.drift.diagnosis").diagnose(self)
+        from foldviz.drift.diagnosis import diagnose
+
+        return diagnose(self)
 
     def repaired(self) -> Network:
         """The converted network with its faulty blocks put right."""
-        network: Network = import_module("foldviz.drift.diagnosis").repair(self)
-        return network
+        from foldviz.drift.diagnosis import repair
+
+        return repair(self)
 
     def layer(self, name: str | LayerDrift) -> LayerDrift:
         """The row of a layer, node or tensor of either network."""
@@ -211,47 +218,51 @@ class Comparison:
 
     def save_html(self, path: PathLike, overwrite: bool = True) -> Path:
         """Write a report that needs no network and no kernel."""
-        written: Path = import_module("foldviz.report").save_html(self, path, overwrite=overwrite)
-        return written
+        from foldviz.report import save_html
 
-    def plot_weights(self, layer: str, ax: Any = None, **options: Any) -> Any:
+        return save_html(self, path, overwrite=overwrite)
+
+    def plot_weights(self, layer: str, ax: "Axes | None" = None, **options: Any) -> "Axes":
         """Each channel's weights before and after."""
         return self._plot("weights", layer, ax=ax, **options)
 
-    def plot_factors(self, layer: str, ax: Any = None, **options: Any) -> Any:
+    def plot_factors(self, layer: str, ax: "Axes | None" = None, **options: Any) -> "Axes":
         """The factor that each channel got."""
         return self._plot("factors", layer, ax=ax, **options)
 
-    def plot_bias(self, layer: str, ax: Any = None, **options: Any) -> Any:
+    def plot_bias(self, layer: str, ax: "Axes | None" = None, **options: Any) -> "Axes":
         """Each channel's bias before and after."""
         return self._plot("bias", layer, ax=ax, **options)
 
-    def plot_weight_error(self, layer: str, ax: Any = None, **options: Any) -> Any:
+    def plot_weight_error(self, layer: str, ax: "Axes | None" = None, **options: Any) -> "Axes":
         """Each channel's distance from the exact fold."""
         return self._plot("weight_error", layer, ax=ax, **options)
 
-    def plot_channels(self, layer: str, ax: Any = None, **options: Any) -> Any:
+    def plot_channels(self, layer: str, ax: "Axes | None" = None, **options: Any) -> "Axes":
         """The error of each channel of a layer's result; `metric` chooses the measure."""
         return self._plot("channels", layer, ax=ax, **options)
 
-    def plot_depth(self, ax: Any = None, **options: Any) -> Any:
+    def plot_depth(self, ax: "Axes | None" = None, **options: Any) -> "Axes":
         """The error along the network, with the band that rounding explains."""
         return self._plot("depth", ax=ax, **options)
 
-    def plot_heatmap(self, ax: Any = None, **options: Any) -> Any:
+    def plot_heatmap(self, ax: "Axes | None" = None, **options: Any) -> "Axes":
         """The error of every layer and channel."""
         return self._plot("heatmap", ax=ax, **options)
 
-    def plot_histograms(self, layer: str, channel: int = 0, ax: Any = None, **options: Any) -> Any:
+    def plot_histograms(self, layer: str, channel: int = 0, ax: "Axes | None" = None, **options: Any) -> "Axes":
         """One channel's values in both networks."""
         return self._plot("histograms", layer, channel, ax=ax, **options)
 
-    def plot_map(self, layer: str, channel: int = 0, ax: Any = None, **options: Any) -> Any:
+    def plot_map(self, layer: str, channel: int = 0, ax: "Axes | None" = None, **options: Any) -> "Axes":
         """Where in the image one channel differs."""
         return self._plot("error_map", layer, channel, ax=ax, **options)
 
-    def _plot(self, name: str, *arguments: Any, **options: Any) -> Any:
-        return getattr(import_module("foldviz.plots"), name)(self, *arguments, **options)
+    def _plot(self, name: str, *arguments: Any, **options: Any) -> "Axes":
+        from foldviz import plots
+
+        axes: Axes = getattr(plots, name)(self, *arguments, **options)
+        return axes
 
     @cached_property
     def _rows(self) -> dict[str, LayerDrift]:

@@ -10,6 +10,7 @@ from foldviz.folding.linear import Linear
 from foldviz.graph import Array
 
 CORNER = 12  # channels of each side that are looked at
+ROUNDS, TINY = 4, 1e-100
 TAPS = 3  # of each filter, its largest
 
 
@@ -41,9 +42,10 @@ def fingerprint(skeleton: Skeleton, layer: Linear) -> Fingerprint:
     corner = np.where(np.isfinite(corner), corner, 0)
 
     energy = np.sort(corner**2)
-    for axes in ((1, 2), (0, 2)) * 3 + ((1, 2),):  # scale rows and columns alike, until the factors have cancelled
-        energy /= energy.mean(axes, keepdims=True) + 1e-300
-    pattern = np.sqrt(energy[..., -TAPS:])
+    totals, columns = energy.sum(axis=2), np.ones(energy.shape[1])
+    for _ in range(ROUNDS):  # give all rows one sum, then all columns, until the factors have cancelled
+        columns = 1 / (1 / (totals @ columns + TINY) @ totals + TINY)
+    pattern = np.sqrt(energy[..., -TAPS:] * (columns / (totals @ columns + TINY)[:, None])[..., None])
     gains = corner.sum((1, 2)) * _batchnorm_scale(skeleton, layer, len(corner))
     size = (kernel.outputs, kernel.inputs // kernel.groups, taps)
     return Fingerprint(size, _unit(pattern - pattern.mean((0, 1))), _unit(gains))

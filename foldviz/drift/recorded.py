@@ -119,7 +119,8 @@ class RecordedBench:
     def _pair(self, pins: dict[str, str]) -> Iterator[Boundary]:
         """The closest pairs first. The outputs pair by shape alone if they must, since a fault may have ruined them."""
         original, network = self.original, self.original.network
-        inner = [name for name in original.stage_of if (node := network.producers.get(name)) and not node.scope]
+        inner = [name for node in network.nodes if node in original.live and not node.scope for name in node.outputs]
+        inner = [name for name in inner if name in original.stage_of]
         for these, those in pins.items():
             for name, known in ((these, inner), (those, self._pieces)):
                 if name not in known:
@@ -188,9 +189,9 @@ class RecordedBlock(Span):
     @cached_property
     def suspect(self) -> bool:
         drift = self.bench.drift
-        if drift[self.output].overall == math.inf:  # NaN and infinity count where they start
-            return all(drift[start].overall < math.inf for start in self.inputs if start.converted)
-        return self.exceeds_rounding()
+        if any(drift[start].overall == math.inf for start in self.inputs if start.converted):
+            return False  # NaN and infinity count where they start
+        return drift[self.output].overall == math.inf or self.exceeds_rounding()
 
     @property
     def non_finite(self) -> str:

@@ -54,6 +54,7 @@ class Skeleton:
         self.network = network
         self.editor = Editor(network.derive(overridable=()) if network.overridable else network)
         self.position = {node.name: index for index, node in enumerate(network.nodes)}
+        self.live = set(network.piece().nodes)  # without detection post-processing, and what no output needs
         self.stages: list[Stage] = []
         self.stage_of: dict[str, Stage] = {}  # for every tensor that carries data, and so not for shapes and weights
         self.axes: dict[str, tuple[int, ...]] = {}  # how a tensor is transposed from channels-first, where it is

@@ -1,0 +1,96 @@
+"""A network against activations that were recorded from its twin."""
+
+import base64
+import io
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+import foldviz as fv
+from tests.drift.twins import edited, optimised, residual, suspects
+from tests.networks import run_ort
+
+
+def record(model, feeds):
+    """Every Relu's result and the output, under meaningless names and out of order."""
+    model = edited(model, "conv1", 1, np.copy)
+    model.graph.output.extend(onnx.ValueInfoProto(name=n.output[0]) for n in model.graph.node if n.op_type == "Relu")
+    return {f"blob{index}": array for index, array in enumerate(run_ort(model, feeds)[::-1])}
+
+
+def polygraphy(arrays, path):
+    """The layout of `polygraphy run --save-outputs`, with an iteration per sample."""
+
+    def saved(array):
+        np.save(buffer := io.BytesIO(), array)
+        values = {"array": base64.b64encode(buffer.getvalue()).decode(), "polygraphy_class": "ndarray"}
+        return {"values": values, "polygraphy_class": "LazyArray"}
+
+    iterations = [
+        {"outputs": {name: saved(x[i : i + 1]) for name, x in arrays.items()}, "polygraphy_class": "IterationResult"}
+        for i in range(4)
+    ]
+    path.write_text(json.dumps({"lst": [["trt-runner-N0", iterations]], "polygraphy_class": "RunResults"}))
+    return path
+
+
+def npz(arrays, path):
+    np.savez(path.with_suffix(".npz"), **arrays)
+    return path.with_suffix(".npz")
+
+
+def folder(arrays, path):
+    path.mkdir()
+    for name, array in arrays.items():
+        np.save(path / name, np.moveaxis(array, 1, -1))  # channels-last
+    return path
+
+
+@pytest.mark.parametrize("save", [npz, folder, polygraphy])
+def test_the_first_parting_is_found(save, tmp_path):
+    model, feeds = residual()
+    clean = fv.compare(model, save(record(optimised(model, tmp_path), feeds), tmp_path / "clean"), feeds)
+    assert clean.verdict.same
+    assert [row.tensor for row in clean.layers] == [*(f"relu{i}_out" for i in range(1, 7)), "gemm1_out"]
+
+    twin = optimised(edited(model, "bn4", 3, np.zeros_like), tmp_path)
+    result = fv.compare(model, save(record(twin, feeds), tmp_path / "faulty"), feeds)
+    assert suspects(result) == ["conv4"]
+    original, recorded = result.channel("conv1", 2, sample=1)
+    np.testing.assert_allclose(original, recorded, atol=1e-4)
+
+
+def test_float16_values_are_judged_as_float16():
+    model, feeds = residual()
+    arrays = {name: array.astype(np.float16).astype(np.float32) for name, array in record(model, feeds).items()}
+    result = fv.compare(model, arrays, feeds)
+    assert (result.number_type, result.verdict.same) == ("float16", True)
+
+
+def test_nan_and_strangers():
+    model, feeds = residual()
+    arrays = record(model, feeds) | {"stranger": np.ones((4, 7), "f")}
+    arrays["blob5"][3, 0, 0, 0] = np.nan
+    result = fv.compare(model, arrays, feeds)
+    assert [(block.name, block.non_finite) for block in result.blocks if block.suspect] == [("conv1", "converted")]
+    assert list(result.unmatched) == [("converted", "stranger", "recorded tensor")]
+
+
+def test_clear_errors(tmp_path):
+    model, feeds = residual()
+    arrays = record(model, feeds)
+    with pytest.raises(fv.FoldvizError, match="Pass the inputs"):
+        fv.compare(model, arrays)
+    with pytest.raises(fv.FoldvizError, match="exactly the inputs"):
+        fv.compare(model, arrays, feeds["x1"][:3])
+    with pytest.raises(fv.FoldvizError, match="cannot be timed"):
+        fv.compare(model, arrays | feeds).latency()
+    path = polygraphy(arrays, tmp_path / "cut.json")
+    path.write_bytes(path.read_bytes()[:-5000])
+    with pytest.raises(fv.FoldvizError, match=r"cut\.json: these are not whole"):
+        fv.compare(model, path, feeds)
+    np.savez(tmp_path / "pickled.npz", x=np.array([{}], object))
+    with pytest.raises(fv.FoldvizError, match=r"pickled\.npz"):
+        fv.compare(model, tmp_path / "pickled.npz", feeds)
