@@ -53,8 +53,8 @@ def _sharing_blocks(anatomy: Anatomy, node: Node) -> Nodes:
 @mistake(
     "shared-weight-scaled-twice",
     "Scale a shared weight in place",
-    explanation="These layers share one weight, and each fold scaled it in place, so it carries the scales of all "
-    "their BatchNorms.",
+    explanation="A weight that several layers share was scaled in place by each one's fold, so it carries the scales "
+    "of all their BatchNorms.",
     fix="Give each layer its own copy of the weight before folding.",
     applies=_first_to_share,
     nodes=_sharing_blocks,

@@ -7,6 +7,7 @@ import numpy as np
 
 from foldviz.drift.blocks import Block, Span
 from foldviz.drift.diagnosis.trial import Trial
+from foldviz.drift.matching import LinearPair
 from foldviz.drift.skeleton import FUSED, LEADING, Skeleton
 from foldviz.drift.sums import numbers
 from foldviz.drift.weights import WeightDrift
@@ -35,6 +36,17 @@ def structural_difference(block: Span) -> str:
     if lost and gained:
         return f"The converted block has {gained} where the original has {lost}."
     return f"The converted block has no {lost}." if lost else gained and f"The converted block has an extra {gained}."
+
+
+def telling_nodes(block: Span) -> tuple[Node, ...]:
+    """The block's nodes from the first that is known to differ, and at least from the first that computes."""
+    start = next((node for node in block.nodes if node.op not in LEADING), None)
+    if isinstance(block, Block):
+        stages = (block.bench.original.stage_of[node.outputs[0]] for node in block.nodes if node.outputs[0])
+        single = [stage.head for stage in stages if stage not in block.bench.matching.partner]
+        wrong = [pair.original.node for pair in block.linear if len(block.linear) > 1 and _wrong_channels(block, pair)]
+        start = next((node for node in block.nodes if node in single or node in wrong), start)
+    return block.nodes[block.nodes.index(start) if start else 0 :]
 
 
 def differences(trial: Trial) -> list[str]:
@@ -90,13 +102,18 @@ def _weights(block: Block) -> Iterator[str]:
         if np.prod(pair.original.kernel.shape) != np.prod(pair.converted.kernel.shape):
             this, that = (shape_text(layer.kernel.shape) for layer in pair)
             yield f"The weight of {title} is {this}, but its partner's is {that}."
-            continue
-        drift = WeightDrift(block.bench.matching, pair)
-        if off := int((drift.error > max(10 * drift.expected, 1e-5)).sum()):
-            where = f"in {off} of {counted(drift.channels, 'channel')}"
-            yield f"The weights of {title} are off the exact fold {where}, by up to {drift.largest_error:.1e}."
+        elif wrong := _wrong_channels(block, pair):
+            yield f"The weights of {title} differ in {wrong} of {counted(pair.original.kernel.outputs, 'channel')}."
         else:
             yield f"The weights of {title} are right."
+
+
+def _wrong_channels(block: Block, pair: LinearPair) -> int:
+    """How many filters are not those of the exact fold."""
+    if pair.original.kernel.outputs != pair.converted.kernel.outputs:
+        return pair.original.kernel.outputs
+    drift = WeightDrift(block.bench.matching, pair)
+    return int((drift.error > max(10 * drift.expected, 1e-5)).sum())
 
 
 def _pattern(trial: Trial) -> str:

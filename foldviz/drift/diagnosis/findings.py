@@ -34,7 +34,7 @@ def diagnose(comparison: "Comparison") -> Findings:
     error = bench.output_error() if isinstance(bench, Bench) else math.nan
     findings = []
     for fault in track(faults, "Measuring each fault", len(faults)):
-        block = fault.sightings[0].block
+        block = fault.blocks[0]
         own = [node for seen in fault.sightings for node in seen.nodes]
         names = sorted({node.name for node in own}, key=bench.original.position.__getitem__)
         findings.append(

@@ -9,14 +9,14 @@ from typing import Any
 
 from foldviz.drift.bench import Bench
 from foldviz.drift.blocks import Block, Span
-from foldviz.drift.diagnosis.differences import structural_difference
+from foldviz.drift.diagnosis.differences import structural_difference, telling_nodes
 from foldviz.drift.diagnosis.grids import grid_of
-from foldviz.drift.diagnosis.ranges import Clipping, Overflow, clippings, overflow
+from foldviz.drift.diagnosis.ranges import Clipping, Overflow, clippings
 from foldviz.drift.diagnosis.search import explain
 from foldviz.drift.diagnosis.trial import Guess, Guesses, Trial, distance, length, patch_of
 from foldviz.drift.recorded import RecordedBench
 from foldviz.graph import Node
-from foldviz.mistakes import CATALOGUE, Mistake
+from foldviz.mistakes import Mistake
 from foldviz.mistakes.anatomy import Anatomy, Nodes
 from foldviz.mistakes.precision import ROUNDINGS
 from foldviz.progress import track
@@ -59,20 +59,19 @@ class Inquiry:
     def faults(self) -> list[Fault]:
         # The plainest blocks go first, since what they show settles the faint ones and those with two faults.
         suspects = sorted((b for b in self.bench.blocks if b.suspect), key=lambda block: -_plainness(block))
-        left = [
-            (block, len(self._known))
-            for block in track(suspects, "Diagnosing", len(suspects))
-            if not self._examine(block)
-        ]
+        left = {}
+        for block in track(suspects, "Diagnosing", len(suspects)):
+            if not self._examine(block):
+                left[block] = len(self._known)
         self._baffling.clear()
-        for block, known in left:
-            if known == len(self._known) or not self._examine(block):
-                self._add("non-finite" if block.non_finite else "unknown", block, block.nodes)
+        unexplained = [block for block, known in left.items() if known == len(self._known) or not self._examine(block)]
+        if isinstance(self.bench, RecordedBench):  # behind the first, tensors that pair by value may pair wrongly
+            unexplained = sorted(unexplained, key=self.bench.blocks.index)[:1]
+        for block in unexplained:
+            self._add("non-finite" if block.non_finite else "unknown", block, telling_nodes(block))
         groups: dict[tuple[str, str], list[Sighting]] = defaultdict(list)
-        for sighting in self.sightings:
-            groups[sighting.cause, structural_difference(sighting.block) * (sighting.cause == "unknown")].append(
-                sighting
-            )
+        for seen in self.sightings:
+            groups[seen.cause, structural_difference(seen.block) if seen.cause == "unknown" else ""].append(seen)
         faults = [fault for group in groups.values() for fault in self._grouped(group)]
         for fault in faults:
             fault.sightings.sort(key=self._position)
@@ -82,7 +81,7 @@ class Inquiry:
     def _examine(self, block: Span) -> bool:
         """Record what the block shows, and say whether that explains it."""
         trial, given = Trial(block, self.anatomy), self._given(block)
-        clipped = clippings(block) if isinstance(block, Block) and trial.twin else []
+        clipped = clippings(block) if isinstance(block, Block) else []
         if clipped and trial.residual(given) <= block.limit * length(trial.right):
             found: Guesses | None = ()
         elif self._baffling[kind := structural_difference(block)] >= MANY and kind:
@@ -99,17 +98,9 @@ class Inquiry:
             self._baffling[structural_difference(block)] += 1
             return False
         residual = trial.residual(given + found)
-        if block.non_finite and not found and not given:
-            spill = overflow(block, trial.twin) if isinstance(block, Block) and trial.twin else None
-            if spill:
-                self._add(
-                    "float16-overflow",
-                    block,
-                    self._around(block, spill.node),
-                    (math.inf, trial.relative(residual)),
-                    spill,
-                )
-            return bool(spill)
+        if trial.overflow and not found and not given:
+            errors = block.own_error, trial.relative(residual)
+            self._add("float16-overflow", block, self._around(block, trial.overflow.node), errors, trial.overflow)
         for guess in found:
             self._accept(guess, block, (trial.relative(trial.error), trial.relative(residual)))
         for grid in trial.grids if residual > trial.rounding else ():
@@ -168,9 +159,9 @@ class Inquiry:
         """The same mistake wherever else it can be made: a sighting, a faint one, or None if it was not made there."""
         mistake, seen = model.mistake, {sighting.guess.site for sighting in sightings if sighting.guess}
         for site in self.anatomy.nodes:
-            if site in seen or site.name not in self._block_of or not mistake.applies(self.anatomy, site):
+            if site in seen or not self._blocks_of[site.name] or not mistake.applies(self.anatomy, site):
                 continue
-            block, guess = self._block_of[site.name], model._replace(site=site)
+            block, guess = self._blocks_of[site.name][0], model._replace(site=site)
             trial, given = Trial(block, self.anatomy), self._given(block)
             without, including = trial.predict(given), trial.predict((*given, guess))
             before, after = distance(without, trial.observed), distance(including, trial.observed)
@@ -186,16 +177,16 @@ class Inquiry:
         assert isinstance(self.bench, Bench)
         seen = {sighting.nodes[0] for sighting in sightings}
         for name, pair in self.bench.linear.items():
-            if pair.original.node not in seen and name in self._block_of:
+            if pair.original.node not in seen and self._blocks_of[name]:
                 grid = grid_of(self.bench.converted, pair)
                 nodes = self.anatomy.block(pair.original.node)
-                yield Sighting(cause, self._block_of[name], nodes) if grid and grid.cause == cause else None
+                yield Sighting(cause, self._blocks_of[name][0], nodes) if grid and grid.cause == cause else None
 
-    def _reached(self, sighting: Sighting) -> Iterator[Span]:
-        yield sighting.block
-        if sighting.cause in CATALOGUE and sighting.guess:
-            changed = patch_of(self.anatomy, [sighting.guess]).nodes
-            yield from (self._block_of[name] for name in changed if name in self._block_of)
+    def _reached(self, sighting: Sighting) -> list[Span]:
+        """Its block, and the others that the same mistake spoils, in order."""
+        changed = patch_of(self.anatomy, [sighting.guess]).nodes if sighting.guess else ()
+        others = {block for name in changed for block in self._blocks_of[name] if block.exceeds_rounding()}
+        return sorted({sighting.block, *others}, key=lambda b: self.bench.original.position_of(b.output.original))
 
     def _position(self, sighting: Sighting) -> int:
         side = self.bench.original
@@ -206,8 +197,12 @@ class Inquiry:
         )
 
     @cached_property
-    def _block_of(self) -> dict[str, Span]:
-        return {node.name: block for block in reversed(self.bench.blocks) for node in block.nodes}
+    def _blocks_of(self) -> dict[str, list[Span]]:
+        blocks = defaultdict(list)
+        for block in self.bench.blocks:
+            for node in block.nodes:
+                blocks[node.name].append(block)
+        return blocks
 
 
 def _plainness(block: Span) -> float:

@@ -1,7 +1,8 @@
 """Putting converted blocks right, with as little change as does it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import onnx
@@ -11,14 +12,17 @@ from foldviz.drift.blocks import Block
 from foldviz.drift.boundaries import Boundary
 from foldviz.drift.diagnosis.inquiry import Fault
 from foldviz.drift.diagnosis.ranges import Clipping, zero_point
-from foldviz.drift.skeleton import Skeleton
+from foldviz.drift.skeleton import FUSED, Skeleton
 from foldviz.errors import CannotRun, FoldvizError
 from foldviz.folding import fold
 from foldviz.formats import load
 from foldviz.graph import Array, Attributes, Editor, Network, Node, Source, Tensor
 from foldviz.graph.names import fresh
 from foldviz.graph.tensor import is_float
+from foldviz.mistakes.anatomy import Anatomy
 
+Pairs = list[tuple[Node, Node]]  # a converted node, and a right one
+Adapter = tuple[str, tuple[Array, ...], dict[str, object]]  # an operator, its constants and its attributes
 _CARRIERS = ("Transpose", "Cast", "Identity", "Dropout", "Flatten", "Reshape", "QuantizeLinear", "DequantizeLinear")
 _FOLDS = ("backward", "forward", "merge")
 
@@ -34,9 +38,25 @@ def mended(bench: Bench, faults: Iterable[Fault]) -> Network:
         blocks |= dict.fromkeys(block for block in fault.blocks if isinstance(block, Block) and not clipped)
     for block in blocks:
         folded = fold(block.original, _FOLDS, target="onnx")
-        if not any(mender.copy_values(block, model) for model in (folded, block.original)):
+        if not any(mender.copy_values(block, model, pairs) for model, pairs in _alignments(block, folded)):
             mender.graft(block, folded)
     return mender.network()
+
+
+def _alignments(block: Block, folded: Network) -> Iterator[tuple[Network, Pairs]]:
+    """Ways to pair the converted nodes with those of a right block: one by one, or the linear layers alone."""
+    side, own = block.bench.converted, set(block.converted_nodes)
+    inner = (name for node in own for name in node.outputs if name != block.output.converted)
+    readers = (node for name in inner for node in side.network.readers.get(name, ()) if side.on_data_path(node))
+    if any(node not in own and node.outputs[0] not in side.first_copy for node in readers):
+        return  # another block needs these nodes as they are
+    wrong = [node for node in block.converted_nodes if node.op not in _CARRIERS]
+    for model in (folded, block.original):
+        right = [node for node in Anatomy(model).nodes if node.op not in _CARRIERS]
+        if [node.op for node in right] == [node.op for node in wrong]:
+            yield model, list(zip(wrong, right, strict=True))
+    layers = ((pair.converted.node, folded.by_name[pair.original.node.name]) for pair in block.linear)
+    yield folded, [(old, new) for old, new in layers if FUSED.get(old.op, old.op) == new.op]
 
 
 class Mender:
@@ -75,46 +95,38 @@ class Mender:
             if node.op.endswith("uantizeLinear") and side.on_data_path(node):
                 self.nodes[node.name] = (replace(node, inputs=(node.inputs[0], *grid)),)
 
-    def copy_values(self, block: Block, model: Network) -> bool:
-        """Keep the converted nodes and give them the model's weights and attributes, if that is enough."""
-        editor, side = Editor(model), block.bench.converted
-        right = [n for n in model.nodes if n.op not in _CARRIERS and not all(map(editor.is_constant, n.outputs))]
-        wrong = [node for node in block.converted_nodes if node.op not in _CARRIERS]
-        if [node.op for node in right] != [node.op for node in wrong] or block.non_finite == "original":
-            return False
-        nodes = {old.name: self._with_values(old, side, new, editor) for old, new in zip(wrong, right, strict=True)}
-        piece = block.converted
-        piece = piece.derive(
-            nodes=tuple(nodes.get(n.name, n) for n in piece.nodes), weights={**piece.weights, **self.weights}
-        )
+    def copy_values(self, block: Block, model: Network, pairs: Pairs) -> bool:
+        """Give converted nodes the weights and attributes of their partners in the model, if that is enough."""
+        editor, side, piece = Editor(model), block.bench.converted, block.converted
+        nodes = {old.name: self._with_values(old, side, new, editor) for old, new in pairs}
+        changed = tuple(nodes.get(node.name, node) for node in piece.nodes)
+        piece = piece.derive(nodes=changed, weights={**piece.weights, **self.weights})
         try:
-            error = block.error_of(block.run_converted(piece))
+            enough = bool(pairs) and block.error_of(block.run_converted(piece)) <= block.limit
         except CannotRun:
             return False
-        if error > block.limit:
-            return False
-        self.nodes |= {name: (node,) for name, node in nodes.items()}
-        return True
+        self.nodes |= {name: (node,) for name, node in nodes.items() if enough}
+        return enough
 
     def _with_values(self, old: Node, side: Skeleton, new: Node, editor: Editor) -> Node:
+        fused = [proto for proto in old.attrs.protos if proto.name.startswith("activation")]
+        node = replace(old, attrs=Attributes([*new.attrs.protos, *fused]))
+        if not any(map(editor.constant, new.inputs)):
+            return node
         data = iter(side.data_operands(old))
         dtypes = [tensor.dtype for name in old.inputs if (tensor := side.constant(name)) and is_float(tensor.dtype)]
-        inputs = []
-        for name in new.inputs:
+        inputs: list[str] = []
+        for slot, name in enumerate(new.inputs):
             if tensor := editor.constant(name):
                 dtype = dtypes[0] if dtypes and is_float(tensor.dtype) else tensor.dtype
-                inputs.append(self._store(f"{old.name}.{len(inputs)}", Tensor(tensor.stored, dtype, tensor.factors)))
+                inputs.append(self._store(f"{old.name}.{slot}", Tensor(tensor.stored, dtype, tensor.factors)))
             else:
                 inputs.append(name and next(data, ""))
-        return (
-            replace(old, inputs=tuple(inputs), attrs=new.attrs)
-            if any(map(editor.constant, new.inputs))
-            else replace(old, attrs=new.attrs)
-        )
+        return replace(node, inputs=tuple(inputs))
 
     def graft(self, block: Block, model: Network) -> None:
         """Put the model in the converted block's place, in the original's layout and number type."""
-        end, model = block.output, _at_opset(model, self.twin.opset)
+        end, model = block.output, _at_opset(_without_hardswish(model), self.twin.opset)
         if end.converted not in self.twin.producers:
             raise FoldvizError(f"The block '{block.name}' has no nodes in {self.twin.name} to replace.")
         names = {name: self._claim(name) for name in (*model.weights, *model.producers)} | {"": ""}
@@ -137,7 +149,7 @@ class Mender:
             self.nodes[old.name] = (idle, *nodes) if tensor == end.converted else (idle, copy)
         self.grafted = True
 
-    def _adapters(self, boundary: Boundary, dtype: np.dtype | None, inward: bool) -> list["Adapter"]:
+    def _adapters(self, boundary: Boundary, dtype: np.dtype[Any] | None, inward: bool) -> list[Adapter]:
         """The operators between the converted network's tensor and the original's form of it."""
         steps: list[Adapter] = []
         if boundary.order:
@@ -151,7 +163,7 @@ class Mender:
             )
         return steps[::-1] if inward else steps
 
-    def _chain(self, nodes: list[Node], tensor: str, steps: Sequence["Adapter"]) -> str:
+    def _chain(self, nodes: list[Node], tensor: str, steps: Sequence[Adapter]) -> str:
         for op, constants, attrs in steps:
             name, operands = self._claim(f"{tensor}/{op}"), [self._store("shape", values) for values in constants]
             nodes.append(Node(name, op, (tensor, *operands), (tensor := name,), Attributes().updated(**attrs)))
@@ -165,9 +177,6 @@ class Mender:
     def _claim(self, wanted: str) -> str:
         self._taken.add(name := fresh(wanted, self._taken.__contains__))
         return name
-
-
-Adapter = tuple[str, tuple[Array, ...], dict[str, object]]
 
 
 def _at_opset(model: Network, opset: int) -> Network:
@@ -184,3 +193,15 @@ def _at_opset(model: Network, opset: int) -> Network:
         raise FoldvizError(
             f"The original's {', '.join(sorted(ops))} cannot be written at opset {opset}: {error}"
         ) from error
+
+
+def _without_hardswish(model: Network) -> Network:
+    """Older opsets lack it, and ONNX Runtime expands it under names that a model it has optimised may hold already."""
+    nodes: list[Node] = []
+    for node in model.nodes:
+        if node.is_op("HardSwish"):
+            gate = f"{node.outputs[0]}/gate"
+            nodes.append(Node(gate, "HardSigmoid", node.inputs, (gate,), Attributes().updated(alpha=1 / 6)))
+            node = replace(node, op="Mul", inputs=(*node.inputs, gate))
+        nodes.append(node)
+    return model.derive(nodes=tuple(nodes))

@@ -153,7 +153,7 @@ def _fit(trial: Trial, given: Guesses, start: Attempt) -> Attempt:
 
 
 def _coordinates(trial: Trial, guess: Guess) -> tuple[Array, Callable[[Array], Parameters]]:
-    """Where the fit starts and what a point means, such that steps of about 1 are large and the error is near linear."""
+    """Where the fit starts and what a point means, such that a step of 1 is large and the error is near linear."""
     name, values = FITTED[guess.mistake.cause], guess.parameters
     if name == "slope":
         return np.array([values[name]]), lambda point: {name: float(point[0])}

@@ -9,7 +9,7 @@ import numpy as np
 
 from foldviz.drift.blocks import MARGIN, Block, Span
 from foldviz.drift.diagnosis.grids import Grid, grid_of
-from foldviz.drift.diagnosis.ranges import unclipped, widened
+from foldviz.drift.diagnosis.ranges import Overflow, overflow, unclipped, widened
 from foldviz.drift.rounding import STEPS_PER_ERROR, shaken, shaken_feeds
 from foldviz.drift.sums import is_sound, numbers, summed
 from foldviz.errors import CannotRun
@@ -54,13 +54,16 @@ class Trial:
     def __init__(self, block: Span, anatomy: Anatomy) -> None:
         self.block, self.anatomy = block, anatomy
         self.feeds = block.original_feeds()
-        self.right = block.run_original() if block.converted is None else block.reference()
+        self.right = block.reference()
         # Clipping and overflow would hide what the converted block computes, so it runs without them.
         self.twin: Network | None = None
+        self.overflow: Overflow | None = None
         if isinstance(block, Block):
-            self.twin = widened(block) if block.non_finite else unclipped(block)
+            wide = widened(block) if block.suspect else None
+            self.overflow = overflow(block, wide) if wide else None
+            self.twin = wide if self.overflow else unclipped(block)
         try:
-            self.observed: list[Array] | None = block.run_converted(self.twin) if self.twin else block.run_converted()
+            self.observed: list[Array] | None = self._observe()
         except CannotRun:
             self.observed = None
         self.error = distance(self.right, self.observed)
@@ -112,7 +115,7 @@ class Trial:
     @cached_property
     def tolerance(self) -> float:
         """`rounding`, and what those grids cost."""
-        if not self.grids or self.block.converted is None:
+        if not self.grids or not isinstance(self.block, Block):
             return self.rounding
         twin = self.twin or self.block.converted
         for grid in self.grids:
@@ -121,6 +124,9 @@ class Trial:
 
     def fits(self, residual: float) -> bool:
         return residual < math.inf and residual <= self.tolerance
+
+    def _observe(self) -> list[Array]:
+        return self.block.run_converted(self.twin) if isinstance(self.block, Block) else self.block.run_converted()
 
     def _change(self, twin: Network, shake_feeds: bool = False) -> float:
         block = self.block

@@ -93,7 +93,7 @@ def _fitted(guess: Guess, anatomy: Anatomy) -> str:
         others = (
             [other.node for other in anatomy.sharers(layer)[1:]] if "shared" in cause else anatomy.other_readers(layer)
         )
-        role = "It is shared with" if "shared" in cause else "The other reader is"
+        role = "It is also used by" if "shared" in cause else "The other reader is"
         return f"{role} {listed(node.title for node in others) or 'an output of the network'}."
     return ""
 
@@ -115,19 +115,17 @@ def _evidence(sighting: Sighting) -> str:
     if isinstance(detail, Clipping):
         return (
             f"{detail.quantiser.node.title} cuts off {_percent(detail.share)} of its values, which costs "
-            f"{detail.cost:.0f} times its rounding. Without that, the block's error falls from {before:.1e} to {after:.1e}."
+            f"{detail.cost:.0f} times its rounding. Without that, the block's error falls from {before:.1e} to "
+            f"{after:.1e}."
         )
     if isinstance(detail, Overflow):
         exceed = f"{_percent(detail.share)} of its values exceed {FLOAT16_MAX:.0f}."
         return f"{exceed} Computed in float32, the same block is within {after:.1e} of the original."
     if sighting.cause in ROUNDINGS:
         return f"Every weight of {name} lies on that grid, which accounts for the block's error of {before:.1e}."
-    start = (
-        f"Left as it is, it is off by {before:.1e}" if math.isfinite(before) else "Left as it is, it is nothing like it"
-    )
-    return (
-        f"With this mistake made in it, the original's {name} reproduces the converted block to {after:.1e}. {start}."
-    )
+    change = f"falls from {before:.1e} to" if math.isfinite(before) else "is then"
+    made = f"Making this mistake in the original's '{sighting.block.name}' reproduces the converted block"
+    return f"{made}: their difference {change} {f'{after:.1e}' if after else 0}."
 
 
 def _percent(share: float) -> str:
