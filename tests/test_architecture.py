@@ -14,7 +14,7 @@ ROOT = Path(foldviz.__file__).parent
 ORDER = [
     *("errors", "limits", "text", "progress", "saving", "table"),
     *("graph", "formats", "folding", "runtime", "examples", "mistakes", "drift", "tensorrt", "testing"),
-    *("drawing", "plots", "report", "widgets", "cli", "__init__", "__main__"),
+    *("drawing", "plots", "report", "widgets", "lessons", "cli", "__init__", "__main__"),
 ]
 PICTURE_LIBRARIES = {"matplotlib", "graphviz", "pygraphviz", "ipywidgets", "anywidget"}
 # The objects that users hold have convenience methods, which import a higher place only when they are called.
