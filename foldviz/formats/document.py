@@ -23,7 +23,7 @@ class Document:
 
     @property
     def newline(self) -> str:
-        return "\r\n" if self.text.partition("\n")[0].endswith("\r") else "\n"
+        return "\r\n" if self.text.endswith("\r", 0, max(self.text.find("\n"), 0)) else "\n"
 
     def encoded(self) -> bytes:
         return self.text.encode(errors="surrogateescape")

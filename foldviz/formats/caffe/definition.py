@@ -1,5 +1,6 @@
 """A prototxt's layers, and which of them make up the deploy network."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from foldviz.graph import Shape
 from foldviz.limits import MAX_NODES, require_within
 from foldviz.text import listed
 
+_OPENING = re.compile(r"layers?\s*+\{")
 _V1_SPELLINGS = {
     "ABSVAL": "AbsVal",
     "ARGMAX": "ArgMax",
@@ -48,12 +50,12 @@ class Definition:
     """`layers` are those that run in the TEST phase and do not serve training only."""
 
     def __init__(self, document: Document) -> None:
+        require_within("The number of layers", len(_OPENING.findall(document.text)), MAX_NODES)
         self.document, self.root = document, parse(document)
         self.is_v1 = "layers" in self.root
         if self.is_v1 and "layer" in self.root:
             raise self.root.error("it mixes `layer` with the older `layers`. Use one form throughout.", "layers")
         blocks = self.root.children("layers" if self.is_v1 else "layer")
-        require_within("The number of layers", len(blocks), MAX_NODES)
         self.entries = [self._entry(block) for block in blocks]
         if "input" in self.root or any(entry.kind == "Input" for entry in self.entries):
             for entry in self.entries:  # beside a real input, DummyData makes constants
@@ -99,8 +101,9 @@ class Definition:
         return entry
 
     def _in_test_phase(self) -> list[Entry]:
-        state = self.root.child("state")
-        tested = {entry for entry in self.entries if _is_included(entry.block, state)}
+        state = self.root.child("state")  # nets that hold all their uses in one file mark ours as the stage "deploy"
+        level, stages = state.integer("level", 0), set(state.texts("stage") or ["deploy"])
+        tested = {entry for entry in self.entries if _is_included(entry.block, level, stages)}
         # Where only the TRAIN phase has a data layer, that one tells what the input is like.
         written = {*self.root.texts("input"), *(top for entry in tested if not entry.bottoms for top in entry.tops)}
         for entry in self.entries:
@@ -131,14 +134,13 @@ def _is_loss(kind: str) -> bool:
     return kind.endswith("Loss") or kind in ("Accuracy", "DetectionEvaluate", "HDF5Output")
 
 
-def _is_included(block: Message, state: Message) -> bool:
+def _is_included(block: Message, level: int, stages: set[str]) -> bool:
     if "include" in block:
-        return any(_matches(rule, state) for rule in block.children("include"))
-    return not any(_matches(rule, state) for rule in block.children("exclude"))
+        return any(_matches(rule, level, stages) for rule in block.children("include"))
+    return not any(_matches(rule, level, stages) for rule in block.children("exclude"))
 
 
-def _matches(rule: Message, state: Message) -> bool:
-    level, stages = state.integer("level", 0), set(state.texts("stage"))
+def _matches(rule: Message, level: int, stages: set[str]) -> bool:
     return (
         ("phase" not in rule or rule.choice("phase", ("TRAIN", "TEST")) == "TEST")
         and rule.integer("min_level", level) <= level <= rule.integer("max_level", level)

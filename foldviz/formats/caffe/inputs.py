@@ -9,7 +9,6 @@ from foldviz.graph import Shape
 
 
 def declared_inputs(definition: Definition, blobs: Mapping[str, Sequence[Blob]]) -> dict[str, Shape | None]:
-    """An input that only training reads, such as a label, is left out."""
     inputs = dict(definition.header_inputs())
     for entry in definition.layers:
         if entry.kind == "Input":
@@ -17,8 +16,7 @@ def declared_inputs(definition: Definition, blobs: Mapping[str, Sequence[Blob]])
             inputs |= {top: shapes[min(i, len(shapes) - 1)] if shapes else None for i, top in enumerate(entry.tops)}
         elif entry.loads_data:
             inputs[entry.tops[0]] = _image_shape(entry, _first_channels(definition.layers, entry.tops[0], blobs))
-    read = {bottom for entry in definition.layers for bottom in entry.bottoms}
-    return {name: shape for name, shape in inputs.items() if name in read}
+    return inputs
 
 
 def _image_shape(entry: Entry, channels: int | None) -> Shape:

@@ -36,15 +36,19 @@ LAYER_KEYS = {
 _KEYS = {name: {"engine", *kind.keys.split()} for name, kind in KINDS.items()}
 _PRIORS = re.compile("Prior(Box)?|PriorBoxClustered")
 _HEADS = re.compile(r".*DetectionOutput|DetectionOut|Proposal|Region|Yolo(v\d)?")
-_TELLTALE = re.compile(r"\b(layers?\s*+:?\s*+[{<]|input_dim\s*+:|input_shape\s*+:?\s*+\{|(?P<solver>base_lr\s*+:))")
+_OPENING = re.compile(r"(?:\s++|#[^\r\n]*+)*+\w++\s*+[:{<]")
+_TELLTALE = re.compile(
+    r"""#[^\r\n]*|"[^"\n]*"|\b(?:(?P<net>layers?\s*+:?\s*+[{<]|input_(?:dim|shape)\s*+[:{])|(?P<solver>base_lr\s*+:))"""
+)
 
 
 def role(path: Path, head: bytes) -> Role | None:
     if starts_caffemodel(head):
         return "weights"
-    text = "" if b"\0" in head else re.sub(r"#[^\r\n]*", "", decoded(head))
-    found = re.match(r"\s*+\w++\s*+[:{<]", text) and _TELLTALE.search(re.sub(r'"[^"\n]*"', "", text))
-    if found and found["solver"]:
+    text = "" if b"\0" in head else decoded(head)
+    telltales = (match.lastgroup for match in _TELLTALE.finditer(text) if match.lastgroup)
+    found = next(telltales, None) if _OPENING.match(text) else None
+    if found == "solver":
         raise BadFile(path, "this is a Caffe solver, which holds training settings. Load the prototxt of its net.")
     return "definition" if found else None
 
@@ -85,12 +89,14 @@ class _Lowering:
 
     def declare(self, given: Mapping[str, Shape | None]) -> None:
         inputs, path = declared_inputs(self.definition, self.blobs or {}), self.definition.document.path
+        read = {bottom for entry in self.definition.layers for bottom in entry.bottoms}
+        used = [name for name in inputs if name in read]  # not those that only training reads, such as labels
         for name, shape in given.items():
-            if (name := name or next(iter(inputs), "")) not in inputs:
+            if (name := name or next(iter(used), "")) not in inputs:
                 raise BadFile(path, f"it has no input named {name!r}. Its inputs are {listed(inputs)}.")
             inputs[name] = (1, *shape) if shape and len(shape) + 1 == len(inputs[name] or ()) else shape
-        for name, shape in inputs.items():
-            if shape is None or not all(isinstance(size, int) for size in shape[1:]):
+        for name in used:
+            if (shape := inputs[name]) is None or not all(isinstance(size, int) for size in shape[1:]):
                 self.notes.append(f"The definition leaves the size of {name!r} open. Give it with inputs=.")
             self.current[name] = self.builder.input(name, shape)
             self.written[name] = name, ""

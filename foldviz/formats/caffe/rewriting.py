@@ -18,7 +18,19 @@ from foldviz.graph import Network, Node, Tensor
 from foldviz.graph.names import Names, fresh
 
 
+def _layers(network: Network) -> list[list[Node]]:
+    """The nodes of each layer, in the order in which the layers finish."""
+    layers: dict[int, list[Node]] = {}
+    for node in reversed(network.nodes):
+        if node.layer is None:
+            raise Misfit(f"{node.title} belongs to no Caffe layer.")
+        layers.setdefault(id(node.layer), []).append(node)  # two copies of a layer are equal, but separate
+    return [nodes[::-1] for nodes in reversed(layers.values())]
+
+
 class Rewriting:
+    """`text()` is the new prototxt, and `blobs` holds the weights under its layers' names."""
+
     def __init__(self, network: Network, source: CaffeSource, definition: Definition) -> None:
         self.network, self.source, self.definition, self.document = network, source, definition, definition.document
         self.blobs: dict[str, Sequence[Blob]] = {}
@@ -28,16 +40,11 @@ class Rewriting:
         self._names = Names()
         self._names.taken.update(entry.name for entry in definition.entries)
 
-        layers: dict[int, list[Node]] = {}
-        for node in network.nodes:
-            if node.layer is None:
-                raise Misfit(f"{node.title} belongs to no Caffe layer.")
-            layers.setdefault(id(node.layer), []).append(node)  # a copy of a layer is equal to it, but another box
         # Each block of the old text gives way to the blocks of the layers that are left of it.
         self._blocks = {entry: self._declaration(entry) for entry in definition.layers}
         place = definition.layers[0]
         positions = {entry: index for index, entry in enumerate(definition.layers)}
-        for nodes in layers.values():
+        for nodes in _layers(network):
             origin = self._origin(nodes[0])
             place = max(place, origin.entry, key=positions.__getitem__)
             self._blocks[place].append(self._layer(nodes, origin))
@@ -79,12 +86,7 @@ class Rewriting:
         )
         if not intact and self.source.is_gain(first):
             return self._scale(nodes, origin)
-        renames: dict[str, str] = {}
-        for old in origin.nodes:
-            if new := self.network.by_name.get(old.name):
-                renames |= dict(zip(old.inputs, new.inputs, strict=False))
-                renames |= dict(zip(old.outputs, new.outputs, strict=False))
-        bottoms, tops = ([renames.get(x, x) for x in side] for side in (origin.bottoms, origin.tops))
+        bottoms, tops = self._present_ends(origin)
         name, blobs, splices = entry.name, origin.blobs, list[Splice]()
         linear = next((node for node in nodes if node.is_op(*LINEAR_OPS)), None)
         if not intact:
@@ -105,6 +107,15 @@ class Rewriting:
         bottom_names, top_names = self._wire(entry, bottoms, tops)
         splices += [*self._set(entry.block, "bottom", bottom_names), *self._set(entry.block, "top", top_names)]
         return self._edited(entry.block, splices)
+
+    def _present_ends(self, origin: Origin) -> tuple[list[str], list[str]]:
+        """A layer's bottoms and tops, under the names that folds have given those tensors."""
+        renames: dict[str, str] = {}
+        for old in origin.nodes:
+            if new := self.network.by_name.get(old.name):
+                renames |= dict(zip(old.inputs, new.inputs, strict=False))
+                renames |= dict(zip(old.outputs, new.outputs, strict=False))
+        return [renames.get(x, x) for x in origin.bottoms], [renames.get(x, x) for x in origin.tops]
 
     def _scale(self, nodes: list[Node], origin: Origin) -> str:
         """Caffe's BatchNorm has no gain of its own, so one that took in a Scale is written as that one Scale."""
@@ -142,7 +153,8 @@ class Rewriting:
         for index, tensor in enumerate(tops):
             blob = self.source.blob_names.get(tensor) or tensor.partition("@")[0]
             if blob in self._holds:
-                fits = works_in_place and names[index : index + 1] == [blob] if blob in names else blob in entry.tops
+                in_place = works_in_place and names[index : index + 1] == [blob]
+                fits = in_place if blob in names else blob in entry.tops
                 if not fits or self._waiting[self._holds[blob]] > 0:
                     blob = fresh(blob, lambda name: name in self._holds or name in self.source.blob_names)
             self.blob_names[tensor], self._holds[blob] = blob, tensor
@@ -178,7 +190,10 @@ class Rewriting:
         yield block.inside, block.inside, "".join(f" {line}" for line in lines) + " " * bool(lines)
 
     def _edited(self, block: Message, splices: Sequence[Splice]) -> str:
-        return self.document.spliced(splices, block.start, block.end)
+        """Phase rules go, since the layers that they would have left out are gone."""
+        rules = (item for key in ("include", "exclude") for item in block.fields.get(key, ()))
+        deletions = (self.document.deletion(rule.start, rule.end) for rule in rules)
+        return self.document.spliced([*splices, *deletions], block.start, block.end)
 
     def _new_block(self, name: str, kind: str, lines: Sequence[str]) -> str:
         lines = [f"name: {quoted(name)}", f'type: "{kind}"', *lines]

@@ -125,6 +125,9 @@ def scale(site: Site) -> str:
     if axis + axes > len(shape):
         raise BadGraph(f"{axes} axes from axis {axis} on are more than its input of {shape_text(shape)} has")
     spanned = shape[axis:] if axes < 0 else shape[axis : axis + axes]
+    for size, own in zip(spanned, site.shape(1), strict=True) if site.inputs[1:] else ():
+        if isinstance(size, int) and isinstance(own, int) and own not in (size, 1):
+            raise BadGraph(f"its second bottom does not line up with {shape_text(shape)} from axis {axis} on")
     if not site.inputs[1:]:
         x = _apply(site, op, site.x, site.take(*spanned), axis)
     elif trailing := list(range(axes, len(shape) - axis)):

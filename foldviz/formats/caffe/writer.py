@@ -1,6 +1,6 @@
 """A folded network as a deploy prototxt and a caffemodel."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -47,7 +47,7 @@ def write(
         problem = f"a prototxt cannot store how this network was changed, at or just ahead of {node.title}."
         raise BadFile(prototxt, f"{problem} Save it as .onnx.")
     if deploy is not None:
-        definition, blobs = _filled(network, Path(deploy).expanduser(), blobs, rewriting.blob_names)
+        definition, blobs = _filled(rewriting, Path(deploy).expanduser())
     kinds = {entry.name: entry.kind for entry in reversed(definition.layers)}
     with atomic(caffemodel, prototxt, overwrite=overwrite) as (weights_file, text_file):
         write_blobs(weights_file, ((name, kinds[name], own) for name, own in blobs.items() if name in kinds))
@@ -71,25 +71,26 @@ def _difference(network: Network, other: Network, blob_names: Mapping[str, str])
     )
 
 
-def _filled(
-    network: Network, path: Path, blobs: Mapping[str, Sequence[Blob]], blob_names: Mapping[str, str]
-) -> tuple[Definition, dict[str, Sequence[Blob]]]:
+def _filled(rewriting: Rewriting, path: Path) -> tuple[Definition, dict[str, Sequence[Blob]]]:
     """A definition written by hand, and the weights under its layer names, if it computes this network."""
+    network, source, blobs = rewriting.network, rewriting.source, rewriting.blobs
     try:
         definition = Definition(Document.read(path))
     except OSError as error:
         raise BadFile(path, f"cannot be read: {error.strerror or error}. Check the path.") from error
-    filled, folded = dict(blobs), {label for node in network.nodes for label in node.absorbed} - blobs.keys()
+    filled = {**blobs, **dict(_unmerged(network, source, definition))}
+    folded = {label for node in network.nodes for label in node.absorbed} - filled.keys()
     for entry in definition.layers:
-        own = blobs.get(entry.name, ())
         if entry.name in folded and entry.kind in ("BatchNorm", "BN", "Scale", "Bias"):
-            raise entry.error("this layer has been folded away. Remove it from the definition.")
-        if entry.kind in LINEAR_KINDS and own:
+            raise entry.error("this layer has been folded away. Remove it, or save the network before that fold.")
+    for entry in definition.layers:
+        if entry.kind in LINEAR_KINDS and (own := blobs.get(entry.name)):
             options = entry.block.child(KINDS[entry.kind].block)
             if len(own) > 1 and not options.flag("bias_term", True):
                 raise options.error(f"{entry.title} has a bias now. Remove its `bias_term: false`.", "bias_term")
             if len(own) == 1 and options.flag("bias_term", True):
-                filled[entry.name] = [*own, Blob(Tensor(np.zeros(options.integer("num_output", 1, 1), np.float32)))]
+                zeros = np.broadcast_to(np.float32(0), options.integer("num_output", 1, least=1))
+                filled[entry.name] = [*own, Blob(Tensor(zeros))]
     try:
         by_hand = _read_back(network, definition, filled)
     except Misfit as misfit:
@@ -98,7 +99,19 @@ def _filled(
     whole, theirs = network.piece(), [(node.layer.kind, node.layer.options) for node in by_hand.nodes if node.layer]
     # Nothing is known of what an opaque layer computes, so its options must be the very same.
     unlike = (x for x in whole.nodes if x.domain and x.layer and (x.layer.kind, x.layer.options) not in theirs)
-    if node := _difference(whole, by_hand, blob_names) or next(unlike, None):
+    if node := _difference(whole, by_hand, rewriting.blob_names) or next(unlike, None):
         problem = f"it does not compute this network: the two part at or just ahead of {node.title}."
         raise BadFile(path, f"{problem} Compare that layer's bottoms and options, or save without deploy=.")
     return definition, filled
+
+
+def _unmerged(network: Network, source: CaffeSource, definition: Definition) -> Iterator[tuple[str, Sequence[Blob]]]:
+    """The weights of each BatchNorm and Scale that have merged, where the definition still has both."""
+    entries = {entry.name: entry for entry in definition.layers}
+    for node in network.nodes:
+        if node.kind == "BatchNorm" and node.label in entries and entries[node.label].kind == "BatchNorm":
+            scales = (entries[name] for name in node.absorbed if name in entries and entries[name].kind == "Scale")
+            if scale := next(scales, None):
+                count = 2 if scale.block.child("scale_param").flag("bias_term", False) else 1
+                yield node.label, source.origins[node.label].blobs
+                yield scale.name, [Blob(network.weights[name]) for name in node.inputs[1 : 1 + count]]

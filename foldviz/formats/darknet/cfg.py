@@ -94,6 +94,7 @@ class Section:
 
 def parse(document: Document) -> tuple[Section, list[Section]]:
     """The [net] section, and the layers."""
+    require_within("The number of sections", document.text.count("\n["), MAX_NODES)
     sections: list[Section] = []
     for match in _LINE.finditer(document.text):
         line = legible("".join((match[1] or "").split()))
@@ -101,7 +102,6 @@ def parse(document: Document) -> tuple[Section, list[Section]]:
             continue
         start, end = match.start(), match.start() + len(match[1].rstrip())
         if line[0] == "[" and line[-1] == "]" and line[1:-1]:
-            require_within("The number of sections", len(sections), MAX_NODES)
             sections.append(Section(document, len(sections) - 1, _SPELLINGS.get(line[1:-1], line[1:-1]), start, end))
             continue
         key, equals, value = line.partition("=")

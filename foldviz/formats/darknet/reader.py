@@ -7,7 +7,8 @@ from pathlib import Path
 
 from foldviz.errors import BadFile, BadGraph
 from foldviz.formats.darknet.cfg import Section, parse
-from foldviz.formats.darknet.sections import COMMON_KEYS, HEADS, KINDS, STATISTICS, Site, activate
+from foldviz.formats.darknet.sections import COMMON_KEYS, HEADS, KINDS, STATISTICS, activate
+from foldviz.formats.darknet.site import Site
 from foldviz.formats.darknet.source import REFERENCES, DarknetSource
 from foldviz.formats.darknet.weights import HEADER, header_size, read_values
 from foldviz.formats.document import Document
@@ -51,7 +52,7 @@ class Lowered:
         self.results: list[str] = []
         x = self.builder.input(INPUT, _input_shape(net, shape))
         for section in self.sections:
-            self.sites.append(Site(self.builder, section, x, self.results, self.notes))
+            self.sites.append(Site(self.builder, section, KINDS.get(section.kind), x, self.results, self.notes))
             try:
                 x = _lower(self.sites[-1])
                 require_within("the size of its result", math.prod(known_sizes(self.builder, x)), MAX_ELEMENTS)
@@ -128,7 +129,7 @@ def _input_shape(net: Section, given: Shape | None) -> Shape:
         declared = [net.integer("inputs", 0)]
     if given is None:
         if not all(declared):
-            raise net.error("it must give the width, height and channels of the input. Add the missing lines.")
+            raise net.error("it needs the keys width, height and channels, in lower case. Add the missing ones.")
         return (1, *declared)
     shape = (1, *given) if len(given) == len(declared) else given
     sizes_known = all(isinstance(size, int) and size > 0 for size in shape[1:])
@@ -140,7 +141,7 @@ def _input_shape(net: Section, given: Shape | None) -> Shape:
 
 def _lower(site: Site) -> str:
     section = site.section
-    if (kind := KINDS.get(section.kind)) is None:
+    if (kind := site.kind) is None:
         with site.box():
             return _foreign(site)
     if unused := section.options.keys() - _KNOWN_KEYS[section.kind]:

@@ -2,76 +2,19 @@
 
 import math
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from contextlib import nullcontext
 
 from foldviz.errors import BadGraph
 from foldviz.formats import lowering
 from foldviz.formats.darknet.activations import ACTIVATIONS
 from foldviz.formats.darknet.cfg import Section
+from foldviz.formats.darknet.site import Kind, Site
 from foldviz.formats.lowering import Unsupported, floats, integers
-from foldviz.graph import Builder, Layer
+from foldviz.graph import Builder
 from foldviz.text import shape_text
 
 EPSILON = 1e-5  # neither file stores it
-NORMALISING_KEYS = ("batch_normalize", "cbn")
 STATISTICS = ("scales", "rolling_mean", "rolling_variance")
-
-
-@dataclass
-class Site:
-    """A section while it is lowered."""
-
-    builder: Builder
-    section: Section
-    x: str  # the result of the section before
-    results: list[str]  # those of all sections so far
-    notes: list[str]
-    weights: dict[str, str] = field(default_factory=dict)  # role -> tensor, in the order of the weights file
-    shape: tuple[int, ...] | None = None  # of its result, where that is known before it proves unsupported
-
-    @property
-    def activation(self) -> str:
-        kind = self.section.kind
-        return self.section.text("activation", KINDS[kind].activation) if KINDS[kind].activation else "linear"
-
-    @property
-    def normalises(self) -> bool:
-        """Whether it has a BatchNorm as a part."""
-        keys = {"convolutional": NORMALISING_KEYS, "connected": NORMALISING_KEYS[:1]}.get(self.section.kind, ())
-        return any(map(self.section.flag, keys))
-
-    def box(self, part: str = "", kind: str = "") -> AbstractContextManager[Layer]:
-        """The section's own box, or that of a part of it."""
-        section = self.section
-        has_parts = section.kind in KINDS and (self.normalises or self.activation != "linear")
-        group = (section.name,) if has_parts and section.kind != "activation" else ()
-        options = {} if part else {key: entry.value for key, entry in section.options.items()}
-        return self.builder.layer(section.name + (part and f"/{part}"), kind or section.kind, options, group)
-
-    def declare(self, role: str, *shape: int) -> None:
-        self.weights[role] = self.builder.weight(f"{self.section.name}.{role}", lowering.placeholder(shape))
-
-    def sizes(self, tensor: str) -> tuple[int, int, int]:
-        """Channels, height and width. To Darknet, a vector is an image of one pixel."""
-        channels, height, width = (*lowering.known_sizes(self.builder, tensor), 1, 1)[:3]
-        return channels, height, width
-
-    def image(self, tensor: str) -> str:
-        if len(self.builder.shape(tensor) or ()) == 4:
-            return tensor
-        return lowering.reshape(self.builder, tensor, [0, *self.sizes(tensor)])
-
-    def vector(self, tensor: str) -> str:
-        return tensor if len(self.builder.shape(tensor) or ()) == 2 else self.builder.add("Flatten", tensor)
-
-    def sources(self, key: str) -> list[str]:
-        return [self.results[index] for index in self.section.references(key)]
-
-    def refuse(self, *keys: str) -> None:
-        for key in filter(self.section.flag, keys):
-            raise Unsupported(f"foldviz does not compute its option {key}={self.section.text(key, '')}")
 
 
 def _strides(section: Section) -> list[int]:
@@ -296,12 +239,6 @@ def activate(site: Site, x: str) -> str:
         [result] = site.builder.opaque("activation", [x], [""], reason)
         site.builder.assume(result, site.builder.shape(x))
         return result
-
-
-class Kind(NamedTuple):
-    lower: Callable[[Site], str]
-    keys: str = ""  # those that it knows, whether they matter outside training or not
-    activation: str = ""  # the default, for a section that has one
 
 
 _WINDOW = "size stride stride_x stride_y padding antialiasing"

@@ -19,7 +19,8 @@ def header_size(head: bytes) -> int | None:
     if len(head) < _VERSION.size:
         return None
     major, minor, revision = _VERSION.unpack_from(head)
-    if major > 1 or minor > 9 or revision > 99 or not any(head[:16]):  # Paddle's parameters start with 16 zeros
+    is_paddle = not any(head[:16] + head[18:20])  # its parameters start with 16 zeros, and then a small integer
+    if major > 1 or minor > 9 or revision > 99 or is_paddle:
         return None
     return _VERSION.size + (8 if major * 10 + minor >= 2 else 4)
 
@@ -27,7 +28,7 @@ def header_size(head: bytes) -> int | None:
 def read_values(path: Path) -> tuple[bytes, Array]:
     """The header and all that follows it."""
     content = np.fromfile(path, np.uint8)
-    size = header_size(content[:16].tobytes())
+    size = header_size(content[:20].tobytes())
     if size is None or content.size < size or content.size % 4:
         raise BadFile(path, "these Darknet weights are cut short or damaged. Download or copy the file again.")
     return content[:size].tobytes(), content[size:].view("<f4")

@@ -10,7 +10,8 @@ import numpy as np
 from foldviz.errors import BadFile, FoldvizError
 from foldviz.formats.darknet.cfg import Section
 from foldviz.formats.darknet.reader import Lowered
-from foldviz.formats.darknet.sections import EPSILON, NORMALISING_KEYS
+from foldviz.formats.darknet.sections import EPSILON
+from foldviz.formats.darknet.site import NORMALISING_KEYS
 from foldviz.formats.darknet.source import REFERENCES, DarknetSource, is_copy
 from foldviz.formats.darknet.weights import write_values
 from foldviz.formats.document import Document, Splice

@@ -189,3 +189,33 @@ def test_a_deploy_definition_that_differs_is_refused(old, new, message, training
     with pytest.raises(fv.FoldvizError, match=f"hand.txt.*{message}"):
         training[1].save(tmp_path / "out.prototxt", deploy=tmp_path / "hand.txt")
     assert not list(tmp_path.glob("out*"))
+
+
+def test_a_deploy_definition_may_keep_a_batchnorm_and_its_scale_apart(tmp_path):
+    net = Net()
+    net.batchnorm(False)
+    net.scale()
+    net.relu()
+    files = net.write(tmp_path)
+    written = fv.fold(fv.load(*files)).save(tmp_path / "out.prototxt", deploy=files[0])
+    assert_close(run_opencv(written, net.x), run_opencv(files, net.x))
+
+
+def test_a_map_that_merges_with_a_coefficient_is_written_ahead_of_the_sum(tmp_path):
+    net = Net()
+    left = net.layer("TanH")
+    net.layer("Power", "power_param { scale: 2 shift: 1 }")
+    net.layer("Eltwise", "eltwise_param { coeff: 3 coeff: -2 }", bottoms=[left, net.top])
+    assert "coeff: 3.0 coeff: 1.0" in saved(net, tmp_path)
+
+
+def test_a_file_with_several_stages_is_read_at_deploy_and_written_without_rules(tmp_path):
+    net = Net(header=TRAINING + 'layer { name: "in" type: "Input" top: "data" include { stage: "deploy" }\n')
+    net.text += "input_param { shape { dim: 2 dim: 4 dim: 7 dim: 9 } } }\n"
+    features = net.block()
+    net.layer("SoftmaxWithLoss", 'exclude { stage: "deploy" }', bottoms=[features, "label"])
+    net.layer("Softmax", 'include { stage: "deploy" }', bottoms=[features], name="prob")
+    network = fv.load(*net.write(tmp_path))
+    written = fv.fold(network).save(tmp_path / "out.prototxt")
+    assert "stage" not in written[0].read_text()
+    assert_close(run_opencv(written, net.x), network.run(net.x)["prob"])

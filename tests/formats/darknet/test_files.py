@@ -42,9 +42,10 @@ def test_any_spelling_gives_the_same_network(retype, net, tmp_path):
     assert np.array_equal(fv.load(*written).run(net.x)["layer2"], fv.fold(network).run(net.x)["layer2"])
 
 
-def test_both_headers_are_read(net, tmp_path):
+@pytest.mark.parametrize("header", [(0, 1, 0, 640), (0, 0, 0, 0)])
+def test_both_headers_are_read(header, net, tmp_path):
     expected = fv.load(*net.write(tmp_path)).run(net.x)["layer2"]
-    net.header = struct.pack("<4i", 0, 1, 0, 640)
+    net.header = struct.pack("<4i", *header)
     assert np.array_equal(fv.load(net.write(tmp_path)[1]).run(net.x)["layer2"], expected)
 
 
