@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+from numpy.typing import DTypeLike
 
 from foldviz.errors import BadGraph
 from foldviz.formats.lowering import Unsupported
@@ -23,7 +24,7 @@ LAYOUT_NOTE = (
     "Inputs and outputs keep their layout; a tensor whose name ends in ':NCHW' has the other one."
 )
 # What reading a wrong type, length or range of option raises.
-MALFORMED = (TypeError, ValueError, LookupError, ArithmeticError)
+MALFORMED = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +56,17 @@ class Flow(Builder):
         super().__init__(name)
         self.notes: list[str] = []
         self._made: ChainMap[tuple[Value, bool], str] = ChainMap()  # weights and Transposes, each made once
+        self._shapes: dict[str, Shape | None] = {}
+
+    def shape(self, tensor: str) -> Shape | None:
+        """Lowerings ask often, and decoding a shape is slow."""
+        if tensor not in self._shapes:
+            self._shapes[tensor] = super().shape(tensor)
+        return self._shapes[tensor]
+
+    def assume(self, tensor: str, shape: Sequence[int | str | None] | None, dtype: DTypeLike = np.float32) -> None:
+        self._shapes.pop(tensor, None)
+        super().assume(tensor, shape, dtype)
 
     @property
     def title(self) -> str:

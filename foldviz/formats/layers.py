@@ -10,6 +10,7 @@ from foldviz.formats.dataflow import Flow, Value
 from foldviz.formats.lowering import Unsupported, integers, shuffle_channels
 from foldviz.text import shape_text
 
+NEEDS_SIZE = "it needs the size of its input, which is open. Load the model with that shape as inputs="
 Sizes = Sequence[int | None]
 
 
@@ -44,6 +45,8 @@ def same_padding(sizes: Sizes, kernel: Sequence[int], strides: Sequence[int]) ->
     totals = []
     for size, length, stride in zip(sizes, kernel, strides, strict=True):
         if size is None and min(length, stride) > 1:
+            if any(length < stride for length, stride in zip(kernel, strides, strict=True)):
+                raise Unsupported(NEEDS_SIZE)  # runtimes would pad by less than nothing
             return {"auto_pad": "SAME_UPPER"}
         totals.append(max(length - ((size or 0) % stride or stride), 0))
     return {"pads": [total // 2 for total in totals] + [total - total // 2 for total in totals]}

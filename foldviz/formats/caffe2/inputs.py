@@ -1,6 +1,6 @@
 """Telling a net's inputs from its weights. Nothing in the files says which is which, or what shape an input has."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -19,8 +19,12 @@ CONTROL = ("If", "While")
 Reader = tuple[Op, int]
 
 
-def first_readers(ops: Sequence[Op]) -> dict[str, Reader]:
-    """The blobs that are read before anything writes them, each with the operator and the slot that reads it."""
+def first_readers(ops: Sequence[Op], supplied: Collection[str]) -> dict[str, Reader]:
+    """The blobs that are read before anything writes them, each with the operator and the slot that reads it.
+
+    A subnet may not run, so a `supplied` blob that is first written in one counts as read there.
+    """
+    always = {id(op) for op in ops}
     readers: dict[str, Reader] = {}
     written: set[str] = set()
     for op in walk(ops):
@@ -28,7 +32,10 @@ def first_readers(ops: Sequence[Op]) -> dict[str, Reader]:
         for slot, name in enumerate(op.inputs[:1] if op.kind in CONTROL else op.inputs):
             if name not in written and not (op.kind == "While" and "cond_net" in op.args):
                 readers.setdefault(name, (op, slot))
-        written.update(() if op.kind in CONTROL else op.outputs)
+        for name in () if op.kind in CONTROL else op.outputs:
+            if name in supplied and name not in written and id(op) not in always:
+                readers.setdefault(name, (op, 0))
+            written.add(name)
     return readers
 
 
@@ -38,10 +45,12 @@ def is_weight(reader: Reader) -> bool:
 
 
 def find(
-    ops: Sequence[Op], weights: Mapping[str, Tensor | None] | None, given: Mapping[str, Port]
+    ops: Sequence[Op],
+    readers: Mapping[str, Reader],
+    weights: Mapping[str, Tensor | None] | None,
+    given: Mapping[str, Port],
 ) -> list[tuple[Port, bool]]:
     """The net's inputs, each with whether its shape is known. `weights` is None without an init net."""
-    readers = first_readers(ops)
     state = {name for op in ops for net in op.subnets().values() for inner in walk(net) for name in inner.outputs}
 
     def is_input(name: str) -> bool:

@@ -78,6 +78,7 @@ class Op:
 class Net:
     name: str
     ops: tuple[Op, ...]
+    inputs: tuple[str, ...]  # data and weights alike
     outputs: tuple[str, ...]
 
 
@@ -90,7 +91,8 @@ def walk(ops: Sequence[Op]) -> Iterator[Op]:
 
 
 def to_net(message: Any, ops: Sequence[Op]) -> Net:
-    return Net(_text(message.name), tuple(ops), tuple(map(_text, message.external_output)))
+    inputs, outputs = (tuple(map(_text, names)) for names in (message.external_input, message.external_output))
+    return Net(_text(message.name), tuple(ops), inputs, outputs)
 
 
 def to_op(message: Any) -> Op:

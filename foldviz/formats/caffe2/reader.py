@@ -37,16 +37,19 @@ def read(definition: Path, weights: Path | None, inputs: Mapping[str, Port]) -> 
     steps = dissolved(net.ops)
     ops = [op for step in steps for op in step]
     filled = _initialised(weights) if weights else None
-    readers, ports = net_inputs.first_readers(ops), net_inputs.find(ops, filled, inputs)
+    readers = net_inputs.first_readers(ops, {*inputs, *(net.inputs if weights else ())})
+    ports = net_inputs.find(ops, readers, filled, inputs)
     needed = readers.keys() - {port.name for port, _ in ports}
-    if weights and filled is not None and (lacking := [x for x in readers if x in needed and x not in filled]):
+    lacking = [x for x in readers if x in needed and net_inputs.is_weight(readers[x]) and not (filled or {}).get(x)]
+    if weights and lacking:
         problem = f"it does not fill {counted(len(lacking), 'weight')} of {definition.name}: {listed(lacking)}."
         raise BadFile(weights, f"{problem} Give the init net that was exported with this predict net.")
 
     flow = Flow(net.name or definition.stem)
     workspace = Workspace(flow, ops, net.outputs, None if weights else needed)
     workspace.blobs.update((name, Value(name, tensor)) for name, tensor in (filled or {}).items() if tensor)
-    workspace.blobs.update((port.name, Value(flow.input(port.name, port.shape, port.dtype))) for port, _ in ports)
+    for port, _ in ports:
+        workspace.blobs[port.name] = Value(flow.input(port.name, port.shape, port.dtype or "float32"))
     for index, step in enumerate(steps):
         with _at(definition, index):
             for op in step:

@@ -14,10 +14,10 @@ from foldviz.formats.caffe2.netdef import AGAIN, Op, walk
 from foldviz.formats.caffe2.ops import LOWERINGS, Call
 from foldviz.formats.dataflow import Flow, Value
 from foldviz.formats.lowering import Unsupported, integers
-from foldviz.graph import Placeholder, Shape, Tensor
-from foldviz.graph.node import Body
+from foldviz.graph import Body, Placeholder, Shape, Tensor
 
 _TUNING = ("use_cudnn", "exhaustive_search", "cudnn_exhaustive_search", "ws_nbytes_limit", "shared_buffer")
+_EMPTY = Tensor(np.empty(0, np.float32))
 
 
 class Workspace:
@@ -28,6 +28,7 @@ class Workspace:
         self.unread: dict[str, None] = {}  # the results that nothing has read since, in order
         self._reads = _reads(ops)
         self._outputs = set(outputs)
+        self._starts: dict[str, int] = {}  # a subgraph -> the number of nodes ahead of it
         self._stand_ins: dict[tuple[str, tuple[int, ...]], Value] = {}
 
     def run(self, op: Op) -> None:
@@ -83,7 +84,7 @@ class Workspace:
             with self._subgraph(f"{op.name}/{side}") as scope:
                 for inner in nets.get(f"{side}_net", ()):
                     self.run(inner)
-                bodies.append(flow.body(f"{side}_branch", scope, [], [self._result(name, scope) for name in names]))
+                bodies.append(flow.body(f"{side}_branch", scope, [], self._results(names, scope)))
         return self._merged(names, flow.node("If", [condition], [""] * len(names), bodies=bodies), bodies)
 
     def _while(self, op: Op) -> dict[str, Value]:
@@ -95,25 +96,26 @@ class Workspace:
         if self._reads[op.inputs[0]] > 1 or op.inputs[0] in self._outputs or not names:
             names.append(op.inputs[0])
         starts = [self.blobs.get(name) for name in names]
-        operands = [start and flow.tensor(start) for start in starts]
+        operands = [flow.tensor(start) if start else "" for start in starts]
         with self._subgraph(f"{op.name}/loop") as scope:
             inputs = [flow.declare(f"{scope}/turn", (), np.int64), flow.declare(f"{scope}/goes_on", (), np.bool_)]
             self.blobs[op.inputs[0]] = Value(inputs[1])
             for name, start in zip(names, starts, strict=True):
-                inputs.append(flow.declare(f"{scope}/{name}", start and flow.sizes(start), _dtype(flow, start)))
+                shape, dtype = (flow.sizes(start), flow.dtype(start)) if start else (None, np.dtype(np.float32))
+                inputs.append(flow.declare(f"{scope}/{name}", shape, dtype))
                 if start:
                     self.blobs[name] = Value(inputs[-1])
             for inner in (*nets["loop_net"], *nets.get("cond_net", ())):
                 self.run(inner)
             with flow.operator(f"{scope}/test", "Copy", {}):
                 again = flow.add("Identity", self._condition(op))
-            results = [self._result(name, scope) for name in names]
+            results = self._results(names, scope)
         for index, (name, result) in enumerate(zip(inputs[2:], results, strict=True)):
             dtype = flow.dtype(Value(result))
             flow.assume(name, _common(flow.shape(name), flow.shape(result)), dtype)
             operands[index] = operands[index] or flow.weight(f"{name}.unset", np.empty(0, dtype))
         body = flow.body("body", scope, inputs, [again, *results])
-        ends = flow.node("Loop", ["", condition, *filter(None, operands)], [""] * len(names), bodies=[body])
+        ends = flow.node("Loop", ["", condition, *operands], [""] * len(names), bodies=[body])
         for end, name, result, start in zip(ends, inputs[2:], results, starts, strict=True):
             flow.assume(end, flow.shape(name if start else result), flow.dtype(Value(result)))
         return dict(zip(names, map(Value, ends), strict=True))
@@ -122,6 +124,7 @@ class Workspace:
     def _subgraph(self, name: str) -> Iterator[str]:
         self.blobs = self.blobs.new_child()
         with self.flow.scope(name) as scope:
+            self._starts[scope] = len(self.flow.nodes)
             yield scope
         self.blobs = self.blobs.parents
 
@@ -141,18 +144,22 @@ class Workspace:
         with self.flow.operator(op.inputs[0], "Reshape", {}):
             return self.flow.apply("Reshape", value, integers([])).name
 
-    def _result(self, name: str, scope: str) -> str:
-        """The blob as a subgraph's result, which ONNX wants computed inside it. A blob never written is empty."""
+    def _results(self, names: list[str], scope: str) -> list[str]:
+        """These blobs as a subgraph's results, which ONNX wants computed inside it. A blob never written is empty."""
         flow = self.flow
-        tensor = flow.tensor(self.blobs.get(name) or Value(f"{name}.unset", Tensor(np.empty(0, np.float32))))
-        if any(node.outputs[0] == tensor and node.scope == scope for node in flow.nodes[-8:] if node.outputs):
-            return tensor
-        with flow.operator(f"{scope}/{name}", "Copy", {}):
-            return flow.add("Identity", tensor)
+        tensors = [flow.tensor(self.blobs.get(name) or Value(f"{name}.unset", _EMPTY)) for name in names]
+        inside = {name for node in flow.nodes[self._starts[scope] :] for name in node.outputs}
+        for index, name in enumerate(names):
+            if tensors[index] not in inside:
+                with flow.operator(f"{scope}/{name}", "Copy", {}):
+                    tensors[index] = flow.add("Identity", tensors[index])
+        return tensors
 
     def _merged(self, names: list[str], ends: Sequence[str], bodies: list[Body]) -> dict[str, Value]:
-        for end, *ports in zip(ends, *(body.outputs for body in bodies), strict=True):
-            then, other = (port for port in ports)
+        for end, then, other in zip(ends, bodies[0].outputs, bodies[1].outputs, strict=True):
+            if then.dtype and other.dtype and then.dtype != other.dtype:
+                problem = f"{self.flow.title} gives {then.dtype} in one branch and {other.dtype} in the other."
+                raise BadGraph(f"{problem} Write each of its blobs in both, with one type.")
             shapes = [port.shape for port in (then, other) if port.shape != (0,)] or [(0,)]
             self.flow.assume(end, _common(shapes[0], shapes[-1]), self.flow.dtype(Value(then.name)))
         return dict(zip(names, map(Value, ends), strict=True))
@@ -161,10 +168,6 @@ class Workspace:
 def _reads(ops: Sequence[Op]) -> Counter[str]:
     """An If or While lists the inputs of its subnets, but itself reads only its condition."""
     return Counter(name for op in walk(ops) for name in (op.inputs[:1] if op.kind in CONTROL else op.inputs))
-
-
-def _dtype(flow: Flow, value: Value | None) -> np.dtype[Any]:
-    return flow.dtype(value) if value else np.dtype(np.float32)
 
 
 def _common(one: Shape | None, other: Shape | None) -> Shape | None:

@@ -1,6 +1,7 @@
 """Reading a ProgramDesc: the protobuf message in a .pdmodel or __model__ file."""
 
 import re
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -108,13 +109,19 @@ def _text(raw: bytes) -> str:
     return raw.decode(errors="replace")
 
 
+@lru_cache(maxsize=1024)
+def _option(raw: bytes) -> str:
+    """An attribute's name, or nothing if it is bookkeeping."""
+    return "" if BOOKKEEPING.match(name := _text(raw)) else name
+
+
 def _op(op: Any) -> Op:
     inputs: dict[str | int, list[str]] = {
         _text(slot.name): list(map(_text, slot.variables)) for slot in op.inputs if slot.variables
     }
     attrs = {}
     for attr in op.attrs:
-        if BOOKKEEPING.match(name := _text(attr.name)):
+        if not (name := _option(attr.name)):
             continue
         if attr.kind in (_VARIABLE, _VARIABLES):  # since 2.4, an attribute can stand for a tensor
             inputs[name] = list(map(_text, (*attr.variable, *attr.variables)))

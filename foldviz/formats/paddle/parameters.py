@@ -5,7 +5,7 @@ import os
 import re
 import struct
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -14,6 +14,7 @@ from foldviz.errors import BadFile, BadGraph
 from foldviz.formats.paddle.desc import MESSAGES, declared
 from foldviz.formats.paddle.program import AGAIN, Program, Variable
 from foldviz.graph import Placeholder, Tensor
+from foldviz.limits import MAX_ELEMENTS, require_within
 from foldviz.text import counted, listed, shape_text
 
 # Three zeros (two versions around a count of sequence levels), then a short description that starts with the type.
@@ -58,45 +59,37 @@ def file_of(folder: Path, name: str) -> Path | None:
 
 
 def placeholders(program: Program) -> dict[str, Tensor]:
-    variables = {name: _declared(program, name) for name in program.parameters}
-    return {name: Placeholder(_sizes(variable), variable.dtype) for name, variable in variables.items()}
+    return {name: Placeholder(*_declared(program, name)) for name in program.parameters}
 
 
-def _declared(program: Program, name: str) -> Variable:
+def _declared(program: Program, name: str) -> tuple[tuple[int, ...], np.dtype[Any]]:
     variable = program.variables.get(name)
     if variable is None or variable.dtype is None or None in variable.shape or len(variable.shape) > 9:
         raise BadGraph(f"the parameter {name!r} has no shape or number type that foldviz reads. Export it as float32.")
-    return variable
-
-
-def _sizes(variable: Variable) -> tuple[int, ...]:
-    return tuple(size or 0 for size in variable.shape)
+    require_within(f"The size of {name!r}", math.prod(size or 1 for size in variable.shape), MAX_ELEMENTS)
+    return tuple(size or 0 for size in variable.shape), variable.dtype
 
 
 def _records(path: Path, file: BinaryIO, program: Program, names: list[str]) -> dict[str, Tensor]:
-    size, tensors = os.fstat(file.fileno()).st_size, {}
+    size, tensors = os.fstat(file.fileno()).st_size, dict[str, Tensor]()
     for name in names:
-        wanted = _declared(program, name)
+        shape, dtype = _declared(program, name)
         if file.tell() == size:
             raise BadFile(path, f"it ends after {len(tensors):,} of {counted(len(names), 'parameter')}. {_OTHER}")
         found = _description(path, file, name)
-        if found.dtype is None or found.dtype != wanted.dtype or not _same(found, wanted):
-            held, needed = (f"{v.dtype} {shape_text(v.shape)}" for v in (found, wanted))
+        # Before 2.5, a scalar was stored with the shape [1].
+        if str(found.dtype) != dtype.name or (found.shape or (1,)) != (shape or (1,)):
+            held, needed = f"{found.dtype} {shape_text(found.shape)}", f"{dtype} {shape_text(shape)}"
             raise BadFile(path, f"it holds {held} where the program has {name!r}, which is {needed}. {_OTHER}")
-        lacking = math.prod(_sizes(found)) * found.dtype.itemsize - (size - file.tell())
+        lacking = math.prod(shape) * dtype.itemsize - (size - file.tell())
         if lacking > 0:
             raise BadFile(path, f"it is cut short: {name!r} lacks {counted(lacking, 'byte')}. {AGAIN}")
-        values = np.empty(_sizes(wanted), found.dtype)
+        values = np.empty(shape, dtype)
         file.readinto(values.reshape(-1).view(np.uint8))  # type: ignore[attr-defined]
         tensors[name] = Tensor(values)
     if left := size - file.tell():
         raise BadFile(path, f"{counted(left, 'byte')} follow the {counted(len(names), 'parameter')} wanted. {_OTHER}")
     return tensors
-
-
-def _same(found: Variable, wanted: Variable) -> bool:
-    """Before 2.5, a scalar was stored with the shape [1]."""
-    return (found.shape or (1,)) == (wanted.shape or (1,))
 
 
 def _description(path: Path, file: BinaryIO, name: str) -> Variable:

@@ -33,7 +33,7 @@ def parse(path: Path) -> Program:
         for index, op in enumerate(ops):
             where = f"operator {index + 1:,}"
             reader.take(op)
-    except (*MALFORMED, AttributeError, RecursionError) as error:
+    except (*MALFORMED, RecursionError) as error:
         raise BadFile(path, f"{where} is not as Paddle writes it ({type(error).__name__}: {error}). {AGAIN}") from error
     reader.program.parameters.sort()
     return reader.program
@@ -50,12 +50,14 @@ class _Reader:
 
     def take(self, op: dict[str, Any]) -> None:
         if op["#"] == "p":
-            self.program.parameters.append(self._source(op["A"][3], op["O"]))
+            self._parameter(op["A"][3], op["O"], is_saved=bool(op.get("OA", [1])[0]))
             return
         dialect, _, kind = op["#"].partition(".")
         attrs = {attr["N"]: _value(attr["AT"]) for attr in op.get("A", ())}
         operands = [self.values[operand["%"]] for operand in op["I"]]
-        if kind in ("data", "feed"):
+        if kind == "parameter":
+            self._parameter(attrs["parameter_name"], op["O"][0], is_saved=True)
+        elif kind in ("data", "feed"):
             self.program.inputs.append(self._source(attrs["name"], op["O"][0]))
         elif kind in ("fetch", "shadow_output"):
             self.program.outputs[_name(attrs.get("name") or attrs["output_name"])] = operands[0][0]
@@ -67,6 +69,16 @@ class _Reader:
             self.values.update((result["%"], [part]) for result, part in zip(op["O"], parts, strict=True))
         else:
             self._operator(op, _name(kind.removesuffix("_")), [*operands, *self._captured(op)], attrs)
+
+    def _parameter(self, name: str, result: dict[str, Any], is_saved: bool) -> None:
+        if not is_saved and "dropout_state" in name:  # an rnn's scratch space
+            self.values[result["%"]] = []
+        elif name in self.program.variables and name not in self.program.inputs:  # a shared one can stand twice
+            self.values[result["%"]] = [name]
+        elif is_saved:
+            self.program.parameters.append(self._source(name, result))
+        else:
+            self.program.ops.append(Op("unsaved parameter", name, {}, [self._source(name, result)], {}))
 
     def _source(self, name: str, result: dict[str, Any]) -> str:
         if _name(name) in self.names.taken:

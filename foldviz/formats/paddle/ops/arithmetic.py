@@ -183,7 +183,7 @@ def linear(flow: Flow, op: Call) -> Value:
 def reduce(flow: Flow, op: Call) -> Value:
     x, kind = op.x, f"Reduce{op.kind.removeprefix('reduce_').title()}"
     axes = [] if op.attr("reduce_all", False) else op.numbers("dim", op.attr("axis", []))
-    if op.attr("out_dtype|dtype", -1) not in (-1, "Undefined", "undefined"):
+    if op.states_dtype:
         x = x if flow.dtype(x) == op.dtype else flow.cast(x, op.dtype)
     elif kind == "ReduceSum" and flow.dtype(x).name in ("bool", "int32"):
         x = flow.cast(x, np.dtype(np.int64))
@@ -206,7 +206,7 @@ def norm(flow: Flow, op: Call) -> Value:
 def arg_max(flow: Flow, op: Call) -> Value:
     op.refuse("flatten")
     result = flow.apply("ArgMax", op.x, axis=int(op.number("axis")), keepdims=int(op.attr("keepdims", False)))
-    return flow.cast(result, op.dtype) if op.attr("dtype", -1) in (2, "int32") else result
+    return flow.cast(result, op.dtype) if op.states_dtype and op.dtype != np.int64 else result
 
 
 @lowers("top_k top_k_v2 topk", "X K|k")

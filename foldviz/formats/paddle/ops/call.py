@@ -66,6 +66,10 @@ class Call:
         return self.attr("data_format|data_layout", "NCHW") in ("NHWC", "NDHWC", "NLC", "NWC")
 
     @property
+    def states_dtype(self) -> bool:
+        return not str(self.attr("out_dtype|dtype", -1)).startswith(("-1", "Undefined"))
+
+    @property
     def dtype(self) -> np.dtype[Any]:
         """The number type that it is told to make."""
         stated = self.attr("out_dtype|dtype", "float32")

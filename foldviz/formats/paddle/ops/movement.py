@@ -40,7 +40,7 @@ def integer_list(flow: Flow, op: Call) -> Value:
 @lowers("assign_value", "output")
 def literal(flow: Flow, op: Call) -> Value:
     names = ("values", "fp32_values", "fp64_values", "int32_values", "int64_values", "bool_values")
-    values = next((op.attrs[name] for name in names if op.attrs.get(name)), [])
+    values: list[float] = next((op.attrs[name] for name in names if op.attrs.get(name)), [])
     return op.constant(np.array(values, op.dtype).reshape(op.attr("shape")))
 
 
@@ -57,7 +57,7 @@ def fill(flow: Flow, op: Call) -> Value:
 
 @lowers("fill_any_like fill_zeros_like full_like", "X value")
 def fill_like(flow: Flow, op: Call) -> Value:
-    dtype = flow.dtype(op.x) if op.attr("dtype", -1) == -1 else op.dtype
+    dtype = op.dtype if op.states_dtype else flow.dtype(op.x)
     result = flow.apply("ConstantOfShape", flow.apply("Shape", op.x), value=np.array([op.number("value", 0)], dtype))
     flow.assume(result.name, flow.sizes(op.x), dtype)
     return result
@@ -105,7 +105,7 @@ def flatten(flow: Flow, op: Call) -> Value:
     if start == 1 and not behind:
         return flow.apply("Flatten", op.x)
     if all(isinstance(size, int) for size in behind):
-        return flow.apply("Reshape", op.x, integers([0] * start + [-1, *behind]))  # type: ignore[arg-type]
+        return flow.apply("Reshape", op.x, integers([0] * start + [-1, *behind]))
     sizes = flow.add("Concat", integers([0] * start + [-1]), flow.apply("Shape", op.x, start=stop).name, axis=0)
     return flow.apply("Reshape", op.x, sizes)
 

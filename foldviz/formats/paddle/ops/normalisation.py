@@ -77,6 +77,8 @@ def scale(flow: Flow, op: Call) -> Value:
     if not op.is_fixed("scale"):
         steps.append(("Mul", flow.cast(op["scale"], flow.dtype(x))))
     elif (factor := op.number("scale", 1)) != 1:
+        if factor % 1 and flow.dtype(x).kind != "f":
+            raise Unsupported("it scales integers by a fraction, which Paddle's versions round differently")
         steps.append(("Mul", flow.scalar(factor, x)))
     if bias := op.attr("bias", 0):
         steps.insert(len(steps) if op.attr("bias_after_scale", True) else 0, ("Add", flow.scalar(bias, x)))

@@ -29,7 +29,7 @@ def interpolate(flow: Flow, op: Call) -> Value:
             sizes = layers.spatial(flow, x, last, 2)
             known = [size and int(size * factor) for size, factor in zip(sizes, factors, strict=True)]
         if None in known:
-            raise Unsupported("it needs the size of its input, which the program leaves open. Pass it as inputs=")
+            raise Unsupported(layers.NEEDS_SIZE)
         wanted = flow.weight(f"{op.op.name}.size", integers(known))  # type: ignore[arg-type]
     whole = flow.add("Concat", flow.apply("Shape", flow.tensor(x, last), end=2).name, wanted, axis=0)
     result = flow.apply("Resize", x, "", "", whole, moved=last, **attrs)

@@ -57,7 +57,7 @@ def transposed_convolution(flow: Flow, op: Call) -> Value:
     window, sizes = _window(flow, op, kernel), layers.spatial(flow, x, last, len(kernel))
     extra, wanted = op.attr("output_padding", []), op.numbers("output_size", [])
     if "pads" not in window or (wanted and None in sizes):
-        raise Unsupported("it needs the size of its input, which the program leaves open. Pass it as inputs=")
+        raise Unsupported(layers.NEEDS_SIZE)
     if wanted:
         starts, ends = window["pads"][: len(kernel)], window["pads"][len(kernel) :]
         axes = zip(wanted, sizes, kernel, window["strides"], window["dilations"], starts, ends, strict=True)
@@ -76,12 +76,14 @@ def pool(flow: Flow, op: Call) -> Value:
         return flow.apply(f"Global{kind}Pool", x, moved=last)
     if adaptive:
         return _adaptive(flow, x, last, kind, sizes, kernel)
+    if set(op.attr("dilations", [1])) != {1}:
+        raise Unsupported("foldviz does not implement its option dilations")
     window = {"kernel_shape": kernel, "strides": op.attr("strides")}
     padding = _padding(op, sizes, kernel, window["strides"])
     inclusive = kind == "Average" and not op.attr("exclusive", True)
     if "pads" not in padding:
         if inclusive or op.attr("ceil_mode", False):
-            raise Unsupported("it needs the size of its input, which the program leaves open. Pass it as inputs=")
+            raise Unsupported(layers.NEEDS_SIZE)
         return layers.windowed(flow, f"{kind}Pool", x, last, **window, **padding)
     starts, ends = padding["pads"][: len(kernel)], padding["pads"][len(kernel) :]
     if op.attr("ceil_mode", False):  # rounding up is rounding down after padding the end by almost a stride
