@@ -15,7 +15,7 @@ from foldviz.drift.sums import Sums, summed
 from foldviz.errors import FoldvizError
 from foldviz.graph import Array, Network
 from foldviz.runtime.feeds import Feeds
-from foldviz.text import shape_text
+from foldviz.text import listed, shape_text
 
 BAND = 3  # times the typical rounding error
 GROWTH = 3  # rounding error grows by less than this across a sound block, as a rule
@@ -112,6 +112,12 @@ class Bench:
         for name, side in (("original", self.original), ("converted", self.converted)):
             heads = (stage.head for stage in side.stages if stage not in self.matching.partner)
             yield from dict.fromkeys((name, head.label, head.kind) for head in heads if head)
+
+    def objection(self) -> str:
+        """What is wrong beyond the blocks, if anything is."""
+        paired = {end.original for end in self.outputs}
+        missing = [repr(port.name) for port in self.original.network.outputs if port.name not in paired]
+        return f"the converted network lacks the output {listed(missing)}" if missing else ""
 
     def sums(self, boundary: Boundary) -> Sums:
         twins = [boundary.to_original(value) for value in self.twins[boundary.converted]]

@@ -25,7 +25,7 @@ from foldviz.drift.rounding import (
     shaken,
     shaken_feeds,
 )
-from foldviz.drift.skeleton import Skeleton
+from foldviz.drift.skeleton import FAMILIES, Skeleton
 from foldviz.drift.sums import Sums, is_sound, summed
 from foldviz.errors import CannotRun
 from foldviz.graph import Array, Network, Node, Port
@@ -67,6 +67,8 @@ class Span(ABC):
     """What is known of any block, even if the converted side is only a recording."""
 
     converted_name: str
+    tried_inputs: tuple[Boundary, ...]  # of the side that runs on the other's activations
+    passes_maps = False  # whether a per-channel map on its inputs may come out as one on its result
     converted_nodes: tuple[Node, ...] = ()
     linear: tuple[LinearPair, ...] = ()
 
@@ -86,6 +88,10 @@ class Span(ABC):
     @abstractmethod
     def run_converted(self) -> list[Array]:
         """The converted side's results for those, in the original's layout."""
+
+    @abstractmethod
+    def carry(self, values: Mapping[Boundary, list[Array]]) -> tuple[list[Array], float]:
+        """The results and the error of the side that is tried, when some of its inputs have its own `values`."""
 
     @property
     @abstractmethod
@@ -160,6 +166,13 @@ class Span(ABC):
         energy = summed(reference := self.reference(), reference).xx.sum()
         return math.sqrt(change / (energy or 1)) / STEPS_PER_ERROR if math.isfinite(change) else 0.0
 
+    def _summing_error(self) -> float:
+        """An average over a whole map rounds at each of its many additions, which moving its terms hardly changes."""
+        if not self.head or FAMILIES.get(self.head.op) != "average" or self.number_type.name == "float64":
+            return 0.0
+        terms = max(map(np.size, self.original_feeds()[0].values()), default=0) / max(np.size(self.reference()[0]), 1)
+        return 2**-24 * math.sqrt(terms)
+
     def __repr__(self) -> str:
         return f"<Block {self.name!r}>"
 
@@ -171,9 +184,10 @@ class Block(Span):
         super().__init__(original, output, bench.providers)
         self.bench, self._twin = bench, converted
         self.converted_name, self.converted_nodes = converted.name, converted.nodes
-        self.converted_inputs = converted.inputs
+        self.converted_inputs = self.tried_inputs = converted.inputs
         pairs, theirs = (bench.linear.get(node.name) for node in self.nodes), set(converted.nodes)
         self.linear = tuple(pair for pair in pairs if pair and pair.converted.node in theirs)
+        self.passes_maps = not self.linear
 
     @cached_property
     def converted(self) -> Network:
@@ -197,6 +211,10 @@ class Block(Span):
         """Run the converted block, or an edited copy of it. The results have the original's layout."""
         return [self.output.to_original(y) for y in self.run(piece or self.converted, self.converted_feeds())]
 
+    def carry(self, values: Mapping[Boundary, list[Array]]) -> tuple[list[Array], float]:
+        results = self.run(self.converted, self.converted_feeds(values))
+        return results, self.error_of([self.output.to_original(y) for y in results])
+
     def run_original_on(self, twins: Activations) -> list[Array]:
         """Run the original's block on the converted network's activations."""
         values = []
@@ -215,6 +233,7 @@ class Block(Span):
         if any(map(computes_in_integers, self.nodes + self.converted_nodes)):
             return 1 / MARGIN  # only a result with no likeness at all can be called a fault
         return math.hypot(
+            self._summing_error(),
             self._noise(self._side, self.original, self.original_feeds()),
             self._noise(self._twin, self.converted, self.converted_feeds()),
         )

@@ -84,12 +84,9 @@ class Comparison:
     @cached_property
     def verdict(self) -> Verdict:
         suspects = [block for block in track(self.blocks, "Trying blocks", len(self.blocks)) if block.suspect]
-        paired = {end.original for end in self.bench.outputs}
-        ends = self.original.outputs if isinstance(self.bench, Bench) else ()
-        missing = [port.name for port in ends if port.name not in paired]
         data = counted(self.samples, "random input" if self.generated else "sample")
         error = max(self.bench.drift[end].overall for end in self.bench.outputs)
-        return Verdict.of(error, suspects, missing, self.bench.number_type, data)
+        return Verdict.of(error, suspects, self.bench.objection(), self.bench.number_type, data)
 
     @cached_property
     def ranking(self) -> Table[Span]:

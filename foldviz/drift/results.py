@@ -11,7 +11,7 @@ from foldviz.drift.boundaries import Boundary
 from foldviz.drift.rounding import NumberType
 from foldviz.drift.sums import Sums
 from foldviz.graph import Node
-from foldviz.text import counted, listed
+from foldviz.text import counted
 
 if TYPE_CHECKING:
     from foldviz.drift.bench import Bench
@@ -94,10 +94,8 @@ class Verdict:
     text: str
 
     @classmethod
-    def of(
-        cls, error: float, suspects: Sequence[Span], missing: Sequence[str], kind: NumberType, data: str
-    ) -> "Verdict":
-        """`missing` are the original's outputs that have no partner, and `data` says what the networks ran on."""
+    def of(cls, error: float, suspects: Sequence[Span], objection: str, kind: NumberType, data: str) -> "Verdict":
+        """`data` says what the networks ran on."""
         size = f"The outputs differ by {error:.1e} (relative L2) on {data}."
         if not math.isfinite(error):
             size = f"On {data}, the outputs hold NaN or infinity, or differ in shape."
@@ -109,8 +107,8 @@ class Verdict:
                 head = f"NaN or infinity starts at '{first.name}' in the {first.non_finite} network{more}."
             else:
                 head = f"Not the same: the difference is more than {kind.name} rounding at '{first.name}'{more}."
-        elif missing:
-            head = f"Not the same: the converted network lacks the output {listed(map(repr, missing))}."
+        elif objection:
+            head = f"Not the same: {objection}."
         elif collapsed and math.isfinite(error):
             head = f"Not the same: no block is at fault, but {kind.name} rounding alone ruins the outputs."
         elif collapsed:
@@ -119,7 +117,7 @@ class Verdict:
             head, size = "No fault found.", f"The outputs are identical on {data}."
         else:
             head = f"No fault found; the difference is {'' if kind.name == 'float32' else kind.name + ' '}rounding."
-        return cls(not (suspects or missing or collapsed), error, collapsed, f"{head} {size}")
+        return cls(not (suspects or objection or collapsed), error, collapsed, f"{head} {size}")
 
     def __bool__(self) -> bool:
         return self.same

@@ -6,12 +6,13 @@ fault, in contrast, the next block is sound on the original's activations and pa
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from foldviz.drift.bench import Bench
-from foldviz.drift.blocks import Block
+from foldviz.drift.blocks import Block, Span
 from foldviz.drift.boundaries import Boundary, propose
 from foldviz.drift.sums import numbers, summed
 from foldviz.errors import CannotRun
@@ -40,8 +41,8 @@ def settle(bench: Bench) -> None:
     bench.drift = {boundary: bench.sums(boundary) for boundary in bench.boundaries}
 
     blocks = bench.blocks_between(bench.boundaries)
-    moved = _undone_later(blocks)
-    moved |= _unconfirmed([block for block in blocks if block.output not in moved], moved)
+    moved = undone_later(blocks)
+    moved |= _unconfirmed([block for block in blocks if block.output not in moved])
     settled = []
     for boundary in bench.boundaries:
         if boundary not in moved or (boundary.original, boundary.converted) in fixed:
@@ -52,21 +53,20 @@ def settle(bench: Bench) -> None:
     bench.boundaries = settled
 
 
-def _undone_later(blocks: list[Block]) -> set[Boundary]:
+def undone_later(blocks: Sequence[Span]) -> set[Boundary]:
     """The boundaries at which the converted network differs, and rightly so, since a later block makes up for it."""
-    carried: dict[Boundary, list[Array]] = {}  # the converted network's own values since it last agreed
+    carried: dict[Boundary, list[Array]] = {}  # the tried side's own values since both last agreed
     sources: dict[Boundary, list[Boundary]] = {}
     moved: set[Boundary] = set()
     for block in track(blocks, "Trying blocks", len(blocks)):
-        differing = [start for start in block.converted_inputs if start in carried]
+        differing = [start for start in block.tried_inputs if start in carried]
         wrong = block.exceeds_rounding() if differing else block.suspect
-        if not wrong and (block.linear or not differing):
+        if not wrong and not (differing and block.passes_maps):
             continue
         try:
-            results = block.run(block.converted, block.converted_feeds(carried))
+            results, error = block.carry(carried)
         except CannotRun:
             continue
-        error = block.error_of([block.output.to_original(y) for y in results])
         if wrong:
             undone = bool(differing) and error < math.inf and error < max(UNDONE * block.own_error, block.limit)
         else:  # two operands of a sum may have been taken for each other
@@ -81,7 +81,7 @@ def _undone_later(blocks: list[Block]) -> set[Boundary]:
     return moved
 
 
-def _unconfirmed(blocks: list[Block], moved: set[Boundary]) -> set[Boundary]:
+def _unconfirmed(blocks: list[Block]) -> set[Boundary]:
     """Where a fault hides whether a boundary is real, it is dropped if the structure gives reason to doubt it."""
     suspects = {block.output: block for block in blocks if block.suspect}
     doubted = set()
