@@ -30,7 +30,7 @@ def start(ax: Axes | None, theme: str, title: str, x: str, y: str, layer: str = 
         ax = pyplot.subplots(figsize=(7.5, 2.8), layout="constrained", facecolor=colours.background)[1]
     ax.set_facecolor(colours.background)
     # The explorer and the report name the layer above their plots.
-    heading = f"{name_text(layer, 40)}: {title}" if layer and ax.get_label() != "captioned" else sentence(title)
+    heading = f"{name_text(layer, 40)}: {title}" if layer and ax.get_label() != "captioned" else title.capitalize()
     ax.set_title(heading, loc="left", y=1, pad=7, size=9, weight="bold", color=colours.text, parse_math=False)
     ax.set_xlabel(x, size=TEXT_SIZE, color=colours.muted, labelpad=2)
     ax.set_ylabel(y, size=TEXT_SIZE, color=colours.muted, labelpad=3)
@@ -41,10 +41,6 @@ def start(ax: Axes | None, theme: str, title: str, x: str, y: str, layer: str = 
         axis.set_major_locator(MaxNLocator(most, steps=[1, 2, 5, 10], min_n_ticks=3))
         axis.set_major_formatter(FuncFormatter(tick_text))
     return ax, colours
-
-
-def sentence(text: str) -> str:
-    return text[:1].upper() + text[1:]
 
 
 def tick_text(value: float, _: object = None) -> str:

@@ -1,41 +1,66 @@
-"""The groups of plots that the report and the explorer show."""
+"""The plots that the report and the explorer show, as data. Only drawing one imports matplotlib."""
 
 from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from foldviz import plots
 from foldviz.drift import Comparison
 from foldviz.drift.weights import WeightDrift
-from foldviz.plots.picture import Plot
 
-BAR = 62  # pixels, for a colour bar
+if TYPE_CHECKING:
+    from foldviz.plots.picture import Picture
+
+_WEIGHT_PLOTS = {
+    "factors": "The factor of each channel",
+    "bias": "The shift of each bias",
+    "weight_error": "Distance from the exact fold",
+}
+
+
+class Plot(NamedTuple):
+    """A call of a function in `foldviz.plots`. Sizes are in CSS pixels."""
+
+    title: str
+    function: str
+    arguments: tuple[Any, ...]
+    options: tuple[tuple[str, Any], ...] = ()
+    picks: str = ""  # what a click on it selects: a "channel", a "layer", or as a "cell" both
+    height: int = 160
+    margins: tuple[int, int] = (58, 10)  # left and right
+
+    def render(self, width: int, theme: str, scale: float = 1.0, small: bool = False) -> "Picture":
+        from foldviz import plots
+        from foldviz.plots.picture import render
+
+        draw = partial(getattr(plots, self.function), *self.arguments, **dict(self.options))
+        return render(draw, (width, self.height), self.margins, theme, scale, small)
 
 
 def depth(result: Comparison, layer: str | None = None) -> Plot:
-    return Plot("Error along the depth", partial(plots.depth, result, layer=layer), picks="layer")
+    return Plot("Error along the depth", "depth", (result,), (("layer", layer),), "layer")
 
 
 def heatmap(result: Comparison, layer: str | None = None) -> Plot:
-    draw = partial(plots.heatmap, result, layer=layer)
-    return Plot("Error by layer and channel", draw, height=230, left=120, right=BAR + 12, picks="cell")
+    return Plot("Error by layer and channel", "heatmap", (result,), (("layer", layer),), "cell", 230, (124, 74))
 
 
-def weights(row: WeightDrift, channel: int | None = None, kind: str | None = None) -> list[Plot]:
-    draws = {
-        "Weights per channel": partial(plots.weights, row, channel=channel, kind=kind),
-        "The factor of each channel": partial(plots.factors, row, channel=channel),
-        "The shift of each bias": partial(plots.bias, row, channel=channel),
-        "Distance from the exact fold": partial(plots.weight_error, row, channel=channel),
-    }
-    return [Plot(title, draw, height=150, picks="channel") for title, draw in draws.items()]
+def spread(row: object, channel: int | None = None, kind: str | None = None) -> Plot:
+    """`row` has a `WeightDrift`'s name, before and after."""
+    picks = "" if channel is None else "channel"
+    return Plot("Weights per channel", "weights", (row,), (("channel", channel), ("kind", kind)), picks, 150)
 
 
-def channels(result: Comparison, layer: str, channel: int | None = None, metric: str = "error") -> Plot:
-    draw = partial(plots.channels, result, layer, channel=channel, metric=metric)
-    return Plot("Error per channel", draw, picks="channel")
+def weights(row: WeightDrift, channel: int, kind: str | None = None) -> list[Plot]:
+    rest = (Plot(title, name, (row,), (("channel", channel),), "channel", 150) for name, title in _WEIGHT_PLOTS.items())
+    return [spread(row, channel, kind), *rest]
+
+
+def channels(result: Comparison, layer: str, channel: int, metric: str = "error") -> Plot:
+    return Plot("Error per channel", "channels", (result, layer), (("channel", channel), ("metric", metric)), "channel")
 
 
 def one_channel(result: Comparison, layer: str, channel: int, sample: int = 0) -> list[Plot]:
+    arguments = result, layer, channel, sample
     return [
-        Plot("Both histograms", partial(plots.histograms, result, layer, channel, sample), 170, left=48),
-        Plot("Where it differs", partial(plots.error_map, result, layer, channel, sample), 170, left=40, right=BAR + 6),
+        Plot("Both histograms", "histograms", arguments, height=170, margins=(50, 14)),
+        Plot("Where it differs", "error_map", arguments, height=170, margins=(40, 70)),
     ]

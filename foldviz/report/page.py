@@ -10,9 +10,9 @@ from foldviz.drift.diagnosis import Finding
 from foldviz.drift.results import LayerDrift
 from foldviz.errors import FoldvizError
 from foldviz.graph import Network
-from foldviz.plots.picture import Plot, render
 from foldviz.progress import track
 from foldviz.report import figures, sections
+from foldviz.report.figures import Plot
 from foldviz.report.markup import Html, facts, join, note, png_url, tag
 from foldviz.saving import PathLike, require_writable, write_file
 from foldviz.text import counted, listed
@@ -120,7 +120,7 @@ def _detail(result: Comparison, row: LayerDrift, found: Iterable[Finding]) -> Ht
         "section.detail",
         tag("h2", row.name, tag("span.muted", f" {row.kind}; channel {channel} is marked")),
         _figures(
-            [figures.channels(result, row.name, channel)._replace(height=190)],
+            [figures.channels(result, row.name, channel)._replace(height=170)],
             figures.one_channel(result, row.name, channel),
         ),
         _figures(weights),
@@ -129,7 +129,7 @@ def _detail(result: Comparison, row: LayerDrift, found: Iterable[Finding]) -> Ht
 
 def _figures(plots: list[Plot], halves: list[Plot] | None = None) -> Html:
     def figure(plot: Plot, width: int) -> Html:
-        url = png_url(render(plot, width, "light", SCALE, small=True).png)
+        url = png_url(plot.render(width, "light", SCALE, small=True).png)
         return tag("figure.figure.half" if width < WIDTH else "figure.figure", tag("img", src=url, alt=plot.title))
 
     return tag(

@@ -161,6 +161,7 @@ def colour(explorer: "Explorer") -> None:
 
 @offered
 def resize(explorer: "Explorer", width: int, scale: float) -> None:
+    explorer.gallery.start()
     explorer.options |= {"width": int(width), "scale": min(float(scale), 3)}
 
 

@@ -91,7 +91,7 @@ class Jobs:
             self.progress = Progress(*state)
             self._changed(False)
 
-        progress.watcher.set(report)
+        watching = progress.watcher.set(report)
         try:
             report(*start)
             for _ in range(round(delay / TICK)):
@@ -100,6 +100,7 @@ class Jobs:
             result.set_result(compute())
         except Exception as error:  # whoever asks for the result shows it
             result.set_exception(error)
+        progress.watcher.reset(watching)
         self.progress = None
         if result in list(self._results.values()):
             self._changed(True)

@@ -183,6 +183,9 @@ class Explorer(anywidget.AnyWidget):
 
     def wait(self, timeout: float | None = None) -> None:
         """Wait until all that is visible has been measured, drawn and saved, or for so many seconds."""
+        if not self.gallery.started:
+            self.gallery.start()
+            self.refresh()
         end = None if timeout is None else monotonic() + timeout
         lanes = self.drift.runs, self.drift.matches, self.gallery.jobs, self._chores
         while any([lane.wait(None if end is None else end - monotonic()) for lane in lanes]):  # noqa: C419
@@ -352,7 +355,7 @@ class Explorer(anywidget.AnyWidget):
             self._notice = Html()
         self.drift.follow(self.follower, self.stepper.network)
         if pattern := selection.after_move(self.stepper, before, bool(self.layer)):
-            self.pattern, self.layer = pattern, selection.layer_of(pattern)
+            self.pattern, self.layer = pattern, selection.layer_of(self.stepper, pattern)
 
     def _open_on_first_finding(self) -> None:
         if self._seeking:

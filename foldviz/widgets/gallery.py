@@ -1,27 +1,35 @@
 """The plots of the visible tab, drawn in the background and handed over one by one."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from functools import partial
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-from foldviz.plots.picture import Picture, Plot, render
+from foldviz.report.figures import Plot
 from foldviz.report.markup import png_url
 from foldviz.widgets.background import Jobs, explained
+
+if TYPE_CHECKING:
+    from foldviz.plots.picture import Picture
 
 
 class Gallery:
     def __init__(self, drawn: Callable[[], None]) -> None:
         self.jobs = Jobs(lambda finished: drawn() if finished else None)
+        self.started = False
         self._shown: dict[str, tuple[Plot, Future[Picture]]] = {}
 
-    def show(self, plots: Mapping[str, tuple[Plot, int]], theme: str, scale: float) -> None:
+    def start(self) -> None:
+        """Nothing is drawn until now, so that the graph does not wait for matplotlib to be imported."""
+        import_module("foldviz.plots.picture")
+        self.started = True
+
+    def show(self, plots: Iterable[tuple[Plot, int]], theme: str, scale: float) -> None:
         """Draw these plots at their widths, unless they are drawn already, and drop all others."""
-        wanted = {(_identity(plot), width, theme, scale): (plot, width) for plot, width in plots.values()}
+        wanted = [(plot, width, theme, scale) for plot, width in plots if self.started]
         self.jobs.forget(keep=lambda key, _: key in wanted)
-        self._shown = {
-            plot.title: (plot, self.jobs.start(key, plot.title, partial(render, plot, width, theme, scale)))
-            for key, (plot, width) in wanted.items()
-        }
+        self._shown = {key[0].title: (key[0], self.jobs.start(key, "", partial(Plot.render, *key))) for key in wanted}
 
     def pictures(self) -> dict[str, dict[str, str]]:
         """By title, the address of each finished picture, or the problem that it met."""
@@ -42,7 +50,3 @@ class Gallery:
     def close(self) -> None:
         self.jobs.close()
         self._shown = {}
-
-
-def _identity(plot: Plot) -> Hashable:
-    return plot.draw.func, plot.draw.args, tuple(plot.draw.keywords.items())

@@ -21,15 +21,18 @@ def after_move(stepper: Stepper, before: Sequence[Step], has_selection: bool) ->
     if has_selection and abs(position - len(before)) > LEAP and position in (0, len(steps)):
         return None
     if position < len(before):
-        return steps[position] if position < len(steps) and steps[position] is before[position] else None
-    if position:
-        return None if has_selection and steps[position - 1].kind == "what-if" else steps[position - 1]
-    return steps[0] if steps else next(iter(stepper.refusals), None)
+        step = before[position]
+    elif steps:
+        step = steps[max(position - 1, 0)]
+    else:
+        return next(iter(stepper.refusals), None)
+    return None if step.kind == "what-if" else step
 
 
-def layer_of(pattern: Step | Refusal) -> str:
-    """The layer whose box stays."""
-    return (pattern.targets if isinstance(pattern, Step) and pattern.targets else pattern.subject)[0].label
+def layer_of(stepper: Stepper, pattern: Step | Refusal) -> str:
+    """The layer whose box stays: a step's target, unless the step was asked for and has been taken back."""
+    targets = pattern.targets if isinstance(pattern, Step) and pattern in stepper.steps else ()
+    return (targets or pattern.subject)[0].label
 
 
 def first_finding(result: Comparison, findings: Sequence[Finding]) -> tuple[str, int]:

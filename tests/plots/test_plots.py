@@ -9,7 +9,6 @@ from PIL import Image
 
 import foldviz as fv
 from foldviz import plots
-from foldviz.plots.picture import render
 from foldviz.report import figures
 from tests.networks import conv_bn_relu, run_ort
 
@@ -89,7 +88,7 @@ def test_without_axes_a_plot_gets_a_pyplot_figure(exact):
 
 def test_a_picture_has_its_size_and_touches_no_global_state(exact):
     settings, open_figures = dict(rcParams), pyplot.get_fignums()
-    image = Image.open(io.BytesIO(render(figures.depth(exact), 384, "dark", scale=2).png))
+    image = Image.open(io.BytesIO(figures.depth(exact).render(384, "dark", scale=2).png))
     assert (image.size, image.getpixel((0, 0))) == ((768, 320), (17, 17, 17))
     assert (dict(rcParams), pyplot.get_fignums()) == (settings, open_figures)
 

@@ -4,6 +4,8 @@ import gc
 import json
 import random
 import re
+import subprocess
+import sys
 import threading
 import weakref
 from html import unescape
@@ -365,3 +367,8 @@ def test_closing_lets_go_of_the_network():
     del net
     gc.collect()
     assert alive() is None
+
+
+def test_the_graph_does_not_wait_for_matplotlib():
+    code = "import sys, foldviz as fv; fv.explore(fv.examples.tiny()); sys.exit('matplotlib' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from foldviz.errors import FoldvizError
-from foldviz.plots.picture import Plot
+from foldviz.report.figures import Plot
 from foldviz.report.markup import Content, Html, action, tag
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ class Page:
     def __init__(self, explorer: "Explorer", width: int, options: Mapping[str, Any]) -> None:
         self.explorer, self.options = explorer, options
         self.width, self.channel = max(width - MARGINS, 280), explorer.channel
-        self.plots: dict[str, tuple[Plot, int]] = {}  # by title, with their widths
+        self.plots: list[tuple[Plot, int]] = []  # with their widths
 
     @property
     def layer(self) -> str:
@@ -30,7 +30,7 @@ class Page:
         """Room for plots, which are drawn afterwards. By default, as many stand side by side as fit."""
         columns = columns or max(1, min(len(plots), 2, self.width // NARROWEST_PLOT))
         width = self.width // columns
-        self.plots |= {plot.title: (plot, width) for plot in plots}
+        self.plots += [(plot, width) for plot in plots]
         images = (tag("img", alt=plot.title, data_picture=plot.title, height=plot.height) for plot in plots)
         return tag("div.figures", (tag("figure.figure", image) for image in images), style=f"--columns:{columns}")
 

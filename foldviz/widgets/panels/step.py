@@ -1,15 +1,15 @@
 """The Step tab: the pattern at the selected layer, with its arithmetic or the reason why it stays."""
 
-from functools import partial
-from typing import Any, cast
+from dataclasses import dataclass
+from functools import cached_property
 
-from foldviz import plots
-from foldviz.drift.weights import WeightDrift, quartiles
+from foldviz.drift.weights import quartiles
 from foldviz.folding import Change, Refusal, Step, Stepper
 from foldviz.folding.formula import Formula, Line
+from foldviz.folding.kernel import Kernel
 from foldviz.folding.stepper import ALREADY_FOLDED, summary
-from foldviz.plots.picture import Plot
-from foldviz.plots.style import sentence
+from foldviz.graph import Array
+from foldviz.report import figures
 from foldviz.report.markup import Html, action, facts, join, note, row, table, tag
 from foldviz.text import shape_text
 from foldviz.widgets.panels.page import Page, button, line
@@ -55,7 +55,7 @@ def offers(page: Page, kinds: tuple[str, ...]) -> Html:
     return join(
         tag(
             "div.card.line",
-            tag("span", step.title, tag("div.muted", sentence(step.detail if step.exact else step.note))),
+            tag("span", step.title, tag("div.muted", f"This {step.detail}." if step.exact else step.note)),
             button(
                 OFFERS[step.kind], "take", "" if step.exact else "danger", layer=step.subject[0].name, kind=step.kind
             ),
@@ -111,29 +111,33 @@ def _plot(page: Page, step: Step) -> Html | None:
     change = next((each for each in changes if each.node.label == page.explorer.layer), changes[0])
     # Concat and Slice renumber channels on the way, and a forward fold scales the inputs.
     marked = page.channel if change.side == "output" and len(change.scale) == step.channels else None
-    draw = partial(_draw_change, change, marked)
-    plot = Plot("Weights per channel", draw, height=150, picks="" if marked is None else "channel")
+    assert change.kernel
+    plot = figures.spread(_Spread(change.kernel, change), marked)
     which = tag("p.muted", f"Of the {len(changes)} layers, this is '{change.node.label}'.") if changes[1:] else None
     return join(page.figures(plot), which)
 
 
-def _draw_change(change: Change, channel: int | None, **options: Any) -> None:
-    plots.weights(cast(WeightDrift, _Spread(change)), channel=channel, **options)
-
-
+@dataclass(frozen=True)
 class _Spread:
     """As much of a `WeightDrift` as its first plot needs, for a step that may not have been taken yet."""
 
-    def __init__(self, change: Change) -> None:
-        assert change.kernel
-        self.name = change.node.label
-        self.before, self.after = (quartiles(change.kernel, w) for w in (change.weight_before, change.weight_after))
+    kernel: Kernel
+    change: Change
+    name = ""
+
+    @cached_property
+    def before(self) -> Array:
+        return quartiles(self.kernel, self.change.weight_before)
+
+    @cached_property
+    def after(self) -> Array:
+        return quartiles(self.kernel, self.change.weight_after)
 
 
 def _refusal(page: Page, refusal: Refusal) -> Html:
     reasons = (
         note(
-            tag("b", f"{sentence(obstacle.direction)}: ") if obstacle.direction else None,
+            tag("b", f"{obstacle.direction.capitalize()}: ") if obstacle.direction else None,
             obstacle.reason,
             (" ", tag("button.link", "Show it", **action("reveal", layer=obstacle.node.label)))
             if obstacle.node and obstacle.node not in refusal.subject
