@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from foldviz.errors import FoldvizError
-from foldviz.formats.caffe2.netdef import Op, walk
+from foldviz.formats.caffe2.netdef import Op, walk, written_within
 from foldviz.formats.caffe2.ops import LOWERINGS
 from foldviz.formats.caffe2.ops.arithmetic import BINARY
 from foldviz.formats.caffe2.ops.windows import CONVOLUTIONS, POOLS
@@ -51,7 +51,7 @@ def find(
     given: Mapping[str, Port],
 ) -> list[tuple[Port, bool]]:
     """The net's inputs, each with whether its shape is known. `weights` is None without an init net."""
-    state = {name for op in ops for net in op.subnets().values() for inner in walk(net) for name in inner.outputs}
+    state = {name for op in ops for name in written_within(op)}
 
     def is_input(name: str) -> bool:
         op, slot = readers[name]

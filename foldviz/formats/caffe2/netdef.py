@@ -90,6 +90,11 @@ def walk(ops: Sequence[Op]) -> Iterator[Op]:
             yield from walk(subnet)
 
 
+def written_within(op: Op) -> list[str]:
+    """The blobs that an operator's subnets write."""
+    return list(dict.fromkeys(name for net in op.subnets().values() for inner in walk(net) for name in inner.outputs))
+
+
 def to_net(message: Any, ops: Sequence[Op]) -> Net:
     inputs, outputs = (tuple(map(_text, names)) for names in (message.external_input, message.external_output))
     return Net(_text(message.name), tuple(ops), inputs, outputs)

@@ -36,9 +36,11 @@ def read(definition: Path, weights: Path | None, inputs: Mapping[str, Port]) -> 
     net = _parse(definition)
     steps = dissolved(net.ops)
     ops = [op for step in steps for op in step]
+    written = {name for op in walk(ops) for name in op.outputs}
     filled = _initialised(weights) if weights else None
     readers = net_inputs.first_readers(ops, {*inputs, *(net.inputs if weights else ())})
-    ports = net_inputs.find(ops, readers, filled, inputs)
+    given = {name: port for name, port in inputs.items() if name in readers or name not in net.inputs}
+    ports = net_inputs.find(ops, readers, filled, given)
     needed = readers.keys() - {port.name for port, _ in ports}
     lacking = [x for x in readers if x in needed and net_inputs.is_weight(readers[x]) and not (filled or {}).get(x)]
     if weights and lacking:
@@ -65,23 +67,18 @@ def read(definition: Path, weights: Path | None, inputs: Mapping[str, Port]) -> 
         flow.note("Only the init net says how many channels a layer has. Without it, each is shown with 1.")
     elif random:
         flow.note(f"The init net fills {listed(random)} at random, so this is a definition with no trained weights.")
-    if unused := [name for name in filled or () if name not in readers and not _is_written(name, workspace)]:
+    if unused := [name for name in filled or () if name not in readers and name not in written]:
         flow.note(f"The predict net does not read {counted(len(unused), 'blob')} of the init net: {listed(unused)}.")
     paths = (definition, weights) if weights else (definition,)
     source = Source("caffe2", paths, has_weights=not random and bool(weights or not needed))
-    return flow.finish(workspace.blobs, _outputs(net, workspace), source)
+    return flow.finish(workspace.blobs, _outputs(net, workspace, written), source)
 
 
-def _is_written(name: str, workspace: Workspace) -> bool:
-    return name in workspace.blobs and workspace.blobs[name].constant is None
-
-
-def _outputs(net: Net, workspace: Workspace) -> dict[str, Value]:
+def _outputs(net: Net, workspace: Workspace, written: set[str]) -> dict[str, Value]:
     """Those declared, or else whatever nothing reads. Exporters also declare results such as Dropout's mask."""
-    written = {name for op in walk(net.ops) for name in op.outputs}
     if unwritten := [name for name in net.outputs if name not in written and name not in workspace.blobs]:
         raise BadGraph(f"nothing writes the output {unwritten[0]!r}. {AGAIN}")
-    names = [name for name in net.outputs if _is_written(name, workspace)] or workspace.unread
+    names = [name for name in net.outputs if name in written and name in workspace.blobs] or workspace.unread
     return {name: workspace.blobs[name] for name in names}
 
 

@@ -31,7 +31,7 @@ def kinds(path: Path) -> Iterator[tuple[str, bool]]:
     """Each operator's type and whether it has inputs, as far as the file can be followed."""
     with path.open("rb") as file:
         text = file.read(MAX_TEXT_BYTES).decode("utf-8-sig", errors="replace")
-    kind, has_inputs = "", False
+    text, kind, has_inputs = _VALUES.sub("", text), "", False
     for depth, mark in _fields(text):
         if depth == 0 and kind:
             yield kind, has_inputs

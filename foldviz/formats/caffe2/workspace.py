@@ -9,8 +9,8 @@ import numpy as np
 
 from foldviz.errors import BadGraph
 from foldviz.formats.caffe2 import fills
-from foldviz.formats.caffe2.inputs import CONTROL
-from foldviz.formats.caffe2.netdef import AGAIN, Op, walk
+from foldviz.formats.caffe2.inputs import CONTROL, first_readers
+from foldviz.formats.caffe2.netdef import AGAIN, Op, walk, written_within
 from foldviz.formats.caffe2.ops import LOWERINGS, Call
 from foldviz.formats.dataflow import Flow, Value
 from foldviz.formats.lowering import Unsupported, integers
@@ -43,7 +43,9 @@ class Workspace:
                 operands = [self.blobs[name] for name in op.inputs if name in self.blobs]
                 boxed = self.flow.box(op.kind, operands, len(op.outputs), str(reason))
                 results = dict(zip(op.outputs, boxed, strict=True))
-        for name in op.inputs:
+        for name in written_within(op):  # one that is not among the results must not keep an outdated value
+            self.blobs.pop(name, None)
+        for name in (*op.inputs, *written_within(op)):
             self.unread.pop(name, None)
         self.blobs.update(results)
         if len(self.blobs.maps) == 1:
@@ -92,14 +94,13 @@ class Workspace:
         flow, nets = self.flow, op.subnets()
         for inner in nets.get("cond_net", ()):
             self.run(inner)
-        names, condition = [name for name in self._carried(op) if name != op.inputs[0]], self._condition(op)
-        if self._reads[op.inputs[0]] > 1 or op.inputs[0] in self._outputs or not names:
-            names.append(op.inputs[0])
+        names, condition = self._carried(op), self._condition(op)
+        if not names:
+            raise Unsupported("nothing reads what it writes")
         starts = [self.blobs.get(name) for name in names]
         operands = [flow.tensor(start) if start else "" for start in starts]
         with self._subgraph(f"{op.name}/loop") as scope:
             inputs = [flow.declare(f"{scope}/turn", (), np.int64), flow.declare(f"{scope}/goes_on", (), np.bool_)]
-            self.blobs[op.inputs[0]] = Value(inputs[1])
             for name, start in zip(names, starts, strict=True):
                 shape, dtype = (flow.sizes(start), flow.dtype(start)) if start else (None, np.dtype(np.float32))
                 inputs.append(flow.declare(f"{scope}/{name}", shape, dtype))
@@ -130,10 +131,10 @@ class Workspace:
 
     def _carried(self, op: Op) -> list[str]:
         """The blobs that its subnets write, and whose values matter outside one pass through them."""
-        inner = [each for net in op.subnets().values() for each in net]
-        within, written = _reads(inner), dict.fromkeys(name for each in walk(inner) for name in each.outputs)
-        wanted = {*op.outputs, *self._outputs}
-        return [name for name in written if name in self.blobs or name in wanted or self._reads[name] > within[name]]
+        within = _reads([each for net in op.subnets().values() for each in net])
+        inherited = {name for net in op.subnets().values() for name in first_readers(net, self.blobs)}
+        wanted = {*op.outputs, *self._outputs, *inherited}
+        return [name for name in written_within(op) if name in wanted or self._reads[name] > within[name]]
 
     def _condition(self, op: Op) -> str:
         value = self._read(op.inputs[0])

@@ -108,7 +108,7 @@ def test_while_runs_its_condition_net_before_every_test(tmp_path, limit):
     predict = [op("Copy", "x", "y"), op("CreateScope", "", "ws"), loop, op("Add", "x y", "z")]
     network = load(tmp_path, predict, [*WEIGHTS, fill("i", 0), fill("one", 1)], {"x": X, "limit": np.array(0)})
     y = X if limit == 1 else computed(computed(X))
-    assert_computes(network, {"x": X, "limit": limit}, {"z": X + y, "i": limit})
+    assert_computes(network, {"x": X, "limit": limit}, {"z": X + y, "i": limit, "go": False})
     assert fv.fold(network).batchnorms == 0
 
 
@@ -125,6 +125,14 @@ def test_random_fills_or_no_init_net_give_a_definition(tmp_path, init):
     assert "inputs={'x': shape}" in network.source.notes[0]
     with pytest.raises(fv.FoldvizError, match="has no weights"):
         network.run(X)
+
+
+def test_a_predict_net_alone_passes_groups_splits_and_shuffles(tmp_path):
+    predict = [*block("x", "a", group=4), op("Split", "a", "left right"), *block("right", "b")]
+    predict += [op("Concat", "left b", "c sizes"), op("ChannelShuffle", "c", "y", group=8)]
+    network = load(tmp_path, predict, inputs=None)
+    assert not any(node.domain for node in network.nodes)
+    assert fv.fold(network).batchnorms == 0
 
 
 def test_a_dummy_fill_of_the_data_is_no_weight(tmp_path):

@@ -7,7 +7,6 @@ from typing import Any
 from foldviz.formats import layers
 from foldviz.formats.caffe2.netdef import Op
 from foldviz.formats.dataflow import Flow, Value
-from foldviz.formats.lowering import Unsupported
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,10 +44,6 @@ class Call:
     def vectors(self, flow: Flow) -> list[Value]:
         """All operands but the first, each with one number per channel."""
         return [self.weight(i, [layers.channels(flow, self.x, self.last)]) for i in range(1, len(self.operands))]
-
-    def require_real_sizes(self) -> None:
-        if self.stand_in:
-            raise Unsupported("it needs the channel counts that only the init net has")
 
 
 Lowering = Callable[[Flow, Call], Value | Sequence[Value]]

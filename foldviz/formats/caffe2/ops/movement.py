@@ -25,7 +25,8 @@ def concat(flow: Flow, op: Call) -> Value:
 
 @lowers("Split DepthSplit")
 def split(flow: Flow, op: Call) -> Sequence[Value]:
-    op.require_real_sizes()
+    if op.stand_in:  # one stand-in channel cannot be divided
+        return [flow.elementwise("Identity", op.x) for _ in op.op.outputs]
     if len(op.operands) > 1 or op.arg("add_axis", 0):
         raise Unsupported("foldviz does not implement its second input or add_axis")
     return flow.split(op.x, _channel_axis(op), len(op.op.outputs), op.arg("split", []))
@@ -43,7 +44,8 @@ def flatten(flow: Flow, op: Call) -> Value:
 
 @lowers("Reshape FlattenToVec")
 def reshape(flow: Flow, op: Call) -> Value:
-    op.require_real_sizes()
+    if op.stand_in:
+        raise Unsupported("it needs the channel counts that only the init net has")
     if len(op.operands) > 1:
         x, shape = op.values
         return flow.apply(
