@@ -133,7 +133,7 @@ def _pattern(trial: Trial) -> str:
     )
     if inside.size and _energy(inside).sum() < small:
         return "Only the borders of the feature map differ."
-    wrong = int((_energy(error) > small / len(x)).sum())
+    wrong = int((_energy(error) > trial.rounding**2 / len(x) / len(trial.right)).sum())
     channels = f"{wrong} of {counted(len(x), 'channel')}"
     x, error = x.reshape(len(x), -1), error.reshape(len(x), -1)
     if x.shape[1] > 2 and _energy(error - error.mean(1, keepdims=True)).sum() < small:

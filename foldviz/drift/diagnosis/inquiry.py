@@ -67,6 +67,10 @@ class Inquiry:
         unexplained = [block for block, known in left.items() if known == len(self._known) or not self._examine(block)]
         if isinstance(self.bench, RecordedBench):  # behind the first, tensors that pair by value may pair wrongly
             unexplained = sorted(unexplained, key=self.bench.blocks.index)[:1]
+        if not unexplained and not self.sightings:  # every suspect is sound but for mild clipping, so that is the fault
+            for block in suspects:
+                self._add_clipped(Trial(block, self.anatomy), clippings(block) if isinstance(block, Block) else [], ())
+            unexplained = [] if self.sightings else suspects
         for block in unexplained:
             self._add("non-finite" if block.non_finite else "unknown", block, telling_nodes(block))
         groups: dict[tuple[str, str], list[Sighting]] = defaultdict(list)
@@ -81,19 +85,14 @@ class Inquiry:
     def _examine(self, block: Span) -> bool:
         """Record what the block shows, and say whether that explains it."""
         trial, given = Trial(block, self.anatomy), self._given(block)
-        clipped = clippings(block) if isinstance(block, Block) else []
+        clipped = [clipping for clipping in clippings(block) if clipping.is_heavy] if isinstance(block, Block) else []
         if clipped and trial.residual(given) <= block.limit * length(trial.right):
             found: Guesses | None = ()
         elif self._baffling[kind := structural_difference(block)] >= MANY and kind:
             return False
         else:
             found = explain(trial, given, list(self._known.items()))
-        for clipping in clipped:
-            if not any(seen.detail == clipping for seen in self.sightings):
-                errors = block.own_error, trial.relative(trial.residual(given + (found or ())))
-                self._add(
-                    "activation-range-clipped", block, self._around(block, clipping.quantiser.node), errors, clipping
-                )
+        self._add_clipped(trial, clipped, given + (found or ()))
         if found is None:
             self._baffling[structural_difference(block)] += 1
             return False
@@ -111,6 +110,13 @@ class Inquiry:
         self, cause: str, block: Span, nodes: Nodes, errors: tuple[float, float] | None = None, detail: Any = None
     ) -> None:
         self.sightings.append(Sighting(cause, block, nodes, errors, detail=detail))
+
+    def _add_clipped(self, trial: Trial, clipped: list[Clipping], guesses: Guesses) -> None:
+        for clipping in clipped:
+            if not any(seen.detail == clipping for seen in self.sightings):
+                nodes = self._around(trial.block, clipping.quantiser.node)
+                errors = trial.block.own_error, trial.relative(trial.residual(guesses))
+                self._add("activation-range-clipped", trial.block, nodes, errors, clipping)
 
     def _accept(self, guess: Guess, block: Span, errors: tuple[float, float]) -> None:
         self.sightings.append(self._sighting(guess, block, errors))

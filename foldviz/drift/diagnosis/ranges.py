@@ -12,7 +12,8 @@ from foldviz.drift.rounding import HALVES, STEPS_PER_ERROR
 from foldviz.graph import Array, Attributes, Network, Node, Tensor
 
 FLOAT16_MAX = float(np.finfo(np.float16).max)
-HEAVY = 8  # times its rounding error is what a quantiser's clipping must cost to be a fault
+HEAVY = 8  # times its rounding error is what clipping costs when it is a fault of its own,
+NARROW = 2 / 3  # and then the range covers less than this share of the values' own
 
 
 class Quantiser(NamedTuple):
@@ -27,6 +28,11 @@ class Clipping(NamedTuple):
     reach: tuple[float, float]  # of the values that it gets
     share: float  # of them are cut off
     cost: float  # as a multiple of its rounding error
+
+    @property
+    def is_heavy(self) -> bool:
+        (low, high), (least, most) = self.quantiser.range, self.reach
+        return self.cost > HEAVY and min(high, most) - max(low, least) < NARROW * (most - least)
 
 
 class Overflow(NamedTuple):
@@ -98,7 +104,7 @@ def clippings(block: Block) -> list[Clipping]:
         values = np.concatenate([array.ravel() for array in arrays]).astype(np.float32).clip(*quantiser.meant)
         cut = values - values.clip(*quantiser.range)
         cost = float(np.sqrt(np.mean(cut**2))) / (quantiser.step / STEPS_PER_ERROR)
-        if HEAVY < cost < math.inf:
+        if 1 < cost < math.inf:
             found.append(
                 Clipping(quantiser, (float(values.min()), float(values.max())), float(np.mean(cut != 0)), cost)
             )
