@@ -53,12 +53,15 @@ def sheet(picture: Picture, theme: str, still: bool = False) -> str:
 
 
 def _window(picture: Picture, whole: Rect) -> Rect:
-    width, height = min(whole.width, STILL[0]), min(whole.height, STILL[1])
-    first = next(iter(picture.boxes.shown), "")
-    centre = Rect(*picture.marks[f"b{picture.latest or first}"][:4]) if first else whole
-    x = min(max(centre.middle - width / 2, whole.x), whole.x + whole.width - width)
-    y = min(max(centre.y - height / 3, whole.y), whole.bottom - height) if picture.latest else whole.y
-    return Rect(x, y, width, height)
+    height, y = min(whole.height, STILL[1]), whole.y
+    if latest := picture.marks.get(f"b{picture.latest}"):
+        y = min(max(latest.y - height / 3, y), whole.bottom - height)
+    near = [Rect(*mark[:4]) for mark in picture.marks.values() if y <= mark.y < y + height] or [whole]
+    across = Rect.around(near).grown(_PAD)
+    if across.width <= STILL[0]:
+        return Rect(across.x, y, across.width, height)
+    centre = Rect(*latest[:4]) if latest else min(near, key=lambda rect: rect.y)
+    return Rect(centre.middle - STILL[0] / 2, y, STILL[0], height)
 
 
 def _header(picture: Picture, width: float, extent: str) -> tuple[str, float]:

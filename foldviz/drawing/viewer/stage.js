@@ -130,7 +130,7 @@ class Stage {
       return clamp(value, start + inset - slack, start + size - inset + slack);
     };
     this.goal = {
-      x: within(x, bounds.x, bounds.width, this.width / zoom),
+      x: clamp(x, bounds.x, bounds.x + bounds.width),
       y: within(y, bounds.y, bounds.height, this.height / zoom),
       zoom,
     };
@@ -173,10 +173,10 @@ class Stage {
   /** A readable zoom: all of a small graph, and the top of a deep one. */
   home() {
     const zoom = this.fitting > 0.8 ? this.fitting : clamp(this.width / 270, 0.7, 1);
-    const { x, y, width, height } = this.bounds;
-    const top = [...this.marks].filter(([key, mark]) => key[0] === "b" && mark.y < y + this.height / zoom);
-    const first = top[0]?.[1];
-    const middle = width * zoom <= this.width || !first ? x + width / 2 : first.x + first.width / 2;
+    const { y, height } = this.bounds;
+    const top = this.boxes().flatMap(([, mark]) => (mark.y < y + this.height / zoom ? [mark.x + mark.width / 2] : []));
+    const [left, right] = [Math.min(...top), Math.max(...top)];
+    const middle = top.length && (right - left + 220) * zoom <= this.width ? (left + right) / 2 : (top[0] ?? 0);
     this.look({ x: middle, y: height * zoom <= this.height ? y + height / 2 : y, zoom });
   }
 
