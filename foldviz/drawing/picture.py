@@ -28,6 +28,10 @@ class Memory:
         self._old: dict[Hashable, Any] = {}
         self._new: dict[Hashable, Any] = {}
 
+    @property
+    def is_first_turn(self) -> bool:
+        return not self._old
+
     def turn(self) -> None:
         self._old, self._new = self._new, {}
 
@@ -110,11 +114,12 @@ class Picture:
         return {key: marks.height_with(self._reasons.get(key, ())) + rows.get(key, 0) * marks.STRIP for key in tall}
 
     def draw(self, wiring: Wiring) -> None:
-        layout, once = wiring.layout, self._once
+        layout, once, first = wiring.layout, self._once, self._once.is_first_turn
         for group, rect in layout.frames.items():
             self.marks[f"g{group.key}"] = once(marks.frame, rect, group.title)
         docked: set[str] = set()
-        for key, box in track(self.boxes.shown.items(), "Drawing", len(self.boxes.shown)):
+        shown = self.boxes.shown.items()
+        for key, box in track(shown, "Drawing", len(shown)) if first else shown:
             vacated = wiring.vacated(key) if key in self.strips else []
             docked.update(place for place in vacated if self.hosts.get(place) == key)
             self.marks[f"b{key}"] = once(marks.box, layout.boxes[key], self._face(box, len(vacated)))
