@@ -34,7 +34,7 @@ def parse(path: Path) -> Program:
             where = f"operator {index + 1:,}"
             reader.take(op)
     except (*MALFORMED, RecursionError) as error:
-        raise BadFile(path, f"{where} is not as Paddle writes it ({type(error).__name__}: {error}). {AGAIN}") from error
+        raise BadFile(path, f"{where} is not as Paddle writes it ({error}). {AGAIN}") from error
     reader.program.parameters.sort()
     return reader.program
 
@@ -54,6 +54,8 @@ class _Reader:
             return
         dialect, _, kind = op["#"].partition(".")
         attrs = {attr["N"]: _value(attr["AT"]) for attr in op.get("A", ())}
+        if unset := [operand["%"] for operand in op["I"] if operand["%"] not in self.values]:
+            raise ValueError(f"it reads the value {unset[0]}, which nothing ahead of it writes")
         operands = [self.values[operand["%"]] for operand in op["I"]]
         if kind == "parameter":
             self._parameter(attrs["parameter_name"], op["O"][0], is_saved=True)

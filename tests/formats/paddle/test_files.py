@@ -213,3 +213,13 @@ def test_mutated_files_load_or_are_refused(tmp_path, suffix, case):
         with suppress(fv.FoldvizError):
             assert fv.load(*paths).outputs
         path.write_bytes(whole)
+
+
+def test_a_pir_operand_that_nothing_writes(tmp_path):
+    definition, *_ = recorded(tmp_path, "json")
+    document = json.loads(definition.read_text())
+    ops = document["program"]["regions"][0]["blocks"][0]["ops"]
+    ops[-1]["I"][0]["%"] = 999
+    definition.write_text(json.dumps(document))
+    with pytest.raises(fv.FoldvizError, match=f"operator {len(ops)} .*the value 999, which nothing ahead of it writes"):
+        fv.load(definition)
