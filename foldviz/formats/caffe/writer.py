@@ -49,8 +49,9 @@ def write(
     if deploy is not None:
         definition, blobs = _filled(rewriting, Path(deploy).expanduser())
     kinds = {entry.name: entry.kind for entry in reversed(definition.layers)}
+    layers = [(name, kinds[name], own) for name, own in blobs.items() if name in kinds]
     with atomic(caffemodel, prototxt, overwrite=overwrite) as (weights_file, text_file):
-        write_blobs(weights_file, ((name, kinds[name], own) for name, own in blobs.items() if name in kinds))
+        write_blobs(weights_file, layers or [(name, kind, ()) for name, kind in kinds.items()])  # never an empty file
         text_file.write(definition.document.encoded())
     return [prototxt, caffemodel]
 

@@ -24,7 +24,7 @@ class DarknetSource(Source):
 
     def section_of(self, node: Node) -> Section | None:
         """For a copy of a layer, that is the section of the original."""
-        return self._by_name.get(node.label.partition("/")[0].partition("_")[0])
+        return self.by_name.get(node.label.partition("/")[0].partition("_")[0])
 
     def is_batchnorm(self, node: Node) -> bool:
         """Whether it is a section's BatchNorm, or a part of the Scale that this has become."""
@@ -68,7 +68,7 @@ class DarknetSource(Source):
         return self.sections[: next((s.index for s in self.sections if s.kind != "batchnorm"), None)]
 
     @cached_property
-    def _by_name(self) -> dict[str, Section]:
+    def by_name(self) -> dict[str, Section]:
         return {section.name: section for section in self.sections}
 
     @cached_property

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, islice
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -70,18 +70,13 @@ def _rewritten(network: Network, source: DarknetSource) -> tuple[str, list[Seque
 
 def _copies(network: Network, source: DarknetSource) -> dict[Section, tuple[Node, Section]]:
     """Each [batchnorm] that was folded into a copy of the layer before it: that copy, and the section it copies."""
-    copies, last = {}, dict[int, Node]()
+    copies, inherited = {}, defaultdict[Section, set[str]](set)
     for node in network.nodes:
         if node.is_op(*LINEAR_OPS) and (original := source.section_of(node)):
-            inherited = last.get(original.index, node).absorbed
-            own = (
-                s
-                for s in islice(source.sections, original.index, None)
-                if s.name in node.absorbed and s.name not in inherited
-            )
-            if is_copy(node) and (section := next(own, None)):
-                copies[section] = node, original
-            last[original.index] = node
+            own = [name for name in node.absorbed if name not in inherited[original]]
+            if is_copy(node) and own and own[0] in source.by_name:  # the first is the one that it was made for
+                copies[source.by_name[own[0]]] = node, original
+            inherited[original].update(own)
     return copies
 
 

@@ -219,3 +219,10 @@ def test_a_file_with_several_stages_is_read_at_deploy_and_written_without_rules(
     written = fv.fold(network).save(tmp_path / "out.prototxt")
     assert "stage" not in written[0].read_text()
     assert_close(run_opencv(written, net.x), network.run(net.x)["prob"])
+
+
+def test_a_network_with_no_weights_left_still_loads(tmp_path):
+    net = Net()
+    net.relu(False)
+    written = fv.load(*net.write(tmp_path)).save(tmp_path / "out.prototxt")
+    assert np.array_equal(fv.load(*written).run(net.x)["relu1"], net.x.clip(0))

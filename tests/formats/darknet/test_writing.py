@@ -57,8 +57,11 @@ def test_a_copy_gets_sections_of_its_own(tmp_path):
     net = Net()
     net.conv()
     net.conv(activation="linear")
+    net.batchnorm()  # folds forward, into the next one too
     net.batchnorm()
     net.shortcut(1, activation="leaky")
+    net.route(2, -1)
+    net.conv(size=1)
     network = fv.load(*net.write(tmp_path))
     written = fv.fold(network, kinds=EVERY_KIND).save(tmp_path / "out.cfg")
     assert "batchnorm" not in written[0].read_text()
