@@ -66,6 +66,7 @@ async function render({ model, el, host, signal }) {
   const sender = Math.random();
   let inFlight = false;
   function flush() {
+    root.classList.toggle("fx-busy", inFlight || waiting.length > 0);
     if (inFlight || !waiting.length) return;
     inFlight = true;
     model.send({ ...waiting.shift(), sender });
@@ -146,7 +147,12 @@ async function render({ model, el, host, signal }) {
     ask("pick", { picture: target.dataset.picture, x, y });
   });
   root.addEventListener("keydown", (event) => {
-    if (event.key === "Enter" && event.target.matches("tr[data-action]")) request(event.target);
+    if (event.key !== "Enter") return;
+    if (event.target.matches("tr[data-action]")) request(event.target);
+    if (event.target.matches("form[data-action] input")) {
+      event.preventDefault(); // JupyterLab would swallow the key before the browser submits the form
+      event.target.form.requestSubmit();
+    }
   });
   root.addEventListener("input", ({ target }) => {
     if (target === slider) return play(false), ask("goto", { position: slider.valueAsNumber }, true);

@@ -7,6 +7,7 @@ from typing import Any
 
 from foldviz.drift import Comparison
 from foldviz.errors import FoldvizError
+from foldviz.folding import Stepper
 from foldviz.widgets.explorer import Explorer
 
 
@@ -35,6 +36,8 @@ def explore(
     data = {"inputs": inputs, "labels": labels, "metric": metric, "providers": providers}
     if isinstance(subject, Comparison) and any(value is not None for value in (*data.values(), target)):
         raise FoldvizError("A comparison has been measured already. Give its inputs and labels to fv.compare.")
+    if isinstance(subject, Stepper) and target not in (None, subject.target):
+        raise FoldvizError("A stepper has its target already. Give target= to fv.Stepper.")
     if theme not in ("auto", "light", "dark") or height < 160:
         raise FoldvizError('The theme is "auto", "light" or "dark", and the height at least 160 pixels.')
     explorer = Explorer(subject, target, height, theme, data)

@@ -6,7 +6,6 @@ when nothing is left to run it. It hides while its explorer is on the page, and 
 
 from base64 import b64encode
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.getipython import get_ipython
@@ -15,13 +14,13 @@ from IPython.display import publish_display_data
 from foldviz.report.markup import Html, tag
 from foldviz.widgets.background import Jobs
 from foldviz.widgets.graphs import Graphs
+from foldviz.widgets.notebook import WIDGET_OUTPUT
 
 if TYPE_CHECKING:
     from foldviz.widgets.explorer import Explorer
 
 PATIENCE = 5.0  # seconds that a cell waits for the first plots
 CALM = 1.0  # seconds without a change, after which the picture is renewed
-_WIDGET = '[data-mime-type="application/vnd.jupyter.widget-view+json"]'
 _STYLE = (
     'body:has([data-explorer="{id}"]) :is([data-still="{id}"],.jp-OutputArea-child:has([data-still="{id}"])),'
     'body:not(:has([data-explorer="{id}"])) .jp-OutputArea-child:has({widget}):has(+ * [data-still="{id}"])'
@@ -40,8 +39,10 @@ class Still:
         data, metadata = explorer._repr_mimebundle_() or ({"text/plain": repr(explorer)}, {})
         publish_display_data(data, metadata)
         if self._graphs and hasattr(get_ipython(), "kernel"):
-            with suppress(KeyboardInterrupt):
+            try:
                 explorer.wait(PATIENCE)
+            except KeyboardInterrupt:
+                explorer.act("stop")
             self._id = explorer.model_id
             publish_display_data(self._bundle(), transient={"display_id": self._id})
 
@@ -73,6 +74,6 @@ class Still:
         body = tag(
             "div", graphs, tag("div", plots, style="flex:1"), style="display:flex;gap:12px;align-items:flex-start"
         )
-        style = tag("style", Html(_STYLE.format(id=self._id, widget=_WIDGET)))
+        style = tag("style", Html(_STYLE.format(id=self._id, widget=WIDGET_OUTPUT)))
         caption = tag("p", tag("code", self._caption), " Run the cell to explore it.")
         return {"text/html": style + tag("div", caption, body, data_still=self._id), "text/plain": self._caption}

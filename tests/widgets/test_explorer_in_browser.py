@@ -16,9 +16,9 @@ CELL = "import foldviz as fv\nex = fv.explore(fv.examples.tiny())\nex"
 expect.set_options(timeout=PATIENCE * 1000 / 2)
 
 
-@pytest.fixture(scope="module")
-def lab(tmp_path_factory):
-    with jupyter(tmp_path_factory.mktemp("lab")) as lab:
+@pytest.fixture
+def lab(tmp_path):
+    with jupyter(tmp_path) as lab:
         yield lab
 
 
@@ -70,6 +70,7 @@ def test_from_the_graph_to_a_saved_file_and_a_saved_notebook(lab):
     reopened = lab.open(name=notebook.path.name, run=False)  # a new kernel knows nothing of the old widget
     expect(reopened.page.get_by_alt_text("The graph")).to_be_visible()
     expect(reopened.page.get_by_alt_text("Weights per channel")).to_be_visible()
+    expect(reopened.page.get_by_text("model not found")).to_be_hidden()
     reopened.close()
     exported = lab.browser.new_page(java_script_enabled=False, offline=True)
     exported.set_content(HTMLExporter().from_notebook_node(nbformat.read(notebook.path, 4))[0])

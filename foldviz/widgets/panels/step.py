@@ -90,8 +90,11 @@ def _equation(equation: Line) -> Html:
 
 
 def _parameters(formula: Formula) -> Html | None:
-    rows = [row(name, before, after or tag("span.muted", "folded away")) for name, before, after in formula.parameters]
-    return table((f"channel {formula.channel}", "before", "after"), rows) if rows else None
+    rows = [row(*parameter) for parameter in formula.parameters if parameter.after]
+    if gone := [parameter for parameter in formula.parameters if not parameter.after]:
+        names, values, _ = map(", ".join, zip(*gone, strict=True))
+        rows.append(row(names, values, tag("span.muted", "folded away")))
+    return table((f"channel {formula.channel}", "before", "after"), rows, "parameters") if rows else None
 
 
 def _scale_arrays(page: Page, step: Step) -> Html:
