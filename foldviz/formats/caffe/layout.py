@@ -31,7 +31,7 @@ def slice_(site: Site) -> Sequence[str]:
 
 
 def flatten(site: Site) -> str:
-    rank, first, last = len(site.loose_shape()), site.axis(1), site.axis(-1, "end_axis")
+    rank, first, last = len(site.loose_shape), site.axis(1), site.axis(-1, "end_axis")
     if (first, last) == (1, rank - 1):
         return site.builder.add("Flatten", site.x)
     if last < first:
@@ -41,22 +41,22 @@ def flatten(site: Site) -> str:
 
 def reshape(site: Site) -> str:
     rank, axis, count = (
-        len(site.loose_shape()),
+        len(site.loose_shape),
         site.options.integer("axis", 0),
         site.options.integer("num_axes", -1, -1),
     )
     start = axis if axis >= 0 else rank + axis + 1
     stop = rank if count < 0 else start + count
     if not 0 <= start <= stop <= rank:
-        raise BadGraph(f"its axis and num_axes do not lie within its input of {shape_text(site.loose_shape())}")
+        raise BadGraph(f"its axis and num_axes do not lie within its input of {shape_text(site.loose_shape)}")
     return _reshape(site, start, stop, site.options.child("shape").integers("dim", least=-1))
 
 
 def _reshape(site: Site, start: int, stop: int, sizes: list[int]) -> str:
     """Replace the axes from `start` to `stop`."""
-    tail = known_sizes(site.builder, site.x, stop) if stop < len(site.loose_shape()) else ()
+    tail = known_sizes(site.builder, site.x, stop) if stop < len(site.loose_shape) else ()
     x = lowering.reshape(site.builder, site.x, [0] * start + sizes + list(tail))
-    before, after = site.loose_shape(), site.builder.shape(x) or (None,)
+    before, after = site.loose_shape, site.builder.shape(x) or (None,)
     if all(isinstance(size, int) for size in before + after) and _count(before) != _count(after):
         raise BadGraph(f"it cannot turn {shape_text(before)} into {shape_text(after)}")
     return x
@@ -68,7 +68,7 @@ def _count(shape: Shape) -> int:
 
 def permute(site: Site) -> str:
     """Axes that `order` leaves out follow in their old order."""
-    order, axes = site.options.integers("order", least=0), range(len(site.loose_shape()))
+    order, axes = site.options.integers("order", least=0), range(len(site.loose_shape))
     order += [axis for axis in axes if axis not in order]
     if sorted(order) != list(axes):
         raise BadGraph(f"its order is none of the {len(axes)} axes of its input")

@@ -75,7 +75,7 @@ def eltwise(site: Site) -> str:
 def axpy(site: Site) -> str:
     """SENet's gate: one factor per channel, times the second bottom, plus the third."""
     gate, x, residual = site.inputs
-    if len(site.loose_shape()) == 2:
+    if len(site.loose_shape) == 2:
         gate = lowering.reshape(site.builder, gate, [0, 0, 1, 1])
     return site.builder.add("Add", site.builder.add("Mul", x, gate), residual)
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -39,19 +40,20 @@ class Site:
             raise Unsupported("the shape of its input is not known")
         return shape
 
+    @cached_property
     def loose_shape(self) -> Shape:
         """Past an unknown layer, the input is taken to be a batch of images."""
         shape = self.builder.shape(self.x)
         return (None,) * 4 if shape is None else shape
 
     def axis(self, default: int, key: str = "axis") -> int:
-        axis, rank = self.options.integer(key, default), len(self.loose_shape())
+        axis, rank = self.options.integer(key, default), len(self.loose_shape)
         if not -rank <= axis < rank:
-            raise BadGraph(f"its input of {shape_text(self.loose_shape())} has no axis {axis}")
+            raise BadGraph(f"its input of {shape_text(self.loose_shape)} has no axis {axis}")
         return axis % rank
 
     def channels(self) -> int | str | None:
-        return (*self.loose_shape(), 1, 1)[1]
+        return (*self.loose_shape, 1, 1)[1]
 
     def measure(self, bottom: int) -> None:
         """Record that the layer reads a bottom but not its values, so that a fold may change them."""

@@ -18,8 +18,8 @@ def _pool_op(site: Site) -> str:
 
 
 def _require_images(site: Site) -> None:
-    if len(site.loose_shape()) != 4:
-        raise Unsupported(f"its input of {shape_text(site.loose_shape())} is no batch of images")
+    if len(site.loose_shape) != 4:
+        raise Unsupported(f"its input of {shape_text(site.loose_shape)} is no batch of images")
 
 
 def pooling(site: Site) -> str:
@@ -34,7 +34,7 @@ def pooling(site: Site) -> str:
         raise BadGraph("its pad must be less than its kernel_size")
     if options.choice("round_mode", ("CEIL", "FLOOR")) == "CEIL" and options.flag("ceil_mode", True):
         return lowering.caffe_pool(builder, site.x, op, kernel, strides, pads)
-    for size, length, pad in zip(site.loose_shape()[2:], kernel, pads, strict=True):
+    for size, length, pad in zip(site.loose_shape[2:], kernel, pads, strict=True):
         if isinstance(size, int) and size + 2 * pad < length:
             raise BadGraph(f"its window of {shape_text(kernel)} is larger than its input")
     counts_padding = 1 if op == "AveragePool" and any(pads) else None
@@ -84,7 +84,7 @@ def lrn(site: Site) -> str:
 
 def mvn(site: Site) -> str:
     builder, options = site.builder, site.options
-    axes = list(range(1 if options.flag("across_channels", False) else 2, len(site.loose_shape())))
+    axes = list(range(1 if options.flag("across_channels", False) else 2, len(site.loose_shape)))
     if not axes:
         raise Unsupported("its input has no axis to take a mean over")
     x = builder.add("Sub", site.x, builder.add("ReduceMean", site.x, axes=axes))

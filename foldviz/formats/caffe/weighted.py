@@ -37,7 +37,7 @@ def _outputs(site: Site) -> int:
 
 
 def convolution(site: Site) -> list[str]:
-    options, shape, outputs = site.options, site.loose_shape(), _outputs(site)
+    options, shape, outputs = site.options, site.loose_shape, _outputs(site)
     if len(shape) < 3 or site.axis(1) != 1:
         raise Unsupported("its input is no batch of channels with spatial axes")
     channels, axes, transposed = shape[1], len(shape) - 2, site.entry.kind == "Deconvolution"
@@ -64,7 +64,7 @@ def convolution(site: Site) -> list[str]:
 
 
 def inner_product(site: Site) -> str:
-    builder, shape, axis, outputs = site.builder, site.loose_shape(), site.axis(1), _outputs(site)
+    builder, shape, axis, outputs = site.builder, site.loose_shape, site.axis(1), _outputs(site)
     if not all(isinstance(size, int) for size in shape[1:axis]):
         raise Unsupported("the size of its input is not known")
     sizes = [size for size in shape[axis:] if isinstance(size, int)]
@@ -113,13 +113,13 @@ def fork_batchnorm(site: Site) -> str:
 
 
 def _apply(site: Site, op: str, x: str, weight: Tensor, axis: int = 1) -> str:
-    values = aligned(weight, len(site.loose_shape()), axis)
+    values = aligned(weight, len(site.loose_shape), axis)
     return site.builder.add(op, x, site.weight("scale" if op == "Mul" else "bias", values))
 
 
 def scale(site: Site) -> str:
     """Scale and Bias. The operand, a blob or a second bottom, lines up with the input from `axis` on."""
-    builder, shape, op = site.builder, site.loose_shape(), "Mul" if site.entry.kind == "Scale" else "Add"
+    builder, shape, op = site.builder, site.loose_shape, "Mul" if site.entry.kind == "Scale" else "Add"
     axes = len(site.shape(1)) if site.inputs[1:] else site.options.integer("num_axes", 1, least=-1)
     axis = site.axis(1) if axes else 0
     if axis + axes > len(shape):
@@ -139,12 +139,12 @@ def scale(site: Site) -> str:
 
 def prelu(site: Site) -> str:
     slope = site.take() if site.options.flag("channel_shared", False) else site.take(site.channels())
-    return site.builder.add("PRelu", site.x, site.weight("slope", aligned(slope, len(site.loose_shape()))))
+    return site.builder.add("PRelu", site.x, site.weight("slope", aligned(slope, len(site.loose_shape))))
 
 
 def normalize(site: Site) -> str:
     builder, options = site.builder, site.options
-    axes = range(1, len(site.loose_shape())) if options.flag("across_spatial", True) else [1]
+    axes = range(1, len(site.loose_shape)) if options.flag("across_spatial", True) else [1]
     gain = site.take() if options.flag("channel_shared", True) else site.take(site.channels())
     squares = builder.add("ReduceSumSquare", site.x, axes=list(axes))
     norm = builder.add("Sqrt", scale_shift(builder, squares, shift=options.number("eps", 1e-10)))

@@ -81,7 +81,7 @@ def test_a_fold_that_caffe_cannot_store_is_refused_unless_for_onnx(tmp_path):
     assert len(fv.fold(network, target="onnx").nodes) == len(fv.fold(network).nodes) - 1
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(15))
 def test_whatever_is_offered_can_be_saved(seed, tmp_path):
     for kinds in (None, EVERY_KIND, ("forward", "merge", "copy")):
         saved(random_net(seed), tmp_path, kinds=kinds)

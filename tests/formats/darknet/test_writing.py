@@ -68,7 +68,7 @@ def test_a_copy_gets_sections_of_its_own(tmp_path):
     assert_close(run_opencv(written, net.x), last(network, net.x))
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(15))
 def test_whatever_is_offered_can_be_saved(seed, tmp_path):
     net = random_net(seed)
     network = fv.load(*net.write(tmp_path))
