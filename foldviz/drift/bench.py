@@ -64,6 +64,7 @@ class Bench:
         self.twins = twins.carried_over(network, feeds) if twins else Activations(network, feeds, self.providers)
         self.boundaries: list[Boundary] = []
         self.drift: dict[Boundary, Sums] = {}  # the error at each boundary, inherited error included
+        self._aside: Bench | None = None  # for the last other batch that was looked at
 
     @cached_property
     def blocks(self) -> list[Block]:
@@ -100,12 +101,12 @@ class Bench:
 
     def values(self, boundary: Boundary, feeds: Feeds) -> tuple[Array, Array]:
         """Both tensors of a boundary for any batch, in the original's layout."""
-        index = next((index for index, own in enumerate(self.feeds) if own is feeds), None)
-        bench = (
-            Bench(self.matching, Activations(self.original.network, [feeds], self.providers)) if index is None else self
-        )
-        twin = bench.twins[boundary.converted][index or 0]
-        return bench.originals[boundary.original][index or 0], boundary.to_original(twin)
+        bench = next((each for each in (self, self._aside) if each and any(own is feeds for own in each.feeds)), None)
+        if bench is None:
+            bench = self._aside = Bench(self.matching, Activations(self.original.network, [feeds], self.providers))
+        index = [own is feeds for own in bench.feeds].index(True)
+        twin = bench.twins[boundary.converted][index]
+        return bench.originals[boundary.original][index], boundary.to_original(twin)
 
     def unmatched(self) -> Iterator[tuple[str, str, str]]:
         """The side, name and type of each layer that has no partner."""

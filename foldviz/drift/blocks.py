@@ -168,7 +168,7 @@ class Span(ABC):
 
     def _summing_error(self) -> float:
         """An average over a whole map rounds at each of its many additions, which moving its terms hardly changes."""
-        if not self.head or FAMILIES.get(self.head.op) != "average" or self.number_type.name == "float64":
+        if all(FAMILIES.get(node.op) != "average" for node in self.nodes) or self.number_type.name == "float64":
             return 0.0
         terms = max(map(np.size, self.original_feeds()[0].values()), default=0) / max(np.size(self.reference()[0]), 1)
         return 2**-24 * math.sqrt(terms)

@@ -6,7 +6,7 @@ fault, in contrast, the next block is sound on the original's activations and pa
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,11 +16,13 @@ from foldviz.drift.blocks import Block, Span
 from foldviz.drift.boundaries import Boundary, propose
 from foldviz.drift.sums import numbers, summed
 from foldviz.errors import CannotRun
+from foldviz.folding.activations import FORMULAS
 from foldviz.graph import Array
 from foldviz.graph.tensor import is_float
 from foldviz.progress import track
 
 UNDONE = 0.1  # of a block's error is left, at most, when its inputs made up for it
+FARTHEST = 32  # blocks that are searched for where a map went
 FEWEST_VALUES = 8  # per channel, to fit a map to
 
 
@@ -57,6 +59,7 @@ def undone_later(blocks: Sequence[Span]) -> set[Boundary]:
     """The boundaries at which the converted network differs, and rightly so, since a later block makes up for it."""
     carried: dict[Boundary, list[Array]] = {}  # the tried side's own values since both last agreed
     sources: dict[Boundary, list[Boundary]] = {}
+    errors: dict[Boundary, float] = {}
     moved: set[Boundary] = set()
     for block in track(blocks, "Trying blocks", len(blocks)):
         differing = [start for start in block.tried_inputs if start in carried]
@@ -72,10 +75,10 @@ def undone_later(blocks: Sequence[Span]) -> set[Boundary]:
         else:  # two operands of a sum may have been taken for each other
             undone = len(differing) > 1 and error <= block.number_type.floor
         if not undone:
-            carried[block.output], sources[block.output] = results, differing
+            carried[block.output], sources[block.output], errors[block.output] = results, differing, error
             continue
         for start in differing:
-            if start not in moved:
+            if start not in moved and error < UNDONE * errors[start]:  # a difference that is still there is a fault
                 moved.add(start)
                 differing += sources[start]
     return moved
@@ -83,13 +86,36 @@ def undone_later(blocks: Sequence[Span]) -> set[Boundary]:
 
 def _unconfirmed(blocks: list[Block]) -> set[Boundary]:
     """Where a fault hides whether a boundary is real, it is dropped if the structure gives reason to doubt it."""
-    suspects = {block.output: block for block in blocks if block.suspect}
+    writers = {block.output: block for block in blocks}
+    before: dict[Block, list[Block]] = {block: [] for block in blocks}
+    after: dict[Block, list[Block]] = {block: [] for block in blocks}
+    for block in blocks:
+        for other in (writers[start] for start in block.converted_inputs if start in writers):
+            after[other].append(block)
+            before[block] += [other] * (not _bends(other))  # no shift goes back through an activation
     doubted = set()
-    for block in suspects.values():
-        for start in block.converted_inputs:
-            if (before := suspects.get(start)) and (not start.sure or _lost_a_map(before) or _lost_a_map(block)):
-                doubted.add(start)
+    for block in (block for block in blocks if block.suspect):
+        if _lost_a_map(block) and (way := _way_to_suspects(block, before)):  # the map went backward
+            doubted |= {other.output for other in way}
+        elif (_lost_a_map(block) or not block.output.sure) and (way := _way_to_suspects(block, after)):
+            doubted |= {block.output, *(other.output for other in way if not other.suspect)}
     return doubted
+
+
+def _way_to_suspects(block: Block, neighbours: Mapping[Block, list[Block]]) -> set[Block]:
+    """The suspects that a map could reach in one direction, and the blocks on the way; nothing if there are none."""
+    way, waiting = set(), [(block, frozenset[Block]())]
+    for current, passed in waiting:
+        for other in neighbours[current]:
+            if other.suspect:
+                way |= {other, *passed}
+            elif other.passes_maps and not _bends(other) and len(waiting) < FARTHEST:
+                waiting.append((other, passed | {other}))
+    return way
+
+
+def _bends(block: Block) -> bool:
+    return any(node.op in FORMULAS for node in block.nodes)
 
 
 def _lost_a_map(block: Block) -> bool:
