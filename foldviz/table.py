@@ -5,12 +5,11 @@ import io
 import json
 import math
 from collections.abc import Iterable, Sequence
-from html import escape
 from typing import Any, TypeVar, overload
 
 from foldviz.errors import FoldvizError
 from foldviz.saving import PathLike, write_file
-from foldviz.text import printable
+from foldviz.text import html_text, printable
 
 Row = TypeVar("Row")
 SHOWN_ROWS = 200
@@ -66,12 +65,12 @@ class Table(Sequence[Row]):
 
     def _repr_html_(self) -> str:
         def row(tag: str, cells: list[str]) -> str:
-            return "<tr>" + "".join(f'<{tag} style="{_CELL}">{_html_text(cell)}</{tag}>' for cell in cells) + "</tr>"
+            return "<tr>" + "".join(f'<{tag} style="{_CELL}">{html_text(cell)}</{tag}>' for cell in cells) + "</tr>"
 
         body = "".join(row("td", cells) for cells in self[:SHOWN_ROWS]._cells())
         table = f"<table><thead>{row('th', self._headings())}</thead><tbody>{body}</tbody></table>" if body else ""
         rest = f"<p>The first {SHOWN_ROWS} of {len(self):,} rows.</p>" if len(self) > SHOWN_ROWS else ""
-        caption = f"<p>{_html_text(self.caption or ('' if body else 'No rows.'))}</p>"
+        caption = f"<p>{html_text(self.caption or ('' if body else 'No rows.'))}</p>"
         return f'{caption}<div style="max-height:24em;overflow:auto">{table}</div>{rest}'
 
 
@@ -108,8 +107,3 @@ def _csv_cell(value: Any) -> Any:
     value = ", ".join(map(str, value)) if isinstance(value, list) else value
     # A spreadsheet would run such text as a formula.
     return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(tuple("=+-@\t\r")) else value
-
-
-def _html_text(text: str) -> str:
-    # MathJax pairs dollar signs and brackets only within one run of text.
-    return escape(text).replace("$", "<span>$</span>").replace("\\", "<span>\\</span>")

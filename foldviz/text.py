@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from html import escape
 
 
 def printable(text: str) -> str:
@@ -9,6 +10,11 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def html_text(text: str) -> str:
+    # MathJax pairs dollar signs and brackets only within one run of text.
+    return escape(text).replace("$", "<span>$</span>").replace("\\", "<span>\\</span>")
 
 
 def counted(number: int, noun: str) -> str:

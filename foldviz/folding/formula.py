@@ -9,7 +9,7 @@ from foldviz.errors import FoldvizError
 from foldviz.folding.activations import FORMULAS
 from foldviz.folding.steps import Change, Step
 from foldviz.graph import Array, Tensor
-from foldviz.text import listed, printable
+from foldviz.text import html_text, listed, printable
 
 SHOWN_WEIGHTS = 3
 _SYMBOLS = {"gamma": "γ", "beta": "β", "mean": "μ", "variance": "σ²", "epsilon": "ε"}
@@ -60,6 +60,10 @@ class Formula:
         heading = self.title + ("" if self.channel is None else f", channel {self.channel}")
         rows = (f"  {name}: {before}{f' → {after}' if after else ''}" for name, before, after in self.parameters)
         return "\n".join(map(printable, [heading, self.idea, *(f"  {line}" for line in self.lines), *rows]))
+
+    def _repr_html_(self) -> str:
+        heading, idea, *rest = map(html_text, repr(self).split("\n"))
+        return f"<p><b>{heading}</b></p><p>{idea}</p><pre>{'<br>'.join(rest)}</pre>"
 
 
 def explain(step: Step, channel: int) -> Formula:

@@ -200,9 +200,14 @@ class Forward(Sweep):
             if not wide or np.abs(total.scale).min() < 1e-12:
                 raise Blocked("overflow", node, f"The other operand of {node.title} cannot be divided by the scale.")
             backward = Backward(self.draft)
-            for slot in others:
-                backward.push_operand(node, slot, Affine(1 / total.scale))
-            backward.finish()
+            try:
+                for slot in others:
+                    backward.push_operand(node, slot, Affine(1 / total.scale))
+                backward.finish()
+            except Blocked as blocked:
+                operand = node.inputs[others[0]]
+                reason = f"{node.title} combines it with {operand!r}, which cannot be divided by the same scale."
+                raise Blocked("not-linear", node, reason) from blocked
         self._push(node.outputs[0], total)
 
     def _push(self, tensor: str, affine: Affine) -> None:

@@ -1,5 +1,6 @@
 """`fv.load`: telling a file's format from its content, and finding its companion."""
 
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -133,7 +134,7 @@ def _load_with_companion(path: Path, name: str, role: Role, inputs: Mapping[str,
         return _read(name, *((path, other) if role == "definition" else (other, path)), inputs)
 
     candidates = [other for other, kind in _survey(path.parent).items() if kind == (name, wanted)]
-    namesakes = [other for other in candidates if other.stem.casefold() == path.stem.casefold()]
+    namesakes = [other for other in candidates if _stem(other) == _stem(path)]
     if len(namesakes) == 1:
         return read(namesakes[0])
     fitting, misfits = [], []
@@ -154,6 +155,11 @@ def _load_with_companion(path: Path, name: str, role: Role, inputs: Mapping[str,
         note = f"No weights beside it fit. {misfits[0]}"
         return network.derive(source=replace(network.source, notes=(*network.source.notes, note)))
     return network
+
+
+def _stem(path: Path) -> str:
+    """What the two files of a pair have in common: Caffe2's and old Paddle's differ in one word."""
+    return re.sub("predict|init|__model__|__params__", "", path.stem.casefold())
 
 
 def _names(paths: Iterable[Path]) -> str:

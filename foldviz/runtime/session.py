@@ -15,6 +15,7 @@ from foldviz.text import listed
 
 OPSETS, NEWEST_IR = range(7, 29), 10  # what every supported version of ONNX Runtime takes
 CPU = "CPUExecutionProvider"
+_OPEN_SIZES = " It leaves input sizes open: give it real inputs, or load it with inputs=SHAPE."
 Runner = Callable[[dict[str, Array]], Sequence[Any]]
 
 
@@ -59,7 +60,11 @@ class Session:
             return dict(zip(self.outputs, self._run(self._weights | own), strict=True))
         except Exception as error:
             given = listed(f"{name} {np.shape(array)}" for name, array in own.items())
-            raise CannotRun(f"{self.network.name} failed on the inputs {given}: {error}") from error
+            sizes = (size for port in self.network.inputs for size in (port.shape or ())[1:])
+            advice = "" if all(isinstance(size, int) for size in sizes) else _OPEN_SIZES
+            raise CannotRun(
+                f"{self.network.name} failed on the inputs {given}: {str(error).strip()}{advice}"
+            ) from error
 
 
 def run(
