@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
 from html import escape
-from numbers import Integral
+from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
@@ -36,7 +36,7 @@ class Feedback:
     def _repr_html_(self) -> str:
         heading, colour = _LOOKS[self.status]
         style = f"border-left:4px solid {colour};background:#8881;padding:.5em .8em;max-width:60em"
-        return f'<div class="tex2jax_ignore" style="{style}"><b>{heading}</b> {escape(self.text)}</div>'
+        return f'<div style="{style}"><b>{heading}</b> {escape(self.text)}</div>'
 
 
 class _Stop(Exception):
@@ -94,9 +94,9 @@ def _guarded(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def whole_number(answer: Any) -> int:
-    if isinstance(answer, bool) or not (isinstance(answer, Integral | float) and float(answer).is_integer()):
+    if isinstance(answer, bool) or not (isinstance(answer, Real) and float(answer).is_integer()):
         raise _Stop("wrong", f"The answer is a whole number, not {answer!r:.60}.")
-    return int(answer)
+    return round(float(answer))
 
 
 def network(answer: Any) -> Network:

@@ -39,13 +39,14 @@ class OneChannel(ipywidgets.VBox):  # type: ignore[misc]
         self._trained = dict(zip(_LABELS, (*statistics, norm.attrs["epsilon"]), strict=True))
         self.sliders = {name: _slider(name, value) for name, value in self._trained.items()}
         self._sums, self._picture = ipywidgets.HTML(), ipywidgets.HTML()
-        self._reset = ipywidgets.Button(description="Back to the trained values", layout={"width": "auto"})
-        self._reset.on_click(self.reset)
+        button = ipywidgets.Button(description="Back to the trained values", layout={"width": "auto"})
+        button.on_click(self.reset)
         for slider in self.sliders.values():
             slider.observe(self._redraw, "value")
         self._redraw()
-        sides = ipywidgets.VBox([*self.sliders.values()]), ipywidgets.VBox([self._sums, self._reset])
-        super().__init__([ipywidgets.HBox(sides, layout={"flex_flow": "row wrap", "gap": "0 2em"}), self._picture])
+        left = ipywidgets.VBox([*self.sliders.values()], layout={"margin": "0 3em 0 0"})
+        right = ipywidgets.VBox([self._sums, button])
+        super().__init__([ipywidgets.HBox([left, right], layout={"flex_flow": "row wrap"}), self._picture])
         close_on_rerun(self)
 
     def reset(self, _: object = None) -> None:
@@ -90,12 +91,14 @@ class OneChannel(ipywidgets.VBox):  # type: ignore[misc]
             f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="-2 0 790 385" width="790" style="max-width:100%" '
             f'font-family="{FONT}" font-size="13" fill="currentColor">'
             f'<g transform="translate(0 36)">{"".join(top)}</g><g transform="translate(0 212)">{"".join(bottom)}</g>'
-            f"{_text(0, 376, note, 'start')}{_text(785, 376, f'The two results differ by at most {gap:.0e}.', 'end')}"
+            f"{_text(0, 376, note, 'start')}{_text(785, 376, f'The two results differ by at most {gap:.1g}.', 'end')}"
             "</svg>"
         )
 
     def close(self) -> None:
-        for part in (*self.sliders.values(), self._sums, self._picture, self._reset):
+        parts = list(self.children)
+        for part in parts:
+            parts += getattr(part, "children", ())
             part.close()
         super().close()
 
@@ -110,9 +113,9 @@ class OneChannel(ipywidgets.VBox):  # type: ignore[misc]
 def _slider(name: str, value: float) -> Any:
     look = {"description": _LABELS[name], "layout": {"width": "380px"}, "style": {"description_width": "80px"}}
     if name in ("variance", "epsilon"):
-        return ipywidgets.FloatLogSlider(value, min=-8, max=1, step=0.05, readout_format=".3g", **look)
+        return ipywidgets.FloatLogSlider(value, min=-8, max=1, step=0.001, readout_format=".2e", **look)
     reach = float(np.ceil(abs(value)) + 1)
-    return ipywidgets.FloatSlider(value, min=-reach, max=reach, step=0.01, readout_format=".3f", **look)
+    return ipywidgets.FloatSlider(value, min=-reach, max=reach, step=0.001, readout_format=".3f", **look)
 
 
 def _convolved(image: Array, weights: Array, bias: float) -> Array:
@@ -122,6 +125,10 @@ def _convolved(image: Array, weights: Array, bias: float) -> Array:
 
 def _n(value: float) -> str:
     return (f"{value + 0.0:.3f}" if abs(value) < 10 else f"{value:.4g}").replace("-", "−")
+
+
+def _short(value: float) -> str:
+    return f"{value + 0.0:.{2 if abs(value) < 10 else 0}f}".replace("-", "−")
 
 
 def _text(x: float, y: float, words: str, anchor: str = "middle", more: str = "") -> str:
@@ -143,7 +150,7 @@ def _tile(x: int, values: Array, limit: float, caption: str = "") -> str:
 def _filter(x: int, weights: Array, bias: float, weights_name: str, bias_name: str) -> str:
     cell = SIDE / len(weights)
     numbers = (
-        _text(x + (column + 0.5) * cell, (row + 0.5) * cell + 4, _n(weight)[: 5 + (weight < 0)], more='font-size="10"')
+        _text(x + (column + 0.5) * cell, (row + 0.5) * cell + 4, _short(weight), more='font-size="11"')
         for (row, column), weight in np.ndenumerate(weights)
     )
     caption = _text(x + SIDE / 2, SIDE + 18, f"{weights_name}, and {bias_name} = {_n(bias)}")

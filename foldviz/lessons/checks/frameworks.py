@@ -44,7 +44,7 @@ def darknet(function: Any) -> str | None:
     return "Split the floats into four equal parts. The table at the top has their order and the divisor."
 
 
-@exercise("The five values have become one layer that needs no epsilon.")
+@exercise("Epsilon is now part of the scale, so TensorRT never sees it.")
 def paddle_to_tensorrt(function: Any) -> str | None:
     bn = norm(LAYER)
     answer = function([bn.mean.copy(), bn.variance.copy(), bn.gamma.copy(), bn.beta.copy()], bn.epsilon)

@@ -6,6 +6,7 @@ import numpy as np
 
 from foldviz import examples, mistakes
 from foldviz.folding import fold
+from foldviz.graph import Array
 from foldviz.lessons.checks.trained import norm, tiny, weights
 from foldviz.lessons.exercises import arrays, close, exercise, layer_name
 
@@ -24,7 +25,7 @@ def levels(function: Any) -> str | None:
     return "The largest peak gets the level 127. Find the level of each channel's own peak, and count from there."
 
 
-@exercise("Its filters are depthwise, so each channel's range depends on a single input channel.")
+@exercise("Its dead channels got huge factors (lesson 2). They carry no signal, and yet they set the scale.")
 def costliest_layer(answer: Any) -> str | None:
     name, folded, images = layer_name(answer, tiny()), fold(tiny()), examples.samples()[0][:64]
     layers = [node.name for node in folded.nodes if node.is_op("Conv", "Gemm")]
@@ -54,5 +55,5 @@ def equalising_factors(function: Any) -> str | None:
     return "The new peaks are first / s and second · s. Set them equal, and solve for s."
 
 
-def _peaks(block: str) -> Any:
-    return np.abs(weights(f"{block}.conv")[0]).max(axis=(1, 2, 3)) * np.abs(norm(f"{block}.bn").a)
+def _peaks(block: str) -> Array:
+    return np.asarray(np.abs(weights(f"{block}.conv")[0]).max(axis=(1, 2, 3)) * np.abs(norm(f"{block}.bn").a))
