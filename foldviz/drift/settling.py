@@ -22,6 +22,7 @@ from foldviz.graph.tensor import is_float
 from foldviz.progress import track
 
 UNDONE = 0.1  # of a block's error is left, at most, when its inputs made up for it
+GONE = 0.3  # of a difference further up is left, at most; one that is still there is a fault
 FARTHEST = 32  # blocks that are searched for where a map went
 FEWEST_VALUES = 8  # per channel, to fit a map to
 
@@ -42,7 +43,7 @@ def settle(bench: Bench) -> None:
             bench.boundaries.append(boundary)
     bench.drift = {boundary: bench.sums(boundary) for boundary in bench.boundaries}
 
-    blocks = bench.blocks_between(bench.boundaries)
+    blocks = bench.blocks_between(sorted(bench.boundaries, key=lambda b: bench.converted.position_of(b.converted)))
     moved = undone_later(blocks)
     moved |= _unconfirmed([block for block in blocks if block.output not in moved])
     settled = []
@@ -74,11 +75,11 @@ def undone_later(blocks: Sequence[Span]) -> set[Boundary]:
             undone = bool(differing) and error < math.inf and error < max(UNDONE * block.own_error, block.limit)
         else:  # two operands of a sum may have been taken for each other
             undone = len(differing) > 1 and error <= block.number_type.floor
-        if not undone:
+        if not (undone and any(error < GONE * errors[start] for start in differing)):
             carried[block.output], sources[block.output], errors[block.output] = results, differing, error
             continue
         for start in differing:
-            if start not in moved and error < UNDONE * errors[start]:  # a difference that is still there is a fault
+            if start not in moved and error < GONE * errors[start]:
                 moved.add(start)
                 differing += sources[start]
     return moved

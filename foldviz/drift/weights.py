@@ -106,7 +106,9 @@ class WeightDrift:
         with np.errstate(all="ignore"):
             exact = self._exact(before, self._folded)
             unscaled = self._exact(before, tuple(change for change in self._folded if change.side == "input"))
-            error = _distances(after, exact)
+            # Below the smallest normal number, the steps of a float no longer shrink with its size.
+            smallest = ml_dtypes.finfo(_weight(self._matching.converted, self.pair.converted).dtype).smallest_normal
+            error = _distances(after, exact, float(smallest))
             if self.pair.original.node.op in ("Gemm", "MatMul") and np.median(error) > NEAR:
                 # Behind a channels-last Flatten, a dense layer has the same weights in another order.
                 moved = after[:, after[0].argsort()[exact[0].argsort().argsort()]]
@@ -165,8 +167,8 @@ def _product(changes: tuple[Change, ...], side: str, size: int) -> Array:
     return np.asarray(np.prod([np.ones(size), *(change.scale for change in changes if change.side == side)], axis=0))
 
 
-def _distances(actual: Array, exact: Array) -> Array:
-    difference, energy = actual - exact, np.vecdot(exact, exact)
+def _distances(actual: Array, exact: Array, smallest: float = 0.0) -> Array:
+    difference, energy = actual - exact, np.maximum(np.vecdot(exact, exact), exact.shape[1] * smallest**2)
     distances = np.sqrt(np.vecdot(difference, difference) / np.where(energy > 0, energy, 1))
     return np.where(np.isnan(distances), np.inf, distances)
 

@@ -117,6 +117,27 @@ def test_siblings_that_share_a_weight_are_told_apart(tmp_path):
     assert result.layer("conv1") is not result.layer("conv2")
 
 
+def test_a_fault_just_ahead_of_a_moved_map_keeps_its_own_block():
+    m = Model()
+    x = m.op("Add", m.conv(m.input(2, 4, 8, 8), 4, 4), "x1")
+    pooled = m.op("AveragePool", m.conv(x, 4, 4), kernel_shape=[2, 2])
+    model = m.proto(m.op("Relu", m.bn(pooled, 4)))
+    twin = fv.fold(fv.load(edited(model, "conv1", 1, lambda w: w * 1.001)))
+    assert [[node.name for node in b.nodes] for b in fv.compare(model, twin).blocks if b.suspect] == [["conv1"]]
+
+
+def test_identical_siblings_are_told_apart_by_what_follows():
+    def build(order):
+        m = Model()
+        x = m.conv(m.input(1, 3, 4, 4), 3, 4)
+        halves = {key: m.op("Slice", x, *np.array([[0], [2], [1]])) for key in order}
+        return m.proto(m.op("Sub", m.op("Exp", halves["a"]), m.op("Neg", halves["b"])))
+
+    result = fv.compare(build("ab"), anonymous(build("ba")))
+    assert result.verdict.same
+    assert len(result.layers) == 4
+
+
 def test_pins_override_the_matching():
     m = Model()
     x = m.input(1, 3, 4, 4)
