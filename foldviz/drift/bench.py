@@ -28,6 +28,11 @@ def input_boundaries(matching: Matching, feeds: Feeds) -> list[Boundary]:
     ports = {port.name: port for port in network.inputs}
     for original, converted in matching.inputs:
         given, port = np.shape(feeds[original]), ports[converted]
+        if port.dtype is not None and port.dtype.kind in "iu" and np.asarray(feeds[original]).dtype.kind == "f":
+            raise FoldvizError(
+                f"{network.name} takes {port.dtype} where the original takes floats, and only you know the scaling "
+                "between the two. Export it with a float input."
+            )
         boundary = Boundary(original, converted).laid_out(matching, given, port.shape or given, port.dtype)
         shape = np.shape(boundary.to_converted(feeds[original])) if port.dtype else given
         wanted = shape if port.shape is None else port.shape
@@ -85,8 +90,13 @@ class Bench:
         unread = {port.name: Boundary(port.name, "") for port in self.original.network.inputs}
         these = unread | {self.original.first_copy.get(b.original, b.original): b for b in stops if _is_tensor(b)}
         those = {self.converted.first_copy.get(b.converted, b.converted): b for b in stops if _is_tensor(b)}
-        sides = ((Side(self.original, b.original, these), Side(self.converted, b.converted, those)) for b in boundaries)
-        return [Block(self, boundary, *pair) for boundary, pair in zip(boundaries, sides, strict=True)]
+        those = {b.inner.converted: b.inner for b in boundaries if b.inner} | those
+        blocks = []
+        for boundary in boundaries:
+            own = {name: b for name, b in those.items() if b is not boundary.inner} if boundary.inner else those
+            sides = Side(self.original, boundary.original, these), Side(self.converted, boundary.converted, own)
+            blocks.append(Block(self, boundary, *sides))
+        return blocks
 
     def reference(self, tensor: str) -> list[Array]:
         """A tensor of the original, on each batch."""
@@ -141,6 +151,8 @@ class Bench:
             copies = [name for name, first in self.converted.first_copy.items() if first == block.output.converted]
             for batch, value in zip(results.batches, values, strict=True):
                 batch.update(dict.fromkeys((block.output.converted, *copies), block.output.to_converted(value)))
+                if inner := block.output.inner:
+                    batch[inner.converted] = inner.to_converted(value)
         results.compute(boundary.converted for boundary in self.outputs)
         return max(
             summed(self.reference(end.original), [end.to_original(y) for y in results[end.converted]]).overall

@@ -24,6 +24,9 @@ class Boundary:
     shapes: tuple[tuple[int, ...], tuple[int, ...]] | None = None  # before and after a reshape that follows it
     dtype: np.dtype[Any] | None = None  # the converted tensor's
     axis: int = 1  # where the original has its channels
+    inner: "Boundary | None" = (
+        None  # for an output: the same, where later layers read it before a last Transpose or Cast
+    )
     map: tuple[Array, Array] | None = None  # the scale and shift that a fold moved across it; never set on a block's
 
     def to_converted(self, array: Array) -> Array:
@@ -83,6 +86,16 @@ def propose(matching: Matching) -> list[Boundary]:
             these.add(boundary.original)
             those.add(boundary.converted)
     return sorted(chosen, key=lambda boundary: original.position_of(boundary.original))
+
+
+def read_further(matching: Matching, output: Boundary) -> Boundary | None:
+    """An output that later layers read too, as the converted network has it before it is made an output."""
+    tensor, network = output.converted, matching.converted.network
+    while (node := network.producers.get(tensor)) and node.is_op("Transpose", "Cast", "Identity"):
+        tensor = node.inputs[0]
+        if len(network.readers[tensor]) > 1 and output.original in matching.original.network.readers:
+            return Boundary(output.original, tensor) if tensor in network.producers else None
+    return None
 
 
 def _read_by_partners(matching: Matching) -> Iterator[tuple[str, str]]:

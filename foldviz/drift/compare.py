@@ -1,6 +1,7 @@
 """`fv.compare`: match, settle the boundaries on one batch, and then stream the data."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from itertools import chain, islice
 from typing import Any
 
@@ -81,7 +82,8 @@ def compare(
     )
     del probe
 
-    totals = _added_up(measured(job, parts, executor), data.size)
+    with closing(measured(job, parts, executor)) as results:  # an interrupt cancels what workers have not begun
+        totals = _added_up(results, data.size)
     if not any(_equal(totals.worst, feeds) for feeds in tried):
         tried.append(totals.worst)
     bench = Bench(matching, Activations(original, tried, providers))

@@ -31,8 +31,6 @@ from foldviz.table import Table, plain
 from foldviz.text import counted, printable, suggestion
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
     from foldviz.drift.diagnosis import Findings
 
 
@@ -221,47 +219,46 @@ class Comparison:
 
         return save_html(self, path, overwrite=overwrite)
 
-    def plot_weights(self, layer: str, ax: "Axes | None" = None, **options: Any) -> "Axes":
+    def plot_weights(self, layer: str, ax: Any = None, **options: Any) -> Any:
         """Each channel's weights before and after."""
         return self._plot("weights", layer, ax=ax, **options)
 
-    def plot_factors(self, layer: str, ax: "Axes | None" = None, **options: Any) -> "Axes":
+    def plot_factors(self, layer: str, ax: Any = None, **options: Any) -> Any:
         """The factor that each channel got."""
         return self._plot("factors", layer, ax=ax, **options)
 
-    def plot_bias(self, layer: str, ax: "Axes | None" = None, **options: Any) -> "Axes":
+    def plot_bias(self, layer: str, ax: Any = None, **options: Any) -> Any:
         """Each channel's bias before and after."""
         return self._plot("bias", layer, ax=ax, **options)
 
-    def plot_weight_error(self, layer: str, ax: "Axes | None" = None, **options: Any) -> "Axes":
+    def plot_weight_error(self, layer: str, ax: Any = None, **options: Any) -> Any:
         """Each channel's distance from the exact fold."""
         return self._plot("weight_error", layer, ax=ax, **options)
 
-    def plot_channels(self, layer: str, ax: "Axes | None" = None, **options: Any) -> "Axes":
+    def plot_channels(self, layer: str, ax: Any = None, **options: Any) -> Any:
         """The error of each channel of a layer's result; `metric` chooses the measure."""
         return self._plot("channels", layer, ax=ax, **options)
 
-    def plot_depth(self, ax: "Axes | None" = None, **options: Any) -> "Axes":
+    def plot_depth(self, ax: Any = None, **options: Any) -> Any:
         """The error along the network, with the band that rounding explains."""
         return self._plot("depth", ax=ax, **options)
 
-    def plot_heatmap(self, ax: "Axes | None" = None, **options: Any) -> "Axes":
+    def plot_heatmap(self, ax: Any = None, **options: Any) -> Any:
         """The error of every layer and channel."""
         return self._plot("heatmap", ax=ax, **options)
 
-    def plot_histograms(self, layer: str, channel: int = 0, ax: "Axes | None" = None, **options: Any) -> "Axes":
+    def plot_histograms(self, layer: str, channel: int = 0, ax: Any = None, **options: Any) -> Any:
         """One channel's values in both networks."""
         return self._plot("histograms", layer, channel, ax=ax, **options)
 
-    def plot_map(self, layer: str, channel: int = 0, ax: "Axes | None" = None, **options: Any) -> "Axes":
+    def plot_map(self, layer: str, channel: int = 0, ax: Any = None, **options: Any) -> Any:
         """Where in the image one channel differs."""
         return self._plot("error_map", layer, channel, ax=ax, **options)
 
-    def _plot(self, name: str, *arguments: Any, **options: Any) -> "Axes":
+    def _plot(self, name: str, *arguments: Any, **options: Any) -> Any:
         from foldviz import plots
 
-        axes: Axes = getattr(plots, name)(self, *arguments, **options)
-        return axes
+        return getattr(plots, name)(self, *arguments, **options)
 
     @cached_property
     def _rows(self) -> dict[str, LayerDrift]:

@@ -67,8 +67,9 @@ def _candidates(
     ends = {port.name for port in original.network.outputs}
     for name, x in tensors.items():
         is_end = name in ends and x.shape == array.shape
-        # The input of a BatchNorm resembles its result, and has probably been folded away.
-        folded = any(node.is_op("BatchNormalization") for node in original.network.readers.get(name, ()))
+        # A layer's raw result resembles that of its BatchNorm, and has probably been folded away.
+        layer, readers = original.stage_of[name].linear, original.network.readers.get(name, ())
+        folded = layer and name in layer.node.outputs and any(node.is_op("BatchNormalization") for node in readers)
         for boundary in _layouts(Boundary(name, recorded, axis=original.channel_axis(name, x.ndim)), x, array):
             distance, correlation = _resemblance(x, boundary.to_original(array), boundary.axis)
             if pins.get(name) == recorded:

@@ -13,7 +13,7 @@ import numpy as np
 
 from foldviz.drift.bench import Bench
 from foldviz.drift.blocks import Block, Span
-from foldviz.drift.boundaries import Boundary, propose
+from foldviz.drift.boundaries import Boundary, propose, read_further
 from foldviz.drift.sums import numbers, summed
 from foldviz.errors import CannotRun
 from foldviz.folding.activations import FORMULAS
@@ -33,12 +33,21 @@ def settle(bench: Bench) -> None:
     fixed = ends | set(bench.matching.pinned)
     proposed = propose(bench.matching)
     bench.originals.compute(boundary.original for boundary in proposed)
-    bench.twins.compute(boundary.converted for boundary in proposed)
+    inner = {
+        b: found for b in proposed if (b.original, b.converted) in ends and (found := read_further(bench.matching, b))
+    }
+    bench.twins.compute(boundary.converted for boundary in (*proposed, *inner.values()))
+
+    def laid_out(boundary: Boundary) -> Boundary:
+        x, y = bench.originals[boundary.original][0], bench.twins[boundary.converted][0]
+        return boundary.laid_out(bench.matching, x.shape, y.shape, y.dtype)
+
     for boundary in proposed:
         x, y = bench.originals[boundary.original][0], bench.twins[boundary.converted][0]
         if isinstance(x, np.ndarray) and isinstance(y, np.ndarray):
             if (is_float(x.dtype) and is_float(y.dtype)) or (boundary.original, boundary.converted) in fixed:
-                bench.boundaries.append(boundary.laid_out(bench.matching, x.shape, y.shape, y.dtype))
+                further = laid_out(inner[boundary]) if boundary in inner else None
+                bench.boundaries.append(replace(laid_out(boundary), inner=further))
         elif (boundary.original, boundary.converted) in ends:
             bench.boundaries.append(boundary)
     bench.drift = {boundary: bench.sums(boundary) for boundary in bench.boundaries}

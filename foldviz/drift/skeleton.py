@@ -138,7 +138,8 @@ class Skeleton:
         if not operands or node.op in ("Shape", "Size"):
             return
         outputs, parents = list(filter(None, node.outputs)), [self.stage_of[name] for name in operands]
-        if node.op in TRAILING and len(set(parents)) == 1:
+        writer = self.network.producers.get(operands[0])
+        if node.op in TRAILING and len(set(parents)) == 1 and (writer is None or writer.scope == node.scope):
             self.stage_of.update(dict.fromkeys(outputs, parents[0]))
             parents[0].tail |= {node.op} - LEADING - ROUNDERS
         else:

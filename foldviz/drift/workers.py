@@ -2,7 +2,7 @@
 
 import pickle
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import lru_cache, partial
@@ -19,7 +19,7 @@ ATTEMPTS = 3
 Submit = Callable[[Part], Any]  # gives a future
 
 
-def measured(job: Job, parts: Iterable[Part], executor: Any) -> Iterator[Totals]:
+def measured(job: Job, parts: Iterable[Part], executor: Any) -> Generator[Totals, None, None]:
     if executor is None:
         yield from map(job.measure, parts)
         return

@@ -86,6 +86,13 @@ def test_inputs_of_other_sizes_are_refused():
         fv.compare(conv_bn_relu()[0], residual()[0])
 
 
+def test_an_integer_input_for_a_float_one_is_refused():
+    m, integers = Model(), Model(dtype=np.uint8)
+    twin = integers.proto(integers.op("Cast", integers.input(1, 3), to=onnx.TensorProto.FLOAT))
+    with pytest.raises(fv.FoldvizError, match="only you know the scaling"):
+        fv.compare(m.proto(m.op("Relu", m.input(1, 3))), twin)
+
+
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 @pytest.mark.parametrize("side", ["original", "converted", "both"])
 def test_nan_and_infinity_never_pass(side, value):

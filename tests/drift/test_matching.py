@@ -1,8 +1,9 @@
 """Which block is blamed, in twins of every form."""
 
 import numpy as np
+import onnx
 import pytest
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
 import foldviz as fv
 from tests.drift import twins
@@ -136,6 +137,27 @@ def test_identical_siblings_are_told_apart_by_what_follows():
     result = fv.compare(build("ab"), anonymous(build("ba")))
     assert result.verdict.same
     assert len(result.layers) == 4
+
+
+def test_an_output_that_later_layers_read_is_blamed_once():
+    m = Model()
+    features = m.op("Relu", m.conv(m.input(1, 3, 4, 4), 3, 4))
+    model = m.proto(features, m.conv(features, 4, 4))
+    twin = edited(model, "conv1", 1, np.negative)
+    twin.graph.output[0].name = "copy"
+    twin.graph.node.append(helper.make_node("Identity", [features], ["copy"]))
+    assert suspects(fv.compare(model, anonymous(twin))) == ["conv1"]
+
+
+def test_a_tensor_that_a_subgraph_captures_is_blamed_once():
+    m = Model()
+    features = m.conv(m.input(1, 3, 4, 4), 3, 4)
+    branches = {
+        key: helper.make_graph([helper.make_node(op, [features], [key])], key, [], [onnx.ValueInfoProto(name=key)])
+        for key, op in (("then_branch", "Abs"), ("else_branch", "Tanh"))
+    }
+    model = m.proto(m.bn(features, 4), m.op("If", np.array(True), **branches))
+    assert suspects(fv.compare(model, edited(model, "conv1", 1, np.negative))) == ["conv1"]
 
 
 def test_pins_override_the_matching():
