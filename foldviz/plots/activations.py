@@ -31,7 +31,7 @@ def channels(
             style.remark(ax, colours, "no difference at all")
     else:
         values = np.abs(1 - values) if metric == "cosine" else values
-        style.errors(ax, colours, values, row.expected if metric == "error" else None)
+        style.errors(ax, colours, values, row.expected if metric == "error" else None, "layer's rounding")
     style.legend(ax, colours)
     return ax
 

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
+from matplotlib.markers import CARETLEFTBASE, CARETRIGHTBASE
 
 from foldviz.drift import Comparison
 from foldviz.graph import Array
@@ -12,16 +13,33 @@ from foldviz.plots import style
 
 CELLS = 256  # the most rows and columns in the heat map; a cell shows the worst of what it covers
 NAMED_ROWS = 12
-HOT = 0.05  # the colours reach at least this error, so that mere rounding looks cool
+CLEARLY = 3  # times the band
+COLD, HOT = 1e-7, 0.1  # the colours start at one error and reach at least the other, so that mere rounding looks cool
 
 
 def depth(result: Comparison, ax: Axes | None = None, *, layer: str | None = None, theme: str = "light") -> Axes:
-    """Each layer's error in running order, over the band expected from rounding. `layer` is marked."""
+    """Each layer's error in running order, over the band expected from rounding.
+
+    The first layer clearly above the band is named, and `layer` is marked.
+    """
     rows = result.layers
     ax, colours = style.start(ax, theme, "error along the depth", "layer, in running order", "relative L2")
     style.counted_axis(ax, colours, len(rows), _index(result, layer))
     errors, expected = np.array([(row.error, row.expected) for row in rows], np.float64).reshape(-1, 2).T
     style.errors(ax, colours, errors, expected, ls="-", linewidth=1)
+    if (above := np.flatnonzero(~(errors <= CLEARLY * expected))).size:
+        first = int(above[0])
+        right = first < len(rows) / 2
+        ax.annotate(
+            style.name_text(rows[first].name, 26),
+            (first, np.nan_to_num(errors[first], nan=np.inf).clip(*ax.get_ylim())),
+            (6 if right else -6, -11),
+            textcoords="offset points",
+            ha="left" if right else "right",
+            size=style.TEXT_SIZE,
+            color=colours.bad,
+            parse_math=False,
+        )
     style.legend(ax, colours)
     return ax
 
@@ -35,7 +53,7 @@ def heatmap(result: Comparison, ax: Axes | None = None, *, layer: str | None = N
         return ax
     cells = np.array([_stretched(row.channels.error, CELLS) for row in rows])
     cells = _stretched(cells, min(len(rows), CELLS))
-    low, high = style.decades(cells, HOT)
+    low, high = COLD, max(HOT, style.decades(cells)[1])
     image = ax.imshow(
         np.nan_to_num(cells, nan=high).clip(low, high),
         cmap=style.heat(colours),
@@ -47,7 +65,8 @@ def heatmap(result: Comparison, ax: Axes | None = None, *, layer: str | None = N
     named = range(0, len(rows), math.ceil(len(rows) / NAMED_ROWS))
     ax.set_yticks(named, [style.name_text(rows[index].name, 16) for index in named], parse_math=False, size=7.5)
     if (index := _index(result, layer)) is not None:
-        ax.axhspan(index - 0.5, index + 0.5, fill=False, edgecolor=colours.accent, linewidth=1.2)
+        for edge, pointer in ((0, CARETRIGHTBASE), (100, CARETLEFTBASE)):
+            ax.plot(edge, index, marker=pointer, markersize=8, color=colours.accent, scalex=False, scaley=False)
     style.colour_bar(ax, colours, image, "relative L2")
     return ax
 

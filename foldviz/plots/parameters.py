@@ -27,16 +27,16 @@ def weights(
     ax, colours = style.start(ax, theme, "weights per channel", "output channel", "weight", row.name)
     x, room = style.counted_axis(ax, colours, count, channel), style.pitch(ax, count)
     sides = [(row.before, colours.before, "before", -0.2), (row.after, colours.accent, "after", 0.2)]
-    if count > style.FEW:  # the two overlap, so the wider one goes behind
-        sides.sort(key=lambda side: -np.nan_to_num(side[0][4] - side[0][0]).mean())
+    narrower = min(sides, key=lambda side: np.nan_to_num(side[0][4] - side[0][0]).mean())[2]
     for (low, first, median, third, high), colour, label, offset in sides:
+        look = {"label": label, "zorder": 2 + (label == narrower)}  # of many channels, the two overlap
         places, width = (x + offset, min(0.36 * room, 9)) if count <= style.FEW else (x, max(0.8 * room, 0.5))
         if kind == "box":
             style.strokes(ax, places, low, high, colour, linewidth=min(width / 2, 0.8))
-            style.strokes(ax, places, first, third, colour, linewidth=width, label=label)
-            ax.plot(places, median, "_", color=colours.background, markersize=width, markeredgewidth=0.6)
+            style.strokes(ax, places, first, third, colour, linewidth=width, **look)
+            ax.plot(places, median, "_", color=colours.background, markersize=width, markeredgewidth=0.6, zorder=4)
         else:
-            style.strokes(ax, places, low, high, colour, linewidth=width, label=label, alpha=0.85)
+            style.strokes(ax, places, low, high, colour, linewidth=width, **look)
     style.legend(ax, colours)
     return ax
 

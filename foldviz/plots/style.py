@@ -51,9 +51,9 @@ def tick_text(value: float, _: object = None) -> str:
 
 
 def name_text(name: str, most: int) -> str:
-    """The end of a layer's name, which tells most, in the letters that the font has."""
+    """A layer's name, shortened, in the letters that the font has."""
     font, name = get_font(findfont(FontProperties())), printable(name)
-    name = name if len(name) <= most else f"…{name[1 - most :]}"
+    name = name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}"
     return "".join(letter if font.get_char_index(ord(letter)) else "?" for letter in name)
 
 
@@ -98,7 +98,9 @@ def decade_ticks(low: float, high: float) -> FixedLocator:
     return FixedLocator([10.0**power for power in range(last, first - 1, -math.ceil((last - first) / 4))])
 
 
-def errors(ax: Axes, colours: Palette, values: Array, expected: Array | float | None = None, **style: Any) -> None:
+def errors(
+    ax: Axes, colours: Palette, values: Array, expected: Array | float | None, band: str = "rounding", **style: Any
+) -> None:
     """Errors on a logarithmic axis, over the band that rounding explains. Zeros and NaNs sit on the axis' two ends."""
     low, high = decades(values, *(() if expected is None else (expected, expected / 3)))
     ax.set_yscale("log")
@@ -109,7 +111,7 @@ def errors(ax: Axes, colours: Palette, values: Array, expected: Array | float | 
     if expected is not None and len(values):
         tops = np.broadcast_to(np.nan_to_num(expected), values.shape).clip(low, high).repeat(2)
         edges = np.arange(len(values) + 1).repeat(2)[1:-1] - 0.5
-        ax.fill_between(edges, low, tops, color=colours.good, alpha=0.16, linewidth=0, label="rounding")
+        ax.fill_between(edges, low, tops, color=colours.good, alpha=0.2, linewidth=0, label=band)
     broken, zero = ~np.isfinite(values), values == 0
     dots(ax, np.where(broken | zero, np.nan, values.clip(low, high)), colours.accent, **style)
     if zero.all():

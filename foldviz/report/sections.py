@@ -98,8 +98,8 @@ def accuracy(
             return tag("div.sample", content)
         return tag("button.sample", content, aria_pressed=flip.index == selected, **action("sample", index=flip.index))
 
-    first = f"The first {len(scores.flipped)}" if scores.flips > len(scores.flipped) else "These"
-    hint = f"{first} changed class (original → converted).{' Click one to see its drift.' * clickable}"
+    first = f"The first {len(scores.flipped)}" if scores.flips > len(scores.flipped) else "The"
+    hint = f"{first} samples that changed class, as original → converted.{' Click one to see its drift.' * clickable}"
     flips = (tag("p.muted", hint), tag("div.samples", map(card, scores.flipped))) if scores.flipped else None
     return join(tag("h3", "Accuracy"), tag("p", repr(scores)), flips)
 

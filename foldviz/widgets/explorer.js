@@ -133,7 +133,12 @@ async function render({ model, el, host, signal }) {
     showPictures();
   });
   watch("_pictures", showPictures);
-  watch("_status", () => fill(part("status"), model.get("_status")));
+  watch("_status", () => {
+    const [status, height] = [part("status"), part("status").offsetHeight];
+    fill(status, model.get("_status"));
+    // Between two verdicts it keeps its height, or the buttons would move under the pointer.
+    status.style.minHeight = status.querySelector("progress") && height ? `${height}px` : "";
+  });
 
   const request = (element, more, replaces) =>
     ask(element.dataset.action, { ...JSON.parse(element.dataset.arguments ?? "{}"), ...more }, replaces);

@@ -300,7 +300,7 @@ class Explorer(anywidget.AnyWidget):
     def _show(self) -> None:
         if self._views:
             self._follow()
-            self._open_on_first_finding()
+            self._go_to_the_fault()
             self._views.show(self.layer)  # first, since the graph is what the eye is on
             self._views.colour(
                 self.drift if self.coloured and (self.position or not self.folding) else None, self.sample
@@ -357,11 +357,14 @@ class Explorer(anywidget.AnyWidget):
         if pattern := selection.after_move(self.stepper, before, bool(self.layer)):
             self.pattern, self.layer = pattern, selection.layer_of(self.stepper, pattern)
 
-    def _open_on_first_finding(self) -> None:
-        if self._seeking:
-            with suppress(Exception):  # it is pending, or the Findings tab shows the error
+    def _go_to_the_fault(self) -> None:
+        """Once the drift is known, unless the user has chosen what to look at."""
+        with suppress(Exception):  # it is pending, or the header shows the error
+            if self._seeking:
                 self.layer, channel = selection.first_finding(self.drift.comparison(), self.drift.findings())
                 self._suggest_channel(channel)
+            elif self.folding and self.network.inexact and not self._channel_chosen:
+                self._suggest_channel(selection.telling_channel(self.drift.comparison(), self.layer))
 
     def _suggest_channel(self, channel: int) -> None:
         self._suggested = self.channel = channel

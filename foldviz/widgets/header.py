@@ -48,7 +48,7 @@ def status(explorer: "Explorer") -> Html:
         bar = tag("progress", max=progress.total, value=progress.done if progress.total else None)
         return join(text, tag("span.last" if text else "span", f"{progress.label}…"), bar, _link("Stop", "stop"))
     if text is None:
-        return tag("span", "Comparing…")
+        return join(tag("span", "Comparing…"), tag("progress"))
     colours = "Colour by type" if explorer.coloured else "Colour by drift"
     return join(text, _link(colours, "colour", "last") if _has_drift(explorer) else None)
 
@@ -65,7 +65,12 @@ def _verdict(explorer: "Explorer") -> Content:
     if explorer.folding and not explorer.position:
         explorer.original.piece().require_complete("run")
         if not explorer.stepper.steps:
-            return _said("There is nothing to fold.")
+            blocked = counted(len(explorer.stepper.refusals), "pattern")
+            return _said(
+                f"No exact fold is possible: {blocked} blocked."
+                if explorer.stepper.refusals
+                else "There is nothing to fold."
+            )
         return _said("Nothing is folded yet. Click a tag in the graph, or take the steps in turn.")
     result, follower = explorer.drift.comparison(), explorer.follower
     verdict, scores = result.verdict, result.accuracy
@@ -74,8 +79,9 @@ def _verdict(explorer: "Explorer") -> Content:
         form = ".1%" if scores.metric == "top-1 accuracy" else ".4g"
         text = f"{scores.metric.capitalize()} {scores.original:{form}} → {scores.converted:{form}}. {text}"
     tone = "bad" if not verdict.same else "warning" if explorer.folding and explorer.network.inexact else "good"
-    some = follower is not None and not follower.generated and not follower.uses_all
-    return _said(text, f"verdict.{tone}"), _link("Use all the samples", "use_all") if some else None
+    return _said(text, f"verdict.{tone}"), _link(
+        "Use all the samples", "use_all"
+    ) if follower and follower.has_more else None
 
 
 def _has_drift(explorer: "Explorer") -> bool:
@@ -86,7 +92,7 @@ def _has_drift(explorer: "Explorer") -> bool:
 
 
 def _said(text: str, style: str = "") -> Html:
-    return tag(f"span.{style}", text, title=text)
+    return tag(f"span.{style}", text)
 
 
 def _link(text: str, name: str, style: str = "") -> Html:

@@ -6,17 +6,23 @@ from itertools import islice, tee
 from typing import Any, NoReturn
 
 from foldviz.drift import Comparison, compare
+from foldviz.drift.activations import Activations
+from foldviz.drift.bench import Bench
 from foldviz.drift.diagnosis import Finding
 from foldviz.drift.latency import Latency
 from foldviz.drift.matching import Matching
+from foldviz.drift.settling import settle
 from foldviz.drift.skeleton import Skeleton
+from foldviz.drift.streaming import copied, require_no_nan, samples_in
 from foldviz.drift.weights import Weights
 from foldviz.errors import FoldvizError
 from foldviz.graph import Network
 from foldviz.runtime.data import Data
+from foldviz.runtime.feeds import Feeds
 from foldviz.widgets.background import Jobs
 
 FIRST_BATCHES, LARGE = 4, 2e6  # a network with so many parameters is followed on one batch only
+COUNTED_BATCHES = 65
 LITTLE_WORK = 3e8  # samples times parameters, up to which every step is measured on all the data
 PAUSE = 0.3  # seconds after a step, in which its plots are drawn and the next click may come
 
@@ -27,15 +33,19 @@ class Follower:
     def __init__(self, original: Network, inputs: Any, labels: Any, **options: Any) -> None:
         self.original, self._inputs, self._labels, self._options = original, inputs, labels, options
         self.generated, self.uses_all = inputs is None, False
+        self._first: Comparison | None = None
+        self.has_more = False  # whether the last comparison left out samples or labels
 
     def compare(self, network: Network) -> Comparison:
         """On the first few samples; on all of them if that is little work, or `uses_all` is set."""
-        size = Data(self.original, self._inputs, self._labels).size
-        if not self.generated and size and size * self.original.parameters <= LITTLE_WORK:
-            self.uses_all = True
-        if self.uses_all:
+        self.original.piece().require_complete("compared")
+        size = self._size
+        if self.uses_all or (not self.generated and size and size * self.original.parameters <= LITTLE_WORK):
+            self.has_more = False
             return compare(self.original, network, self._replayed(), labels=self._labels, **self._options)
-        return self._base.against(network)
+        result = self._on_first_samples(network)
+        self.has_more = not self.generated and (size != result.samples or self._labels is not None)
+        return result
 
     def weights(self, network: Network) -> Weights:
         return Weights(Matching(self._skeleton, Skeleton(network)))
@@ -45,13 +55,28 @@ class Follower:
         return Skeleton(self.original)
 
     @cached_property
-    def _base(self) -> Comparison:
-        network = self.original
-        count = FIRST_BATCHES if network.parameters < LARGE else 1
-        batches = (batch.feeds for part in Data(network, self._replayed()).parts() for batch in part.batches(network))
-        base = compare(network, network, list(islice(batches, count)), providers=self._options["providers"])
-        base.generated = self.generated
-        return base
+    def _size(self) -> int | None:
+        """The number of samples, if it is stated or few are left to count."""
+        if size := Data(self.original, self._inputs, self._labels).size:
+            return size
+        counts = [samples_in(self.original, feeds) for feeds in islice(self._batches(), COUNTED_BATCHES)]
+        return sum(counts) if len(counts) < COUNTED_BATCHES else None
+
+    def _on_first_samples(self, network: Network) -> Comparison:
+        """Each side runs once. Later states run only from where they differ."""
+        if self._first:
+            return self._first.against(network)
+        feeds = list(islice(self._batches(), FIRST_BATCHES if self.original.parameters < LARGE else 1))
+        for batch in feeds:
+            require_no_nan(batch)
+        originals = Activations(self.original, feeds, self._options["providers"])
+        settle(bench := Bench(Matching(Skeleton(self.original), Skeleton(network)), originals))
+        self._first = Comparison(bench, feeds, sum(samples_in(self.original, x) for x in feeds), self.generated)
+        return self._first
+
+    def _batches(self) -> Iterator[Feeds]:
+        parts = Data(self.original, self._replayed()).parts()
+        return (copied(batch.feeds) for part in parts for batch in part.batches(self.original))
 
     def _replayed(self) -> Any:
         if not isinstance(self._inputs, Iterator):

@@ -68,6 +68,13 @@ def test_every_plot_draws_with_labels_whatever_the_names_and_numbers(twin):
         ax.figure.savefig(io.BytesIO(), format="raw")
 
 
+def test_the_depth_plot_names_where_the_error_starts(exact, ax):
+    assert not exact.plot_depth(ax=ax).texts
+    net = fv.examples.toy(["conv 4 1x1", "bn", "relu"] * 3)
+    fv.compare(net, fv.mistakes.plant(net, "bn-dropped", "bn2")).plot_depth(ax=ax)
+    assert [text.get_text() for text in ax.texts] == ["conv2"]
+
+
 def test_a_heat_map_keeps_one_bad_channel_of_many(ax):
     net = fv.examples.toy(["conv 1000 1x1"], input=(1, 2, 2, 2))
     model = net.to_onnx()

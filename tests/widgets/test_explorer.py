@@ -259,12 +259,12 @@ def test_inputs_that_do_not_fit_leave_the_steps_and_the_weights(explore, small):
 
 
 def test_an_iterator_serves_every_step(explore, small):
-    explorer = explore(small, (np.full((1, 3, 6, 6), value) for value in range(9)))
+    explorer = explore(small, (np.full((1, 3, 6, 6), value) for value in range(90)))
     explorer.act("next")
     assert "on 4 samples" in text_of(explorer)
     click(explorer, "Use all the samples")
     explorer.act("next")
-    assert "on 9 samples" in text_of(explorer)
+    assert "on 90 samples" in text_of(explorer)
 
 
 def test_a_bad_file_shows_and_another_can_be_opened(explore, tmp_path):
@@ -281,8 +281,8 @@ def test_long_work_shows_progress_and_can_be_stopped(explore, small):
 
     class Slow:
         def __iter__(self):
-            for index in range(40):
-                if index == 30:
+            for index in range(120):
+                if index == 100:
                     reached.set()
                     go_on.wait(60)
                 yield np.ones((1, 3, 6, 6))
@@ -297,7 +297,7 @@ def test_long_work_shows_progress_and_can_be_stopped(explore, small):
     go_on.set()
     assert "You stopped" in text_of(explorer)
     click(explorer, "Measure again")
-    assert "on 40 samples" in text_of(explorer)
+    assert "on 120 samples" in text_of(explorer)
 
 
 def test_a_comparison_opens_on_its_finding_with_linked_graphs(explore):

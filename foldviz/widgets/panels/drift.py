@@ -96,6 +96,16 @@ def depth(page: Page) -> Html | None:
     return None
 
 
+def error_per_channel(page: Page) -> Html | None:
+    with suppress(Pending, FoldvizError):  # the header says why there is none
+        result = page.explorer.drift.layers()
+        plot = figures.channels(result, result.layer(page.layer).name, page.channel)
+        return join(
+            page.figures(plot), tag("button.link", "See where it differs", **action("select", tab="Activations"))
+        )
+    return None
+
+
 def _row(result: Comparison, layer: str) -> LayerDrift | None:
     with suppress(FoldvizError):
         return result.layer(layer) if layer else None

@@ -12,6 +12,7 @@ from foldviz.graph import Array
 from foldviz.report import figures
 from foldviz.report.markup import Html, action, facts, join, note, row, table, tag
 from foldviz.text import shape_text
+from foldviz.widgets.panels import drift
 from foldviz.widgets.panels.page import Page, button, line
 
 SCALE_ROWS = 6
@@ -55,7 +56,14 @@ def offers(page: Page, kinds: tuple[str, ...]) -> Html:
     return join(
         tag(
             "div.card.line",
-            tag("span", step.title, tag("div.muted", f"This {step.detail}." if step.exact else step.note)),
+            tag(
+                "span",
+                step.title,
+                tag(
+                    "div.muted",
+                    f"This {step.detail}." if step.exact else "This is wrong on purpose, to show the error.",
+                ),
+            ),
             button(
                 OFFERS[step.kind], "take", "" if step.exact else "danger", layer=step.subject[0].name, kind=step.kind
             ),
@@ -78,7 +86,7 @@ def _step(page: Page, step: Step) -> Html:
         picker,
         tag("div.formula", map(_equation, formula.lines)) if formula.lines else None,
         _scale_arrays(page, step) if step.kind == "scale" and picker else None,
-        _plot(page, step) if picker else None,
+        (_plot(page, step) if picker else None) if step.exact else drift.error_per_channel(page),
         tag("p", f"This step {step.detail}.") if step.exact else None,
         _parameters(formula),
     )
