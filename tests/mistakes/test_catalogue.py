@@ -1,5 +1,7 @@
 """Each mistake computes what a converter that really makes it computes."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -107,3 +109,8 @@ def test_what_ifs_add_up():
 def test_a_bad_request_names_its_cause(arguments, parameters, message):
     with pytest.raises(fv.FoldvizError, match=message):
         fv.mistakes.plant(NET, *arguments, **parameters)
+
+
+def test_the_manual_lists_every_cause():
+    manual = (Path(__file__).parents[2] / "docs" / "debugging.md").read_text(encoding="utf-8")
+    assert [cause for cause in fv.mistakes.CATALOGUE if f"| `{cause}` |" not in manual] == []

@@ -8,11 +8,11 @@ import numpy as np
 from foldviz.drift.blocks import Block, Span
 from foldviz.drift.diagnosis.trial import Trial
 from foldviz.drift.matching import LinearPair
-from foldviz.drift.skeleton import FUSED, LEADING, Skeleton
+from foldviz.drift.skeleton import FUSED, LEADING
 from foldviz.drift.sums import numbers
 from foldviz.drift.weights import WeightDrift
 from foldviz.folding.maps import ARITHMETIC
-from foldviz.graph import Array, Node
+from foldviz.graph import Array, Editor, Node
 from foldviz.text import counted, listed, shape_text
 
 # Folds, layouts and number types add and remove these at will.
@@ -57,7 +57,7 @@ def differences(trial: Trial) -> list[str]:
     return list(filter(None, [*sentences, _pattern(trial)]))
 
 
-def bad_constants(side: Skeleton, nodes: Sequence[Node]) -> Iterator[str]:
+def bad_constants(side: Editor, nodes: Sequence[Node]) -> Iterator[str]:
     """Where NaN, infinity or a negative variance is stored."""
     for node in nodes:
         for slot, name in enumerate(node.inputs):

@@ -7,7 +7,7 @@ from html import escape
 from typing import Any
 
 from foldviz.table import Table
-from foldviz.text import listed, printable
+from foldviz.text import counted, listed, printable
 
 COLUMNS = ("cause", "layer", "nodes", "converted_nodes", "channels", "explanation", "evidence", "share", "fix")
 
@@ -24,6 +24,7 @@ class Finding:
     fix: str
     parameters: Mapping[str, Any] = field(default_factory=dict)  # the fitted values
     output_errors: tuple[float, float] | None = None  # as it is, and with this fault alone put right
+    samples: int = 0  # how many those were measured on
 
     @property
     def share(self) -> float | None:
@@ -38,11 +39,12 @@ class Finding:
         if self.output_errors is None or self.share is None:
             return ""
         before, after = self.output_errors
+        data = f"on {counted(self.samples, 'sample')}"
         if not math.isfinite(before):
-            return f"With this put right, the outputs can be compared again and differ by {after:.1e}."
+            return f"With this put right, the outputs can be compared again, and differ by {after:.1e} {data}."
         if self.share < 0.005:
-            return f"Putting only this right does not lower the output error ({before:.1e} to {after:.1e})."
-        return f"Putting this right removes {self.share:.0%} of the output error ({before:.1e} to {after:.1e})."
+            return f"Putting only this right does not lower the output error ({before:.1e} to {after:.1e} {data})."
+        return f"Putting this right removes {self.share:.0%} of the output error ({before:.1e} to {after:.1e} {data})."
 
     @property
     def details(self) -> str:

@@ -12,6 +12,7 @@ from foldviz.drift.diagnosis.finding import Finding, Findings
 from foldviz.drift.diagnosis.inquiry import Fault, Inquiry, Sighting
 from foldviz.drift.diagnosis.mending import mended
 from foldviz.drift.diagnosis.wording import COLLAPSE, describe, missing_output, parameters
+from foldviz.drift.streaming import samples_in
 from foldviz.errors import FoldvizError
 from foldviz.graph import Network
 from foldviz.progress import track
@@ -21,10 +22,11 @@ if TYPE_CHECKING:
     from foldviz.drift.comparison import Comparison
 
 WORST_CHANNELS = 5
-COSTLIEST = 0.9  # a collapse names the blocks that together have this share of all squared own errors
+COSTLIEST = 0.6  # a collapse names the blocks that together have this share of all squared own errors
 ROUNDS = 6  # of repair: putting a block right can push the values after it out of their quantisers' ranges
 
 
+@np.errstate(all="ignore")
 def diagnose(comparison: "Comparison") -> Findings:
     """One finding for each fault, in the original's order."""
     if comparison.verdict.same:
@@ -47,11 +49,13 @@ def diagnose(comparison: "Comparison") -> Findings:
                 *describe(fault, inquiry.anatomy),
                 parameters(fault),
                 (error, _error_without(bench, fault)) if isinstance(bench, Bench) else None,
+                sum(samples_in(comparison.original, feeds) for feeds in bench.feeds),
             )
         )
     return Findings([*findings, *_missing_outputs(comparison)])
 
 
+@np.errstate(all="ignore")
 def repair(comparison: "Comparison") -> Network:
     """The converted network with every faulty block put right. It is compared again, and returned only if it passes."""
     if not isinstance(comparison.bench, Bench):
@@ -74,8 +78,7 @@ def _faults(comparison: "Comparison", inquiry: Inquiry) -> list[Fault]:
     if comparison.verdict.collapsed:
         ranking = list(comparison.ranking)
         shares = np.cumsum([block.own_error**2 for block in ranking])
-        costly = set(ranking[: int(np.searchsorted(shares, COSTLIEST * shares[-1])) + 1])
-        blocks = [block for block in comparison.blocks if block in costly]
+        blocks = ranking[: int(np.searchsorted(shares, COSTLIEST * shares[-1])) + 1]
         return [Fault([Sighting(COLLAPSE, block, block.nodes) for block in blocks], blocks=blocks)]
     return inquiry.faults()
 

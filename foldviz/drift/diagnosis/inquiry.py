@@ -66,7 +66,7 @@ class Inquiry:
         self._baffling.clear()
         unexplained = [block for block, known in left.items() if known == len(self._known) or not self._examine(block)]
         if isinstance(self.bench, RecordedBench):  # behind the first, tensors that pair by value may pair wrongly
-            unexplained = sorted(unexplained, key=self.bench.blocks.index)[:1]
+            unexplained = [block for block in self.bench.blocks if block in unexplained][:1]
         if not unexplained and not self.sightings:  # every suspect is sound but for mild clipping, so that is the fault
             for block in suspects:
                 self._add_clipped(Trial(block, self.anatomy), clippings(block) if isinstance(block, Block) else [], ())
@@ -93,6 +93,9 @@ class Inquiry:
         else:
             found = explain(trial, given, list(self._known.items()))
         self._add_clipped(trial, clipped, given + (found or ()))
+        if found is None and trial.overflow and block.non_finite:
+            self._add("float16-overflow", block, self._around(block, trial.overflow.node), detail=trial.overflow)
+            return True
         if found is None:
             self._baffling[structural_difference(block)] += 1
             return False
@@ -145,7 +148,8 @@ class Inquiry:
             others = self._other_sites(first.guess, sightings)
         else:
             others = self._other_layers(first.cause, sightings) if first.cause in ROUNDINGS else iter([None])
-        shown, faint, free = list(sightings), [], 0
+        shown, free = list(sightings), 0
+        faint: list[Sighting] = []
         for other in others:
             if other is None:
                 free += 1
@@ -154,10 +158,9 @@ class Inquiry:
             else:
                 (shown if other.errors else faint).append(other)
         if free and len(shown) < MANY:
-            by_block = defaultdict(list)
-            for sighting in shown:
-                by_block[sighting.block].append(sighting)
-            return [Fault(some) for some in by_block.values()]
+            if len(shown) == 2 and set(shown[0].block.nodes).isdisjoint(shown[1].block.nodes):
+                return [Fault([sighting]) for sighting in shown]
+            return [Fault(shown)]
         widespread = len(shown) > max(1, free)
         return [Fault(shown + faint * widespread, everywhere=widespread and not free)]
 
@@ -204,7 +207,7 @@ class Inquiry:
 
     @cached_property
     def _blocks_of(self) -> dict[str, list[Span]]:
-        blocks = defaultdict(list)
+        blocks: dict[str, list[Span]] = defaultdict(list)
         for block in self.bench.blocks:
             for node in block.nodes:
                 blocks[node.name].append(block)

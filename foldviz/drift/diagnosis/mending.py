@@ -64,7 +64,13 @@ class Mender:
         self.twin, self.grafted = twin, False
         self.nodes: dict[str, tuple[Node, ...]] = {}  # what takes the place of each node that changes
         self.weights: dict[str, Tensor] = {}
-        self._taken = {*twin.by_name, *twin.producers, *twin.weights, *(port.name for port in twin.inputs)}
+        self._taken = {
+            *twin.by_name,
+            *twin.producers,
+            *twin.weights,
+            *twin.removed,
+            *(port.name for port in twin.inputs),
+        }
 
     def network(self) -> Network:
         twin, source = self.twin, self.twin.source
@@ -143,10 +149,11 @@ class Mender:
         nodes[-1] = replace(nodes[-1], outputs=(end.converted,))
         copies = [name for name, first in block.bench.converted.first_copy.items() if first == end.converted != name]
         for tensor in (end.converted, *copies):
-            old = self.twin.producers[tensor]
-            idle = replace(old, outputs=tuple(self._claim(name) if name == tensor else name for name in old.outputs))
+            name = self.twin.producers[tensor].name
+            old, *earlier = self.nodes.get(name, (self.twin.by_name[name],))  # a Split ends several blocks
+            idle = replace(old, outputs=tuple(self._claim(own) if own == tensor else own for own in old.outputs))
             copy = Node(self._claim(old.name), "Identity", (end.converted,), (tensor,))
-            self.nodes[old.name] = (idle, *nodes) if tensor == end.converted else (idle, copy)
+            self.nodes[name] = (idle, *earlier, *(nodes if tensor == end.converted else [copy]))
         self.grafted = True
 
     def _adapters(self, boundary: Boundary, dtype: np.dtype[Any] | None, inward: bool) -> list[Adapter]:

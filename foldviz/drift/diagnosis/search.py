@@ -20,7 +20,7 @@ Known = Sequence[tuple[Mistake, Parameters]]  # what other blocks have shown
 EXPLAINS = 1 / 3  # of a block's error is left, at most, by a cause that is accepted
 CERTAIN = 1e-3  # where so little of it is left, no other cause needs trying
 MOST_SITES = 6  # in a longer block, a mistake is tried in all its layers at once only
-STEPS = 12
+STEPS = 20
 
 USUAL: dict[str, list[Parameters]] = {
     "wrong-epsilon": [{"epsilon": epsilon} for epsilon in (1e-3, 1e-5, 1e-6)],
@@ -100,7 +100,8 @@ def _attempts(trial: Trial, given: Guesses, error: float) -> list[Attempt]:
     def is_certain(attempt: Attempt) -> bool:
         return attempt.residual < CERTAIN * error and trial.fits(attempt.residual)
 
-    plain = []
+    plain: list[Attempt] = []
+    starts: list[Attempt] = []
     for mistake, sites in _candidates(trial, given):
         tried = []
         for parameters in _usual(trial, mistake, sites[0]):
@@ -108,9 +109,11 @@ def _attempts(trial: Trial, given: Guesses, error: float) -> list[Attempt]:
             if is_certain(tried[-1]):
                 return tried[-1:]
         plain.append(min(tried, key=lambda attempt: attempt.residual))
+        if mistake.cause in FITTED:  # with many parameters, the nearest start may lie in a dead end
+            starts += plain[-1:] + tried[:1] * (mistake.cause == "input-normalisation" and tried[0] is not plain[-1])
     fitted = []
-    for start in sorted(plain, key=lambda attempt: attempt.residual):
-        if start.guesses[0].mistake.cause in FITTED and start.residual < math.inf:
+    for start in sorted(starts, key=lambda attempt: attempt.residual):
+        if start.residual < math.inf:
             fitted.append(_fit(trial, given, start))
             if is_certain(fitted[-1]):
                 return fitted[-1:]
@@ -126,7 +129,8 @@ def _usual(trial: Trial, mistake: Mistake, site: Node) -> list[Parameters]:
         scale, shift = Patch(trial.anatomy).affine(trial.anatomy.input_norm(site))
         ones = np.ones(trial.anatomy.layer(site).kernel.inputs)
         mean, std = -shift / scale * ones, ones / scale
-        pairs = [(0, 1), (mean, 1), (0, std), (mean, std), (mean, std * 255), (mean / 255, std / 255), (127.5, 127.5)]
+        pairs: list[tuple[Any, Any]] = [(mean, std), (0, 1), (0.5, 0.5), (127.5, 127.5), (115, 1)]
+        pairs += [(mean, 1), (0, std), (mean, std * 255), (mean / 255, std / 255), (mean * 255, std * 255)]
         return [{"mean": mean * ones, "std": std * ones} for mean, std in pairs]
     usual = USUAL.get(mistake.cause, [{}])
     if mistake.cause == "resize-coordinate-mode":  # some modes agree on most sizes: name the one that is declared
@@ -144,10 +148,12 @@ def _fit(trial: Trial, given: Guesses, start: Attempt) -> Attempt:
     point, decode = _coordinates(trial, start.guesses[0])
     with np.errstate(all="ignore"):
         parameters = decode(_least_squares(lambda point: trial.differences(given + with_values(decode(point))), point))
+    if math.isclose(parameters.get("slope", 0), 1, rel_tol=0.02):  # that is no LeakyRelu at all
+        return start
     best = trial.residual(given + with_values(parameters))
     for digits in range(1, 8) if trial.fits(best) else ():
         short = with_values(_shortened(parameters, digits))
-        if trial.fits(residual := trial.residual(given + short)) and residual < 1.5 * best:
+        if trial.fits(residual := trial.residual(given + short)) and residual < 1.5 * best + trial.rounding / 20:
             return Attempt(residual, short)
     return Attempt(best, with_values(parameters))
 
@@ -172,13 +178,13 @@ def _coordinates(trial: Trial, guess: Guess) -> tuple[Array, Callable[[Array], P
 def _least_squares(differences: Callable[[Array], Array | None], point: Array, nudge: float = 1e-2) -> Array:
     """Gauss-Newton steps, halved while they overshoot, until one gains next to nothing."""
     current = differences(point)
-    for _ in range(STEPS):
+    for done in range(STEPS):
         nudged = [moved for unit in np.eye(len(point)) if (moved := differences(point + nudge * unit)) is not None]
         if current is None or len(nudged) < len(point):
             break
         slopes = ((np.array(nudged) - current) / nudge).astype(np.float64)
         step = np.linalg.lstsq(slopes @ slopes.T, -slopes @ current, rcond=1e-12)[0]
-        step /= max(1, np.abs(step).max() / 4)
+        step /= max(1, np.abs(step).max() / 4 ** (done + 1))
         before = np.linalg.norm(current)
         for share in (1, 1 / 2, 1 / 8):
             if (moved := differences(point + share * step)) is not None and np.linalg.norm(moved) < before:

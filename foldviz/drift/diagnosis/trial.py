@@ -70,7 +70,10 @@ class Trial:
         self.size = length(self.observed) if self.observed and all(map(is_sound, self.observed)) else 0.0
 
     def predict(self, guesses: Guesses) -> list[Array] | None:
-        piece, patch = self.block.original, patch_of(self.anatomy, guesses)
+        try:
+            piece, patch = self.block.original, patch_of(self.anatomy, guesses)
+        except ValueError:  # parameters for each channel, fitted where the channels are others
+            return None
         if not any(node.name in patch.nodes for node in piece.nodes):
             return self.right
         changed = piece.derive(nodes=patch.applied(piece.nodes), weights={**piece.weights, **patch.weights})

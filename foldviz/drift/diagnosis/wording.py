@@ -34,7 +34,7 @@ def describe(fault: Fault, anatomy: Anatomy) -> Words:
     if fault.cause not in CATALOGUE:
         return (_non_finite if fault.cause == "non-finite" else _unknown)(fault, anatomy)
     mistake, worst = CATALOGUE[fault.cause], _worst(fault)
-    faint = sum(sighting.errors is None for sighting in fault.sightings)
+    faint = sum(not (sighting.errors or sighting.detail) for sighting in fault.sightings)
     values = _fitted(worst.guess, anatomy) if worst.guess else _measured(worst)
     evidence = [_evidence(worst), f"In {counted(faint, 'block')} it is too faint to measure." * bool(faint)]
     return Words(_joined(_at(fault, mistake.explanation), values), _joined(*evidence), mistake.fix)
@@ -120,7 +120,8 @@ def _evidence(sighting: Sighting) -> str:
         )
     if isinstance(detail, Overflow):
         exceed = f"{_percent(detail.share)} of its values exceed {FLOAT16_MAX:.0f}."
-        return f"{exceed} Computed in float32, the same block is within {after:.1e} of the original."
+        wide = f"Computed in float32, the same block is within {after:.1e} of the original."
+        return _joined(exceed, wide if sighting.errors else "")
     if sighting.cause in ROUNDINGS:
         return f"Every weight of {name} lies on that grid, which accounts for the block's error of {before:.1e}."
     change = f"falls from {before:.1e} to" if math.isfinite(before) else "is then"
@@ -151,7 +152,7 @@ def _has_one_scale(block: Block, pair: LinearPair) -> bool:
 
 
 def _collapse(fault: Fault) -> Words:
-    blocks = sorted((sighting.block for sighting in fault.sightings), key=lambda block: -block.own_error)
+    blocks = fault.blocks  # the costliest first
     kind = blocks[0].number_type.name
     costs = listed((f"'{block.name}' ({block.own_error:.1e})" for block in blocks), 5)
     pairs = [(b, pair) for b in blocks if isinstance(b, Block) for pair in b.linear if _has_one_scale(b, pair)]
@@ -168,9 +169,9 @@ def _non_finite(fault: Fault, anatomy: Anatomy) -> Words:
     block = fault.sightings[0].block
     stored: Sequence[str] = ()
     if block.non_finite == "original":
-        stored = list(bad_constants(block.bench.original, block.nodes))
+        stored = list(bad_constants(anatomy.editor, block.nodes))
     elif isinstance(block, Block):
-        stored = list(bad_constants(block.bench.converted, block.converted_nodes))
+        stored = list(bad_constants(block.bench.converted.editor, block.converted_nodes))
     explanation = _at(fault, f"the {block.non_finite} network starts to give NaN or infinity.")
     fix = "Export the weights again, and look at the step that wrote these values."
     if not stored:

@@ -152,3 +152,23 @@ def test_a_repaired_network_is_no_longer_inexact(tmp_path):
     result = fv.compare(tiny, fv.fold(fv.mistakes.plant(tiny, "bn-dropped", "block2.a.conv")), images)
     (path,) = result.repaired().save(tmp_path / "repaired.onnx")
     np.testing.assert_allclose(run_ort(path, {"image": images})[0], tiny.run(images)["logits"], atol=1e-4)
+
+
+@pytest.mark.parametrize("format", ["onnx", "caffe", "darknet"])
+def test_every_mistake_that_applies_is_named_in_a_trained_network(format):
+    tiny, images = fv.examples.tiny(format), fv.examples.samples()[0][:2]
+    layer = [node.name for node in tiny.nodes if node.op == "Conv"][3]
+    for mistake in fv.mistakes.applicable(tiny, layer):
+        planted = fv.fold(fv.mistakes.plant(tiny, mistake, layer), target="onnx")
+        assert named(fv.compare(tiny, planted, images)) == [(mistake.cause, layer)]
+
+
+@pytest.mark.parametrize("names", [("a.prototxt", "a.caffemodel"), ("a.cfg", "a.weights")])
+def test_a_repaired_network_saves_in_its_own_format(names, tmp_path):
+    tiny, images = fv.examples.tiny("caffe" if "a.prototxt" in names else "darknet"), fv.examples.samples()[0][:1]
+    layer = [node.name for node in tiny.nodes if node.op == "Conv"][3]
+    faulty = fv.fold(fv.mistakes.plant(tiny, "mean-not-subtracted", layer))
+    twin = fv.load(*faulty.save(*(tmp_path / name for name in names), allow_inexact=True))
+    paths = fv.compare(tiny, twin, images).repaired().save(*(tmp_path / name for name in names))
+    (expected,), (actual,) = (network.run(images).values() for network in (tiny, fv.load(*paths)))
+    np.testing.assert_allclose(actual, expected, atol=1e-4)
