@@ -26,14 +26,14 @@ def faulty_layer(answer: Any) -> str | None:
     return f"The results of {name} are still right. Look later."
 
 
-@exercise("Right weights with a wrong bias leave few suspects, and the size of the shift picks one of them.")
+@exercise("The weights are right, and the layer had no bias to drop. That leaves the mean.")
 def cause(answer: Any) -> str | None:
     if not isinstance(answer, str) or (name := answer.strip()) not in CATALOGUE:
         return f"The answer is one of the ids above, in quotes.{suggestion(str(answer), CATALOGUE)}"
     if name == "conv-bias-dropped":
         return "Close: only the bias is wrong. But does this convolution have a bias in the original?"
     if name != BUGS[RELEASE][0]:
-        return "Compare plot_weight_error with plot_bias for this layer. Which of the two would that mistake change?"
+        return "Look at plot_weight_error and plot_bias for this layer. Would that mistake leave the weights right?"
     return None
 
 
