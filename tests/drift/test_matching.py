@@ -1,5 +1,6 @@
 """Which block is blamed, in twins of every form."""
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -203,6 +204,19 @@ def test_undeclared_rounding_is_suspect(tmp_path):
     model, feeds = residual()
     twin = edited(optimised(model, tmp_path), "conv3", 1, lambda w: w.astype(np.float16))
     assert suspects(fv.compare(model, twin, feeds)) == ["conv3"]
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_weights_that_are_declared_coarse_may_be_rounded(dtype):
+    def build(coarse):
+        m = Model()
+        weight = m.random(4, 3, 3, 3)
+        weight = m.op("Cast", weight.astype(dtype), to=onnx.TensorProto.FLOAT) if coarse else weight
+        return m.proto(m.op("Conv", m.input(1, 3, 6, 6), weight))
+
+    result = fv.compare(build(False), build(True))
+    assert (result.number_type, result.verdict.same) == (np.dtype(dtype).name, True)
+    assert result.verdict.output_error > 1e-4
 
 
 def test_rounding_that_a_tiny_variance_magnifies_is_not_suspect(tmp_path):
