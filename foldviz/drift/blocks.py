@@ -18,6 +18,8 @@ from foldviz.drift.boundaries import Boundary
 from foldviz.drift.matching import LinearPair
 from foldviz.drift.rounding import (
     INT8,
+    SATURATED_STEP,
+    SATURATING,
     STEPS_PER_ERROR,
     NumberType,
     computes_in_integers,
@@ -173,6 +175,17 @@ class Span(ABC):
         terms = max(map(np.size, self.original_feeds()[0].values()), default=0) / max(np.size(self.reference()[0]), 1)
         return 2**-24 * math.sqrt(terms)
 
+    @property
+    def saturates(self) -> bool:
+        return any(node.op in SATURATING for node in self.nodes)
+
+    def _saturation_error(self) -> float:
+        if not self.saturates or self.number_type.name == "float64":
+            return 0.0
+        reference = self.reference()
+        energy = summed(reference, reference).xx.sum()
+        return SATURATED_STEP / STEPS_PER_ERROR * math.sqrt(sum(map(np.size, reference)) / (energy or 1))
+
     def __repr__(self) -> str:
         return f"<Block {self.name!r}>"
 
@@ -234,6 +247,7 @@ class Block(Span):
             return 1 / MARGIN  # only a result with no likeness at all can be called a fault
         return math.hypot(
             self._summing_error(),
+            self._saturation_error(),
             self._noise(self._side, self.original, self.original_feeds()),
             self._noise(self._twin, self.converted, self.converted_feeds()),
         )

@@ -10,6 +10,7 @@ import numpy as np
 from foldviz.drift.accuracy import Metric
 from foldviz.drift.activations import Activations, Providers
 from foldviz.drift.bench import Bench, converted_feeds
+from foldviz.drift.comparable import require_deterministic, require_fit_for_noise
 from foldviz.drift.comparison import Comparison
 from foldviz.drift.matching import Matching, Pins
 from foldviz.drift.recorded import RecordedBench
@@ -59,6 +60,7 @@ def compare(
     for network in (original, converted):
         network.piece().require_complete("compared")
     matching = Matching(Skeleton(original), Skeleton(converted), pairs)
+    require_deterministic(matching.original)
     data = Data(_narrowed(matching), inputs, labels)
     kept, parts = _first_batches(data.network, data.parts())
 
@@ -88,6 +90,8 @@ def compare(
         tried.append(totals.worst)
     bench = Bench(matching, Activations(original, tried, providers))
     bench.boundaries, bench.drift = job.boundaries, dict(zip(job.boundaries, totals.sums, strict=True))
+    if data.generated:
+        require_fit_for_noise(bench)
     return Comparison(bench, kept, totals.samples, data.generated, totals.accuracy)
 
 

@@ -83,10 +83,9 @@ class Comparison:
     def verdict(self) -> Verdict:
         suspects = [block for block in track(self.blocks, "Trying blocks", len(self.blocks)) if block.suspect]
         data = counted(self.samples, "random input" if self.generated else "sample")
-        error = max(self.bench.drift[end].overall for end in self.bench.outputs)
         if not suspects and (single := sum(row.side == "original" for row in self.unmatched)) > len(self.layers):
             data += f"; {counted(single, 'layer')} had no partner, and could only be checked as parts of larger blocks"
-        return Verdict.of(error, suspects, self.bench.objection(), self.bench.number_type, data)
+        return Verdict.of(self.outputs, suspects, self.bench.objection(), self.bench.number_type, data)
 
     @cached_property
     def ranking(self) -> Table[Span]:

@@ -165,7 +165,7 @@ class RecordedBlock(Span):
     @cached_property
     def expected(self) -> float:
         noise = self._noise(self._side, self.original, self.original_feeds())
-        return math.hypot(self.bench.coarser * noise, self._summing_error())
+        return math.hypot(self.bench.coarser * noise, self._summing_error(), self._saturation_error())
 
     @cached_property
     def suspect(self) -> bool:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from foldviz.drift.blocks import Span
 from foldviz.drift.boundaries import Boundary
-from foldviz.drift.rounding import NumberType
+from foldviz.drift.rounding import SATURATED_STEP, NumberType
 from foldviz.drift.sums import Sums
 from foldviz.graph import Node
 from foldviz.text import counted
@@ -94,12 +94,20 @@ class Verdict:
     text: str
 
     @classmethod
-    def of(cls, error: float, suspects: Sequence[Span], objection: str, kind: NumberType, data: str) -> "Verdict":
+    def of(
+        cls, outputs: Sequence[LayerDrift], suspects: Sequence[Span], objection: str, kind: NumberType, data: str
+    ) -> "Verdict":
         """`data` says what the networks ran on."""
+        error = max(row.error for row in outputs)
+        # Where a sigmoid gives next to 0 throughout, its last digit is all that there is.
+        ruined = [row for row in outputs if not row.error <= kind.ruin]
+        faint = [row for row in ruined if row.block.saturates and row.largest <= 2 * SATURATED_STEP]
         size = f"The outputs differ by {error:.1e} (relative L2) on {data}."
+        if faint and faint == ruined:
+            size += f" That is large only because '{faint[0].tensor}' is next to zero on this data."
         if not math.isfinite(error):
             size = f"On {data}, the outputs hold NaN or infinity, or differ in shape."
-        collapsed = not suspects and not error <= kind.ruin
+        collapsed = not suspects and faint != ruined
         if suspects:
             first, others = suspects[0], len(suspects) - 1
             more = f", and in {counted(others, 'more block')}" if others else ""

@@ -35,6 +35,8 @@ TYPES = {  # the coarsest first
     "float64": NumberType("float64", 1e-14, 1e-6),
 }
 HALVES = {onnx.TensorProto.FLOAT16: "float16", onnx.TensorProto.BFLOAT16: "bfloat16"}
+# Runtimes approximate these to within a step of 1, however small the result.
+SATURATING, SATURATED_STEP = frozenset(("Sigmoid", "Tanh", "Erf", "Softplus", "HardSigmoid")), 2**-23
 STEPS_PER_ERROR = math.sqrt(12)
 WEIGHTED = frozenset((*LINEAR_OPS, *FUSED, *ARITHMETIC, "BatchNormalization", "PRelu"))
 _NO_ARITHMETIC = ("Cast", "Const", "Random", "EyeLike", "Sequence", "Optional", "Identity", "Reshape", "Transpose")

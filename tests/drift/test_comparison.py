@@ -116,6 +116,33 @@ def test_nan_in_one_late_sample_is_found():
         fv.compare(model, model, samples)
 
 
+def test_random_inputs_take_the_blame_for_their_own_nan():
+    m = Model()
+    model = m.proto(m.op("Log", m.conv(m.input(1, 3, 4, 4), 3, 4)))
+    with pytest.raises(fv.FoldvizError, match=r"Random inputs do not suit.*Log 'log1'"):
+        fv.compare(model, model)
+    broken = edited(model, "conv1", 2, lambda bias: bias * np.nan)
+    assert suspects(fv.compare(broken, broken)) == ["conv1"]
+
+
+def test_a_network_that_draws_random_numbers_is_refused():
+    m = Model()
+    x = m.input(1, 3)
+    model = m.proto(m.op("Add", x, m.op("RandomNormalLike", x)))
+    with pytest.raises(fv.FoldvizError, match="draws random numbers"):
+        fv.compare(model, model)
+
+
+def test_a_sigmoid_that_gives_next_to_nothing_is_no_collapse(tmp_path):
+    m = Model()
+    logits = m.op("Add", m.bn(m.conv(m.input(1, 3, 32, 32), 3, 4), 4, gamma=[0.1] * 4), np.full((4, 1, 1), -18, "f"))
+    model = m.proto(m.op("Sigmoid", logits))
+    verdict = fv.compare(model, optimised(model, tmp_path)).verdict
+    assert verdict.output_error > 0.01
+    assert verdict.same
+    assert not fv.compare(model, edited(model, "add1", 1, lambda shift: shift + 10)).verdict.same
+
+
 def test_masks_and_integer_outputs_pass(tmp_path):
     m = Model()
     scores = m.op("Flatten", m.bn(m.conv(m.input(2, 3, 1, 1), 3, 4), 4))
