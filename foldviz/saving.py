@@ -10,10 +10,18 @@ from typing import BinaryIO
 from foldviz.errors import BadFile
 
 PathLike = str | os.PathLike[str]
+LONGEST_NAME = 255  # bytes
+
+
+def expanded(path: PathLike) -> Path:
+    """With `~` resolved where it names a user. Path.expanduser would raise where it does not."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def require_writable(path: PathLike, overwrite: bool = True) -> None:
-    target = Path(path).expanduser()
+    target = expanded(path)
+    if len(os.fsencode(target.name)) > LONGEST_NAME:
+        raise BadFile(path, "this name is too long for a file. Choose a shorter one.")
     if target.is_dir():
         raise BadFile(path, "this is a folder. Give the name of a file.")
     if not target.parent.is_dir():
@@ -27,7 +35,7 @@ def require_writable(path: PathLike, overwrite: bool = True) -> None:
 @contextmanager
 def atomic(*paths: PathLike, overwrite: bool = True) -> Iterator[list[BinaryIO]]:
     """Open a draft beside each path. The drafts replace their targets only once all of them are complete."""
-    targets = [Path(path).expanduser().resolve() for path in paths]
+    targets = [expanded(path).resolve() for path in paths]
     if len(set(targets)) < len(targets):
         raise BadFile(paths[0], "two files cannot be saved under one name. Give each its own.")
     drafts = [target.with_name(f".foldviz-{os.urandom(6).hex()}.partial") for target in targets]
@@ -44,11 +52,27 @@ def atomic(*paths: PathLike, overwrite: bool = True) -> Iterator[list[BinaryIO]]
             for draft, target in zip(drafts, targets, strict=True):
                 if target.exists():
                     shutil.copymode(target, draft)
-            for draft, target in zip(drafts, targets, strict=True):
-                draft.replace(target)
+            _swap_in(drafts, targets)
     except OSError as error:
         problem = f"cannot be written: {error.strerror or error}. Free some space or save elsewhere."
         raise BadFile(paths[0], problem) from error
+
+
+def _swap_in(drafts: list[Path], targets: list[Path]) -> None:
+    """Renaming a pair takes two steps. The old pair is set aside first, so that old and new never stand together."""
+    aside = {target: draft.with_suffix(".old") for draft, target in zip(drafts, targets, strict=True)}
+    with ExitStack() as rollback:
+        for target in targets if len(targets) > 1 else ():
+            if target.exists():
+                target.replace(aside[target])
+                rollback.callback(aside[target].replace, target)
+            else:
+                rollback.callback(target.unlink, missing_ok=True)
+        for draft, target in zip(drafts, targets, strict=True):
+            draft.replace(target)
+        rollback.pop_all()
+    for old in aside.values():
+        old.unlink(missing_ok=True)
 
 
 def write_file(path: PathLike, content: str | bytes, overwrite: bool = True) -> None:

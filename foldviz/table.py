@@ -13,7 +13,6 @@ from foldviz.text import html_text, printable
 
 Row = TypeVar("Row")
 SHOWN_ROWS = 200
-_CELL = "text-align:left;vertical-align:top"
 
 
 class Table(Sequence[Row]):
@@ -65,7 +64,9 @@ class Table(Sequence[Row]):
 
     def _repr_html_(self) -> str:
         def row(tag: str, cells: list[str]) -> str:
-            return "<tr>" + "".join(f'<{tag} style="{_CELL}">{html_text(cell)}</{tag}>' for cell in cells) + "</tr>"
+            return (
+                "<tr>" + "".join(f'<{tag} style="{_style(cell)}">{html_text(cell)}</{tag}>' for cell in cells) + "</tr>"
+            )
 
         body = "".join(row("td", cells) for cells in self[:SHOWN_ROWS]._cells())
         table = f"<table><thead>{row('th', self._headings())}</thead><tbody>{body}</tbody></table>" if body else ""
@@ -101,6 +102,11 @@ def _cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.3g}" if math.isfinite(value) else str(value)
     return "" if value is None else str(value)
+
+
+def _style(cell: str) -> str:
+    # A browser would break 6.6e-08 at its minus sign.
+    return "text-align:left;vertical-align:top" + ("" if " " in cell else ";white-space:nowrap")
 
 
 def _csv_cell(value: Any) -> Any:

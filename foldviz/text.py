@@ -31,7 +31,7 @@ def listed(names: Iterable[str], most: int = 4) -> str:
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence to append to an error about a mistyped name, or nothing."""
-    close = get_close_matches(name, list(known), n=3)
+    close = get_close_matches(str(name), list(known), n=3)
     return f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
 
 

@@ -1,6 +1,8 @@
 import errno
 import subprocess
 import sys
+from itertools import count
+from pathlib import Path
 
 import pytest
 
@@ -33,6 +35,21 @@ with atomic(*sys.argv[1:]) as files:
 """
     assert subprocess.run([sys.executable, "-c", script, *pair]).returncode == 9
     assert [path.read_text() for path in pair] == ["old", "old"]
+
+
+@pytest.mark.parametrize("failing", range(4))
+def test_an_interrupt_between_the_renames_brings_the_old_pair_back(pair, tmp_path, monkeypatch, failing):
+    calls, rename = count(), Path.replace
+
+    def interrupted(source, target):
+        if next(calls) == failing:
+            raise KeyboardInterrupt
+        return rename(source, target)
+
+    monkeypatch.setattr(Path, "replace", interrupted)
+    with pytest.raises(KeyboardInterrupt), atomic(*pair):
+        pass
+    assert {path: path.read_text() for path in tmp_path.iterdir()} == dict.fromkeys(pair, "old")
 
 
 def test_one_existing_file_stops_the_whole_pair(pair):

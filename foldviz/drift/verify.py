@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,22 +27,32 @@ class Check:
 
 
 def verify(original: Network, folded: Network, inputs: Any = None) -> Check:
-    """Compare the whole networks. Blocks that this cannot reach are run alone, on random values."""
+    """Run the whole networks, and also each changed block alone.
+
+    The whole can hide a wrong block, in a branch not taken or behind a dead Relu. And where it differs, the cause may
+    lie in the original, which can overflow on random inputs or draw random numbers.
+    """
     original.piece(()).require_complete("checked")
     blocks = list(_changed_blocks(original, folded))
+    errors = [_error_alone(*pair) for pair in track(blocks, "Checking blocks", len(blocks))]
+    for (block, _), error in zip(blocks, errors, strict=True):
+        if error and not error.within_rounding:
+            name = block.outputs[0].name
+            return Check(
+                False, False, error.size, f"Run alone, the block that ends in {name!r} is off by {error.size:.1e}."
+            )
+    worst = max((error.size for error in errors if error), default=0.0)
+    ran = sum(error is not None for error in errors)
+    alone = f"Run alone on random values, {ran} of {counted(len(blocks), 'changed block')} agree within {worst:.1e}."
     try:
         if inputs is None:
             _require_random_inputs(original)
         verdict = compare(original, folded, inputs).verdict
     except CannotRun as error:
-        alone = _check_alone(blocks)
-        return replace(alone, text=f"The network cannot run whole, so {alone.text} ({error})")
-    whole = Check(verdict.same, True, verdict.output_error, str(verdict))
-    # One input takes only one branch of an If.
-    if whole.passed and (inner := [pair for pair in blocks if original.producers[pair[0].outputs[0].name].scope]):
-        alone = _check_alone(inner)
-        return replace(whole, passed=alone.passed, text=f"{whole.text} Inside its subgraphs, {alone.text}")
-    return whole
+        return Check(all(errors), False, worst, f"The network cannot run whole. {alone} ({error})")
+    if verdict.same or (inputs is not None and compare(original, original, inputs).verdict.same):
+        return Check(verdict.same, True, verdict.output_error, f"{verdict} {alone}")
+    return Check(all(errors), False, worst, f"These inputs do not suit a run of the whole network. {alone}")
 
 
 def _require_random_inputs(network: Network) -> None:
@@ -52,21 +62,24 @@ def _require_random_inputs(network: Network) -> None:
         raise CannotRun(str(error)) from error
 
 
-def _check_alone(blocks: list[tuple[Network, Network]]) -> Check:
-    worst = 0.0
-    for before, after in track(blocks, "Checking blocks", len(blocks)):
-        feeds, name = random_feeds(before), before.outputs[0].name
-        expected, actual = (Session(block).run(feeds)[name] for block in (before, after))
-        difference = np.linalg.norm((actual.astype(np.float64) - expected).ravel())
-        error = float(difference / (np.linalg.norm(expected.astype(np.float64).ravel()) or 1))
-        # Rounding costs a block far fewer than two fifths of its digits.
-        if not error <= float_range(expected.dtype).epsilon ** 0.6:
-            return Check(
-                False, False, error, f"the block that ends in {name!r} was run alone, and is off by {error:.1e}."
-            )
-        worst = max(worst, error)
-    count = counted(len(blocks), "block")
-    return Check(True, False, worst, f"each changed block ran alone on random values: {count}, within {worst:.1e}.")
+class _Error(NamedTuple):
+    size: float
+    within_rounding: bool
+
+
+def _error_alone(before: Network, after: Network) -> _Error | None:
+    """None if the block as it was cannot run."""
+    name = before.outputs[0].name
+    try:
+        feeds = random_feeds(before)
+        expected = Session(before).run(feeds)[name]
+    except FoldvizError:
+        return None
+    actual, finite = Session(after).run(feeds)[name], np.isfinite(expected)
+    wanted = expected[finite].astype(np.float64)
+    size = float(np.linalg.norm(actual[finite] - wanted) / (np.linalg.norm(wanted) or 1))
+    # Rounding costs a block far fewer than two fifths of its digits.
+    return _Error(size, size <= float_range(expected.dtype).epsilon ** 0.6)
 
 
 def _changed_blocks(original: Network, folded: Network) -> Iterator[tuple[Network, Network]]:
@@ -114,8 +127,10 @@ def _port(network: Network, tensor: str, nodes: tuple[Node, ...]) -> Port:
     parameter = next((network.weights[name] for node in nodes for name in node.inputs if name in network.weights), None)
     guess: Shape = (2, GUESSED_SIZE)
     if layers:
-        kernel = next((layer for layer in layers if layer.node is reader), layers[0]).kernel
-        guess = (2, kernel.inputs, *(max(GUESSED_SIZE, 2 * size) for size in kernel.shape[2:]))
+        first = next((layer for layer in layers if layer.node is reader), layers[0])
+        reach = 2 * max(first.node.attrs.get("dilations", [1]))
+        guess = (2, first.kernel.inputs, *(max(GUESSED_SIZE, reach * size) for size in first.kernel.shape[2:]))
+        guess = guess[::-1] if first.node.attrs.get("transA") else guess
     if reader.is_op("BatchNormalization"):
         guess = (2, *(network.shapes.shape(reader.inputs[1]) or ()), *guess[2:])
     shape = guess if known.shape is None else known.shape

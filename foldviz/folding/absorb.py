@@ -6,9 +6,10 @@ from typing import Literal
 import numpy as np
 
 from foldviz.folding.affine import Affine
-from foldviz.folding.draft import Draft, require_precise
+from foldviz.folding.draft import Draft
 from foldviz.folding.linear import Linear, pads
 from foldviz.folding.maps import batchnorm_map, constant_map, shape_of, sole_reader
+from foldviz.folding.precision import require_digits_kept, require_in_range, require_no_cancelling
 from foldviz.folding.quantised import rescale_quantised
 from foldviz.folding.steps import Blocked, Change
 from foldviz.graph import Array, Node, Tensor
@@ -66,6 +67,7 @@ def _into_batchnorm(draft: Draft, original: Node, affine: Affine, side: Side) ->
         new_beta = beta.exact() + own.affine.scale.reshape(-1) * (shift + (scale - 1) * own.numbers["mean"])
     new_gamma = gamma.scaled(scale)
     node = _with_operand(node, 1, draft.store(node, node.inputs[1], new_gamma))
+    require_digits_kept(node, new_gamma, scale)
     draft.put(_with_operand(node, 2, draft.store(node, node.inputs[2], Tensor(new_beta, beta.dtype))))
     draft.changes.append(Change(original, side, scale, shift, None, gamma, new_gamma, beta.exact(), new_beta))
 
@@ -89,18 +91,22 @@ def _into_linear(draft: Draft, original: Node, affine: Affine, side: Side) -> No
         new_bias = np.zeros(kernel.outputs) if bias is None else bias
         if affine.shifts:
             _require_whole_windows(draft, layer)
+            require_no_cancelling(node, weight, draft.numbers)
             new_bias = new_bias + node.attrs.get("alpha", 1.0) * kernel.response(weight.exact(), shift)
 
-    new_weight = weight.scaled(factor) if affine.scales else weight
-    if affine.scales and draft.editor.is_quantised(layer.weight):
-        node = _with_operand(node, slot, rescale_quantised(draft, layer, factor))
-    elif affine.scales:
-        node = _with_operand(node, slot, draft.store(node, layer.weight, new_weight))
-        if side == "input":  # a tiny factor goes with huge activations, so its weights matter as much as any
-            require_precise(node, new_weight, np.divide(1, factor, out=np.zeros_like(factor), where=factor != 0))
+    new_weight = weight
+    if affine.scales:
+        new_weight = weight.scaled(factor)
+        if draft.editor.is_quantised(layer.weight):
+            require_in_range(node, new_weight)
+            name = rescale_quantised(draft, layer, factor)
+        else:
+            name = draft.store(node, layer.weight, new_weight)
+            require_digits_kept(node, new_weight, factor)
+        node = _with_operand(node, slot, name)
     draft.put(node)
-    if affine.shifts or (bias is not None and side == "output"):
-        _set_bias(draft, replace(layer, node=node), Tensor(new_bias, weight.dtype))
+    if (bias is not None and side == "output") or affine.shifts:
+        _set_bias(draft, Linear(node, kernel, slot), Tensor(new_bias, weight.dtype))
     draft.changes.append(Change(original, side, scale, shift, kernel, weight, new_weight, bias, new_bias))
 
 
@@ -130,7 +136,9 @@ def _bias(draft: Draft, layer: Linear) -> Array | None:
 def _require_whole_windows(draft: Draft, layer: Linear) -> None:
     """A shifted input turns into a bias only if every output reads the input with all of its weights."""
     node, window = layer.node, layer.kernel.shape[2:]
-    if node.op == "Conv" and pads(node, window):
+    if node.op == "Conv" and pads(
+        node, window, shape_of(draft.editor, layer.data) if "auto_pad" in node.attrs else None
+    ):
         reason = f"{node.title} pads with zeros, which the shift does not reach, so its border would come out wrong."
         draft.forbid("padding", node, reason)
     spreads = max((*window, *node.attrs.get("strides", ())), default=1) > 1 or "output_shape" in node.attrs

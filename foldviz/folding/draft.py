@@ -1,22 +1,28 @@
 """An edit in the making. Matching writes into a draft, and a refusal simply throws it away."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from foldviz.folding.affine import Affine
+from foldviz.folding.precision import require_in_range
 from foldviz.folding.steps import Blocked, Change, Step
-from foldviz.graph import Edit, Editor, Node, Tensor
+from foldviz.graph import Array, Edit, Editor, Node, Tensor
 from foldviz.graph.names import fresh
-from foldviz.graph.tensor import float_range, is_float
 
 _FOLDED = re.compile(r"_folded(_\d+)?$")
 
 
 class Draft:
-    def __init__(self, editor: Editor, subject: tuple[Node, ...] = (), force: bool = False) -> None:
+    def __init__(
+        self,
+        editor: Editor,
+        subject: tuple[Node, ...] = (),
+        numbers: Mapping[str, Array] | None = None,
+        force: bool = False,
+    ) -> None:
+        self.numbers = numbers or {}  # the subject's parameters, if it is a BatchNorm
         self.editor, self.subject, self.force = editor, subject, force
         self.nodes: dict[str, Node] = {}  # the new version of each node that changes, and the new nodes
         self.weights: dict[str, Tensor] = {}
@@ -48,7 +54,7 @@ class Draft:
 
     def store(self, node: Node, like: str, tensor: Tensor) -> str:
         """Add a new weight for `node`. The old one keeps its name and value, since others may share it."""
-        _require_representable(node, tensor)
+        require_in_range(node, tensor)
         name = self._fresh(_FOLDED.sub("", like) + "_folded")
         self.weights[name] = tensor
         return name
@@ -97,6 +103,7 @@ class Draft:
             editor.original.shapes,
             through=tuple(self.through),
             affine=affine,
+            numbers=self.numbers,
             changes=tuple(self.changes),
             freed=freed,
             **fields,
@@ -127,28 +134,3 @@ class Draft:
                 else:
                     freed += editor.weights[name].size
         return freed
-
-
-def _require_representable(node: Node, tensor: Tensor) -> None:
-    if not is_float(tensor.dtype) or not tensor.size:
-        return
-    limit = float_range(tensor.dtype).largest
-    if tensor.bound() <= limit and tensor.dtype != np.float16:
-        return
-    exact = tensor.exact()
-    if not np.isfinite(tensor.stored).all():
-        raise Blocked("not-finite", node, f"The weights of {node.title} hold NaN or infinity.")
-    if not (peak := np.abs(exact).max()) <= limit:
-        reason = f"The folded weights of {node.title} would reach {peak:.3g}; {tensor.dtype} overflows at {limit:.5g}."
-        raise Blocked("overflow", node, reason)
-    if tensor.factors:
-        require_precise(node, tensor, weighting=1.0)
-
-
-def require_precise(node: Node, tensor: Tensor, weighting: np.ndarray | float) -> None:
-    """Refuse float16 weights that shrink so far that they lose more digits than rounding should cost."""
-    if tensor.dtype == np.float16:
-        exact = tensor.exact()
-        if np.linalg.norm((tensor.array() - exact) * weighting) > 2**-9 * np.linalg.norm(exact * weighting):
-            reason = f"The folded weights of {node.title} would be too small for float16 to keep their digits."
-            raise Blocked("underflow", node, reason)

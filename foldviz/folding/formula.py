@@ -144,7 +144,7 @@ def _absorbed(change: Change, channel: int) -> tuple[list[Line], list[Parameter]
     else:
         response = "Σ W·b" if kernel else "γ·(b + (a − 1)·μ) / √(σ² + ε)"
         shifted = Line(f"{c}′", f"{c} + {response}", f"{_n(old)} + {_term(_n(new - old))}", _n(new))
-    where = f"{output}, {channel}" if kernel and change.side == "input" else output
+    where = f"{output}, {channel % (kernel.inputs // kernel.groups)}" if kernel and change.side == "input" else output
     parameters = [
         Parameter(f"{owner}: {w}[{where}]", old_w, new_w),
         Parameter(f"{owner}: {c}[{output}]", "none" if change.bias_before is None else _n(old), _n(new)),

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from foldviz.folding.kernel import Kernel
-from foldviz.graph import Node
+from foldviz.graph import Node, Shape
 
 LINEAR_OPS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
@@ -37,8 +37,18 @@ class Linear:
         return self.node.operand(2)
 
 
-def pads(node: Node, window: tuple[int, ...]) -> bool:
-    """Whether a convolution or pool with this window reads zeros beyond its input's border."""
-    if node.attrs.get("auto_pad", "NOTSET") in ("SAME_UPPER", "SAME_LOWER"):
-        return any(size > 1 for size in window)
-    return any(node.attrs.get("pads", ()))
+def pads(node: Node, window: tuple[int, ...], shape: Shape | None = None) -> bool:
+    """Whether a convolution or pool with this window reads zeros beyond the border of an input of this shape."""
+    if node.attrs.get("auto_pad", "NOTSET") not in ("SAME_UPPER", "SAME_LOWER"):
+        return any(node.attrs.get("pads", ()))
+    ones = [1] * len(window)
+    sizes, strides = shape[2:] if shape else ones, node.attrs.get("strides", ones)
+    # The last window starts this far from the end. With an open size, it may start at the last value.
+    room = [
+        (size - 1) % max(stride, 1) + 1 if isinstance(size, int) else 1
+        for size, stride in zip(sizes, strides, strict=False)
+    ]
+    spans = [
+        (size - 1) * dilation + 1 for size, dilation in zip(window, node.attrs.get("dilations", ones), strict=False)
+    ]
+    return len(room) != len(spans) or any(map(int.__gt__, spans, room))

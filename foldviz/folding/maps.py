@@ -7,11 +7,13 @@ import numpy as np
 
 from foldviz.folding.affine import MAX_ELEMENTS, Affine
 from foldviz.folding.draft import Draft
+from foldviz.folding.linear import Linear
 from foldviz.folding.steps import Blocked
 from foldviz.graph import Array, Editor, Node, Shape
 from foldviz.graph.tensor import is_float
 
 ARITHMETIC = ("Mul", "Div", "Add", "Sub")
+_KEEP_CHANNELS = ("BatchNormalization", "Relu", "MaxPool", "AveragePool", "GlobalAveragePool", "Identity")
 PARAMETERS = ("gamma", "beta", "mean", "variance")
 DEFAULT_EPSILON = float(np.float32(1e-5))
 LONGEST_CHAIN = 16  # a longer one takes several steps
@@ -46,7 +48,10 @@ def batchnorm_map(draft: Draft, node: Node) -> Map:
         reason = f"{node.title} is in training mode: it uses each batch's own statistics, which no weight can hold."
         raise Blocked("training-mode", node, reason)
     operands = zip(PARAMETERS, node.inputs[1:], strict=True)
-    numbers = {role: draft.constant(node, name, role).exact() for role, name in operands}
+    tensors = {role: draft.constant(node, name, role) for role, name in operands}
+    if not all(is_float(tensor.dtype) for tensor in tensors.values()):
+        raise Blocked("not-finite", node, f"The parameters of {node.title} are no floating-point numbers.")
+    numbers = {role: tensor.exact() for role, tensor in tensors.items()}
     if len({array.shape for array in numbers.values()}) > 1 or not (numbers["gamma"].ndim and numbers["gamma"].size):
         raise Blocked("wrong-axis", node, f"The parameters of {node.title} are not one per channel.")
     epsilon = node.attrs.get("epsilon", DEFAULT_EPSILON)
@@ -112,12 +117,21 @@ def sole_reader(editor: Editor, tensor: str) -> Node | None:
     return next(iter(readers)) if len(readers) == 1 and tensor not in editor.exposed else None
 
 
-def shape_of(editor: Editor, tensor: str) -> Shape | None:
-    """The inferred shape. Where inference lost track, a convolution still tells its rank and channels."""
+def shape_of(editor: Editor, tensor: str, patience: int = 6) -> Shape | None:
+    """The inferred shape. Where inference lost track, the layers just ahead still tell the rank and the channels."""
     shape, producer = editor.shape(tensor), editor.producers.get(tensor)
-    if shape is None and producer and producer.is_op("Conv", "ConvTranspose"):
-        weight = editor.shape(producer.inputs[1]) or ()
-        if len(weight) > 2 and isinstance(weight[1], int):
-            channels = weight[0] if producer.op == "Conv" else weight[1] * producer.attrs.get("group", 1)
-            return (None, channels, *[None] * (len(weight) - 2))
+    if (shape is not None and (len(shape) < 2 or isinstance(shape[1], int))) or not producer or not patience:
+        return shape
+    if producer.is_op("Conv", "ConvTranspose", "Gemm"):
+        weight = editor.constant(producer.inputs[1])
+        if weight and (layer := Linear.of(producer, weight.shape)):
+            return (shape[0] if shape else None, layer.kernel.outputs, *(shape or [None] * len(weight.shape))[2:])
+    elif shape and producer.is_op("BatchNormalization") and (gamma := editor.constant(producer.inputs[1])):
+        return (shape[0], *gamma.shape[:1], *shape[2:]) if gamma.shape else shape
+    elif producer.is_op(*_KEEP_CHANNELS, *ARITHMETIC):
+        names = producer.inputs if producer.op in ARITHMETIC else producer.inputs[:1]
+        known = [found for name in names if (found := shape_of(editor, name, patience - 1)) is not None]
+        widest = max(known, key=len) if len(known) == len(names) else ()
+        if len(widest) > 1 and isinstance(widest[1], int) and widest[1] > 1:
+            return (shape[0] if shape else None, widest[1], *(shape or [None] * len(widest))[2:])
     return shape

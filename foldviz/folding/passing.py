@@ -9,7 +9,7 @@ import numpy as np
 
 from foldviz.folding.affine import Affine
 from foldviz.folding.draft import Draft
-from foldviz.folding.linear import pads
+from foldviz.folding.linear import Linear, pads
 from foldviz.folding.maps import shape_of
 from foldviz.folding.steps import Blocked
 from foldviz.graph import OPAQUE, Node, Shape
@@ -91,12 +91,32 @@ def _transpose(draft: Draft, node: Node, affine: Affine, forward: bool) -> Affin
 def _reshape(draft: Draft, node: Node, affine: Affine, forward: bool) -> Affine:
     if not affine.axes:
         return affine
-    before, after = known_shape(draft, node, node.inputs[0]), known_shape(draft, node, node.outputs[0])
+    before, after = shape_of(draft.editor, node.inputs[0]), shape_of(draft.editor, node.outputs[0])
+    rows_kept = after and len(after) == 2 and before and before[0] is not None and before[0] == after[0]
+    if forward and affine.axes == {1} and (rows_kept or (node.op == "Flatten" and node.attrs.get("axis", 1) == 1)):
+        # Each channel becomes a run of columns. The layer that reads them knows how many, even if no shape says it.
+        width = after[1] if after and isinstance(after[1], int) else _columns_read(draft, node.outputs[0])
+        if width and width % affine.shape[1] == 0:
+            return affine.moved(2, lambda array: array.repeat(width // affine.shape[1], axis=1))
     old, new = (before, after) if forward else (after, before)
-    fits = len(old) >= len(affine.shape) and all(old[axis] == affine.shape[axis] for axis in affine.axes)
-    if not fits or (moved := affine.reshaped(old, new)) is None:
+    if old is None or new is None or len(old) < len(affine.shape):
+        raise _unknown(node)
+    sizes = list(old)
+    for axis in affine.axes:  # the map itself tells the sizes along which it varies
+        if isinstance(old[axis], int) and old[axis] != affine.shape[axis]:
+            raise _unknown(node)
+        sizes[axis] = affine.shape[axis]
+    if (moved := affine.reshaped(tuple(sizes), new)) is None:
         raise _unknown(node)
     return moved
+
+
+def _columns_read(draft: Draft, tensor: str) -> int | None:
+    for reader in draft.editor.readers(tensor):
+        dense = reader.is_op("Gemm", "MatMul") and not reader.attrs.get("transA")
+        if dense and (weight := draft.editor.constant(reader.inputs[1])) and (layer := Linear.of(reader, weight.shape)):
+            return layer.kernel.inputs
+    return None
 
 
 def _pool(draft: Draft, node: Node, affine: Affine, forward: bool) -> Affine:
@@ -128,6 +148,8 @@ def _pad(draft: Draft, node: Node, affine: Affine, forward: bool) -> Affine:
     amounts = setting(draft, node, "pads", 1) or []
     half = len(amounts) // 2
     axes = [axis % len(known_shape(draft, node, node.inputs[0])) for axis in setting(draft, node, "axes", 3) or ()]
+    if axes and len(axes) != half:
+        raise _unknown(node)
     padded = {axis for i, axis in enumerate(axes or range(half)) if amounts[i] or amounts[half + i]}
     _require_unmixed(node, affine, padded)
     if padded and node.attrs.get("mode", "constant") == "constant":

@@ -6,6 +6,7 @@ import numpy as np
 
 from foldviz.folding.draft import Draft
 from foldviz.folding.linear import Linear
+from foldviz.folding.precision import require_digits_kept
 from foldviz.folding.steps import Blocked
 from foldviz.graph import Array, Tensor
 
@@ -14,18 +15,28 @@ PER_AXIS_OPSET = 13
 
 def rescale_quantised(draft: Draft, layer: Linear, factor: Array) -> str:
     """The name of the layer's weight times `factor`."""
-    node, dequantiser = layer.node, draft.editor.producers[layer.weight]
+    node, dequantiser, between = layer.node, draft.editor.producers[layer.weight], []
+    while dequantiser.op in ("Identity", "Transpose"):
+        if dequantiser.op == "Transpose":
+            factor = factor.transpose(np.argsort(dequantiser.attrs.get("perm", range(factor.ndim)[::-1])))
+        between.append(dequantiser)
+        dequantiser = draft.editor.producers[dequantiser.inputs[0]]
 
     def refusal(why: str) -> Blocked:
         return Blocked("quantised", node, f"{node.title} has quantised weights, {why}.")
 
-    if dequantiser.op != "DequantizeLinear" or dequantiser.attrs.get("block_size"):
-        raise refusal("whose scales are not one per channel")
+    if dequantiser.op != "DequantizeLinear":
+        raise refusal(f"and {dequantiser.title} stands between it and their scales")
+    if dequantiser.attrs.get("block_size"):
+        raise refusal("whose scales are one per block, not one per channel")
     scale = draft.constant(dequantiser, dequantiser.inputs[1], "scale")
     inputs, attrs = list(dequantiser.inputs), dequantiser.attrs
-    axis = 0 if layer.kernel.out_first or layer.kernel.shape[1] == 1 else 1  # where runtimes expect the scales
     if scale.size > 1:
         axis = attrs.get("axis", 1) % factor.ndim
+    else:  # runtimes expect one scale per output channel
+        axis = 0 if layer.kernel.out_first or layer.kernel.shape[1] == 1 else 1
+        for step in between:
+            axis = step.attrs.get("perm", range(factor.ndim)[::-1])[axis] if step.op == "Transpose" else axis
     factors = np.moveaxis(factor, axis, 0).reshape(factor.shape[axis], -1)
     if (factors != factors[:, :1]).any():
         raise refusal("and the factors vary along another axis than its scales do")
@@ -38,10 +49,14 @@ def rescale_quantised(draft: Draft, layer: Linear, factor: Array) -> str:
         if scale.size == 1 and dequantiser.operand(2):
             zero = draft.constant(dequantiser, inputs[2], "zero point").array()
             inputs[2] = draft.store(node, inputs[2], Tensor(zero.reshape(1).repeat(values.size)))
-    inputs[1] = draft.store(node, inputs[1], Tensor(values, scale.dtype))
+    new_scale = Tensor(values, scale.dtype)
+    inputs[1] = draft.store(node, inputs[1], new_scale)
+    require_digits_kept(node, new_scale, factors[:, 0] if values.size > 1 else factors[0, 0])
 
-    # Other layers may share the old dequantiser; if none does, it is swept away.
-    result = draft.twin(layer.weight)
-    twin = draft.insert(replace(dequantiser, inputs=tuple(inputs), outputs=(result,), attrs=attrs), dequantiser)
-    draft.constants.add(twin.name)
-    return result
+    # Other layers may share the old nodes; if none does, they are swept away.
+    for old in (dequantiser, *reversed(between)):
+        result = draft.twin(old.outputs[0])
+        twin = replace(old, inputs=tuple(inputs), outputs=(result,), attrs=attrs if old is dequantiser else old.attrs)
+        draft.constants.add(draft.insert(twin, old).name)
+        inputs = [result]
+    return inputs[0]

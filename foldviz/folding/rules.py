@@ -36,7 +36,7 @@ def _on_map(attempt: Attempt, editor: Editor, node: Node, direction: str = "", f
     refusal = None
     for subject in candidates:
         try:
-            step = attempt(Draft(editor, subject.nodes, force), subject)
+            step = attempt(Draft(editor, subject.nodes, subject.numbers, force), subject)
             return step and _storable(editor, step)
         except Blocked as blocked:
             refusal = refusal or Refusal(subject.nodes, (replace(blocked.obstacle, direction=direction),), subject.what)
@@ -51,7 +51,7 @@ def _storable(editor: Editor, step: Step) -> Step:
 
 
 def _finish(draft: Draft, kind: str, subject: Map) -> Step:
-    return draft.step("forced" if draft.overruled else kind, subject.affine, numbers=subject.numbers, what=subject.what)
+    return draft.step("forced" if draft.overruled else kind, subject.affine, what=subject.what)
 
 
 def _worthwhile(step: Step, subject: Map) -> Step:

@@ -45,17 +45,21 @@ class Sweep:
             whose = "its subgraph" if node.scope else "the graph"
             raise Blocked("graph-output", node, f"The result of {node.title} is an output of {whose}, and must stay.")
 
+    def _axis(self, node: Node, tensors: tuple[str, ...]) -> int:
+        axis: int = node.attrs.get("axis", 0)
+        return axis if axis >= 0 else axis % max(len(known_shape(self.draft, node, tensors[0])), 1)
+
     def _parts(self, node: Node, tensors: tuple[str, ...]) -> tuple[int, list[Array]]:
         """The axis of a Concat or Split, and the positions of each of its parts along it."""
-        axis = node.attrs.get("axis", 0) % max(len(known_shape(self.draft, node, tensors[0])), 1)
+        axis = self._axis(node, tensors)
         ends = np.cumsum([known_size(self.draft, node, tensor, axis) for tensor in tensors])
         return axis, np.split(np.arange(ends[-1]), ends[:-1])
 
     def _divide(self, node: Node, affine: Affine, tensors: tuple[str, ...]) -> list[Affine]:
-        if not affine.axes or (node.attrs.get("axis", 0) >= 0 and node.attrs.get("axis", 0) not in affine.axes):
+        if not affine.axes or self._axis(node, tensors) not in affine.axes:
             return [affine] * len(tensors)
         axis, parts = self._parts(node, tensors)
-        if axis in affine.axes and affine.shape[axis] != sum(map(len, parts)):
+        if affine.shape[axis] != sum(map(len, parts)):
             raise Blocked("wrong-axis", node, f"The factors do not match the channels of {node.title}.")
         return [affine.selected(axis, index) if index.size else Affine() for index in parts]
 

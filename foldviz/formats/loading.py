@@ -16,6 +16,7 @@ from foldviz.formats.foreign import what_it_is
 from foldviz.formats.onnx import from_proto
 from foldviz.formats.registry import HEAD_BYTES, NAMES, Role, module, roles
 from foldviz.graph import Network, Port
+from foldviz.saving import expanded
 from foldviz.text import listed, suggestion
 
 
@@ -36,7 +37,9 @@ def load(model: Any, weights: str | PathLike[str] | None = None, *, inputs: Any 
         return _with_examples(from_proto(model), ports)
     if not isinstance(model, str | PathLike):
         raise FoldvizError(f"Cannot load a {type(model).__name__}. Pass a path, an onnx.ModelProto or a torch module.")
-    paths = [Path(path).expanduser() for path in (model, weights) if path is not None]
+    if not isinstance(weights, str | PathLike | None):
+        raise FoldvizError("The second argument is the path of the weights. Give shapes or examples as inputs=.")
+    paths = [expanded(path) for path in (model, weights) if path is not None]
     try:
         network = _load_pair(*paths, inputs=ports) if weights is not None else _load_one(paths[0], ports)
     except OSError as error:
@@ -46,8 +49,8 @@ def load(model: Any, weights: str | PathLike[str] | None = None, *, inputs: Any 
 
 def _ports(inputs: Any) -> dict[str, Port]:
     def port(name: str, given: Any) -> Port:
-        if isinstance(given, tuple | list) and all(isinstance(size, int | str | None) for size in given):
-            return Port.of(name, np.float32, given)
+        if isinstance(given, tuple | list) and all(isinstance(size, int | np.integer | str | None) for size in given):
+            return Port.of(name, np.float32, [int(size) if isinstance(size, np.integer) else size for size in given])
         array = np.asarray(given)
         return Port.of(name, np.float32 if array.dtype == np.float64 else array.dtype, array.shape)
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol, cast
 
 from foldviz.errors import BadFile, FoldvizError
 from foldviz.graph import Network, Port
-from foldviz.saving import PathLike
+from foldviz.saving import PathLike, expanded
 from foldviz.text import listed
 
 Role = Literal["model", "definition", "weights"]
@@ -44,7 +44,7 @@ def roles(path: Path, head: bytes) -> Iterator[tuple[str, Role]]:
 
 def destination(*paths: PathLike) -> tuple[str, list[Path]]:
     """The format that these names stand for, and all of its files. A missing half of a pair gets the other's stem."""
-    given = {Path(path).suffix.lower(): Path(path).expanduser() for path in paths}
+    given = {Path(path).suffix.lower(): expanded(path) for path in paths}
     for name, suffixes in WRITTEN.items():
         if paths and len(given) == len(paths) and given.keys() <= set(suffixes):
             first = next(iter(given.values()))

@@ -160,6 +160,9 @@ class Builder:
         network = Network(nodes, ports(self._inputs), ends, weights, header, source or Source())
         if any(port.shape is None for port in ends):  # inference over the whole graph follows computed shapes
             network = network.derive(outputs=tuple(network.shapes.port(port.name) for port in ends))
+        known = [self._known(name) for node in self.nodes for name in node.outputs]
+        if not any(node.bodies for node in nodes) and all(port.shape and None not in port.shape for port in known):
+            network.shapes.assume((*network.inputs, *ports(known)))
         return network
 
     def _known(self, tensor: str) -> Port:

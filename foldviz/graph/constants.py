@@ -4,18 +4,20 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+import onnx
 
 from foldviz.graph.node import Node
 from foldviz.graph.proto import node_proto
 from foldviz.graph.tensor import Tensor
 
 QUANTISERS = ("QuantizeLinear", "DequantizeLinear")
-_ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min")
+_ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Sum", "Where", "Equal")
 EVALUABLE = frozenset(
     (
         *QUANTISERS,
         *_ARITHMETIC,
         *("Abs", "Exp", "Neg", "Reciprocal", "Sqrt", "Cast", "Constant", "ConstantOfShape", "Identity", "Shape"),
+        *("CastLike", "Clip", "Floor", "ReduceL2", "ReduceMean", "ReduceSum", "Tile"),
         *("Concat", "Expand", "Flatten", "Gather", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"),
     )
 )
@@ -34,9 +36,12 @@ def evaluate(node: Node, operands: Sequence[Tensor | None], opset: int) -> Tenso
         if _result_size(node, arrays) > MAX_GROWTH + max((array.size for array in arrays), default=0):
             return None
         # The reference has the quantisers from opset 19 on only; their meaning has not changed.
-        opsets = {"": max(opset, 19) if node.op in QUANTISERS else opset}
+        version = onnx.helper.make_opsetid("", max(opset, 19) if node.op in QUANTISERS else opset)
+        # Given a bare node, the reference would use the operator's newest meaning, so it gets a model.
+        ports = ([onnx.ValueInfoProto(name=name) for name in names] for names in (feeds, node.outputs))
+        model = onnx.helper.make_model(onnx.helper.make_graph([node_proto(node)], "", *ports), opset_imports=[version])
         with np.errstate(all="ignore"):
-            (result,) = ReferenceEvaluator(node_proto(node), opsets=opsets).run(None, feeds)
+            (result,) = ReferenceEvaluator(model).run(None, feeds)
         return Tensor(np.asarray(result))
     except Exception:  # the reference reports invalid operands with any type of error
         return None
@@ -47,6 +52,8 @@ def _result_size(node: Node, arrays: list[np.ndarray]) -> int:
         return math.prod(np.broadcast_shapes(*(array.shape for array in arrays)))
     if node.op in ("Expand", "ConstantOfShape"):
         return math.prod(np.broadcast_shapes(*(array.shape for array in arrays[:-1]), arrays[-1].tolist()))
+    if node.op == "Tile":
+        return int(arrays[0].size * math.prod(arrays[1].tolist()))
     if node.op == "Gather":
         return int(arrays[0].size // arrays[0].shape[node.attrs.get("axis", 0)] * arrays[1].size)
     return sum(array.size for array in arrays)

@@ -75,6 +75,8 @@ class Body:
     scope: str
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
+    name: str = ""
+    doc_string: str = ""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -10,6 +10,8 @@ from numpy.typing import DTypeLike
 from foldviz.text import shape_text
 
 Shape = tuple[int | str | None, ...]  # each size is a number, a symbol, or unknown
+MADE_UP = "unk__"  # how inference starts the symbols of sizes that have no name
+KNOWN_TYPES = frozenset(onnx.helper.get_all_tensor_dtypes())
 
 
 class Port:
@@ -44,21 +46,19 @@ class Port:
     @property
     def shape(self) -> Shape | None:
         """None if even the rank is unknown."""
+        return self.sizes(made_up=False)
+
+    def sizes(self, made_up: bool) -> Shape | None:
         tensor = self.proto.type.tensor_type
-        if not tensor.HasField("shape"):
-            return None
-        return tuple(map(_size, tensor.shape.dim))
+        return tuple(self.size_of(dim, made_up) for dim in tensor.shape.dim) if tensor.HasField("shape") else None
+
+    @staticmethod
+    def size_of(dim: onnx.TensorShapeProto.Dimension, made_up: bool = False) -> int | str | None:
+        if dim.HasField("dim_value"):
+            return dim.dim_value if dim.dim_value >= 0 else None
+        symbol = dim.dim_param  # some exporters write a question mark for any size
+        named = isinstance(symbol, str) and symbol not in ("", "?") and (made_up or not symbol.startswith(MADE_UP))
+        return symbol if named else None
 
     def __repr__(self) -> str:
         return f"{self.name}: {self.dtype} {shape_text(self.shape)}"
-
-
-KNOWN_TYPES = frozenset(onnx.helper.get_all_tensor_dtypes())
-
-
-def _size(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
-    if dim.HasField("dim_value"):
-        return dim.dim_value if dim.dim_value >= 0 else None
-    # Inference numbers the sizes that it cannot name, and some exporters write a question mark.
-    symbol = dim.dim_param
-    return symbol if isinstance(symbol, str) and symbol not in ("", "?") and not symbol.startswith("unk__") else None

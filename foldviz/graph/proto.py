@@ -87,6 +87,6 @@ def _fill(
         proto = node_proto(node)
         for body in node.bodies:
             attribute = proto.attribute.add(name=body.attribute, type=onnx.AttributeProto.GRAPH)
-            attribute.g.name = body.scope
+            attribute.g.MergeFrom(onnx.GraphProto(name=body.name or body.scope, doc_string=body.doc_string or None))
             _fill(attribute.g, scopes, body.scope, body.inputs, body.outputs)
         graph.node.append(proto)

@@ -1,5 +1,6 @@
 """The number type and shape of every tensor, inferred on first use."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -7,14 +8,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import onnx
 
+from foldviz.graph.constants import EVALUABLE, evaluate
 from foldviz.graph.node import OPAQUE
-from foldviz.graph.port import Port, Shape
-from foldviz.graph.proto import bulk_weights, to_proto
+from foldviz.graph.port import MADE_UP, Port, Shape
+from foldviz.graph.proto import BULK_BYTES, bulk_weights, to_proto
+from foldviz.graph.tensor import Array, Tensor
 
 if TYPE_CHECKING:
     from foldviz.graph.network import Network
 
 INFERENCE_ERRORS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError)
+SIZED_BY_VALUE = frozenset(("Reshape", "Resize", "Upsample", "Slice", "Split", "Expand", "Pad", "Squeeze", "Tile"))
+MOST_PASSES = 32  # each resolves the sizes that the last one made computable
 
 
 class Shapes:
@@ -37,24 +42,94 @@ class Shapes:
     def shape(self, name: str) -> Shape | None:
         return self.port(name).shape
 
+    def symbolic(self, name: str) -> Shape | None:
+        """The shape with inference's own symbols for the sizes that have no name. Equal symbols are equal sizes."""
+        return self.port(name).sizes(made_up=True)
+
     def dtype(self, name: str) -> np.dtype[Any] | None:
         return self.port(name).dtype
+
+    def assume(self, ports: Iterable[Port]) -> None:
+        """Take these as all that is known, instead of inferring it."""
+        vars(self)["_inferred"] = {port.name: port.proto for port in ports}
 
     @cached_property
     def _inferred(self) -> dict[str, onnx.ValueInfoProto]:
         network = self.network
-        # A weight that the caller can override must not decide a shape.
-        unread = {*bulk_weights(network), *(port.name for port in network.overridable)}
-        model = to_proto(network, without=unread, as_inputs=True)
-        model.opset_import.add(domain=OPAQUE, version=1)
-        with suppress(*INFERENCE_ERRORS):  # what the file declares is then all that is known
-            model = onnx.shape_inference.infer_shapes(model, data_prop=True)
-        found: dict[str, onnx.ValueInfoProto] = {}
-        graphs = [model.graph]
-        for graph in graphs:
-            for info in (*graph.value_info, *graph.output, *graph.input):
-                if info.name not in found or info.type.tensor_type.HasField("shape"):
-                    found[info.name] = info
-            if any(node.bodies for node in network.nodes):
-                graphs += [a.g for node in graph.node for a in node.attribute if a.type == a.GRAPH]
+        found = _infer(network)
+        # Inference reads sizes only from weights. Computing the operands that give sizes lets it go further.
+        for _ in range(MOST_PASSES):
+            sizes = _computed_sizes(network, found)
+            if not sizes:
+                break
+            nodes = tuple(node for node in network.nodes if sizes.keys().isdisjoint(node.outputs))
+            network = network.derive(nodes=nodes, weights={**network.weights, **sizes})
+            found |= _infer(network)
         return found
+
+
+def _infer(network: "Network") -> dict[str, onnx.ValueInfoProto]:
+    # A weight that the caller can override must not decide a shape.
+    unread = {*bulk_weights(network), *(port.name for port in network.overridable)}
+    model = to_proto(network, without=unread, as_inputs=True)
+    graph = model.graph
+    # A declared shape may be stale, so it counts only where inference could be at a loss.
+    makers = ((info, network.producers[info.name]) for info in graph.value_info)
+    declared = [info for info, node in makers if node.domain or node.bodies or node.op in SIZED_BY_VALUE]
+    del graph.value_info[:]
+    graph.value_info.extend(declared)
+    for info in graph.input:
+        for axis, dim in enumerate(info.type.tensor_type.shape.dim):
+            if Port.size_of(dim) is None:
+                dim.dim_param = f"{MADE_UP}{info.name}:{axis}"
+    if network.opset < 14 and any(
+        node.is_op("Reshape") and node.operand(1) in network.producers for node in network.nodes
+    ):
+        with suppress(*INFERENCE_ERRORS, onnx.version_converter.ConvertError):  # only then are computed sizes followed
+            model = onnx.version_converter.convert_version(model, 14)
+    model.opset_import.add(domain=OPAQUE, version=1)
+    with suppress(*INFERENCE_ERRORS):  # what the file declares is then all that is known
+        model = onnx.shape_inference.infer_shapes(model, data_prop=True)
+    found: dict[str, onnx.ValueInfoProto] = {}
+    graphs, nested = [model.graph], any(node.bodies for node in network.nodes)
+    for graph in graphs:
+        for info in (*graph.value_info, *graph.output, *graph.input):
+            if info.name not in found or info.type.tensor_type.HasField("shape"):
+                found[info.name] = info
+        if nested:
+            graphs += [a.g for node in graph.node for a in node.attribute if a.type == a.GRAPH]
+    return found
+
+
+def _computed_sizes(network: "Network", found: dict[str, onnx.ValueInfoProto]) -> dict[str, Tensor]:
+    """The operands that decide shapes, where they follow from small weights and from the sizes known so far."""
+    wanted = {name for node in network.nodes if node.op in SIZED_BY_VALUE for name in node.inputs[1:]}
+    wanted &= network.producers.keys()
+    needed, steps = set(wanted), []
+    for node in reversed(network.nodes) if wanted else ():
+        if node.is_op(*EVALUABLE) and len(node.outputs) == 1 and node.outputs[0] in needed:
+            steps.append(node)
+            needed.update(() if node.op == "Shape" else node.inputs)
+    fixed = needed - {port.name for port in network.overridable}
+    values = {name: w for name in fixed if (w := network.weights.get(name)) and w.nbytes < BULK_BYTES}
+    sizes: dict[str, Shape] = {}  # the results of Shape nodes, of which only some entries may be numbers
+    for node in reversed(steps):
+        source, result = node.operand(0), None
+        if node.op == "Shape" and source in found and (shape := Port(found[source]).shape) is not None:
+            sizes[node.outputs[0]] = shape = shape[node.attrs.get("start", 0) : node.attrs.get("end")]
+            result = _numbers(shape, np.arange(len(shape)))
+        elif node.op in ("Gather", "Slice") and source in sizes and all(name in values for name in node.inputs[1:]):
+            operands = [Tensor(np.arange(len(sizes[source]))), *(values[name] for name in node.inputs[1:])]
+            picked = evaluate(node, operands, network.opset)
+            result = picked and _numbers(sizes[source], picked.array())
+        elif all(name in values for name in node.inputs if name):
+            result = evaluate(node, [values.get(name) for name in node.inputs], network.opset)
+        if result:
+            values[node.outputs[0]] = result
+    return {name: values[name] for name in wanted if name in values}
+
+
+def _numbers(shape: Shape, axes: Array) -> Tensor | None:
+    picked = [shape[axis] for axis in axes.flat]
+    known = all(isinstance(size, int) for size in picked)
+    return Tensor(np.array(picked, np.int64).reshape(axes.shape)) if known else None

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,8 @@ from foldviz.errors import BadFile, FoldvizError
 from foldviz.graph import Array, Network, Port, Shape
 from foldviz.graph.tensor import is_float
 from foldviz.limits import MAX_ELEMENTS, require_within
-from foldviz.text import listed, shape_text
+from foldviz.saving import expanded
+from foldviz.text import listed, shape_text, suggestion
 
 Feeds = dict[str, Array]
 OPEN_SIZE = 64  # for a height, width or length that the network leaves open; its usual strides all divide this
@@ -36,7 +36,7 @@ def random_feeds(network: Network, seed: int = 0, batch: int = 1) -> Feeds:
 def read_arrays(path: str | PathLike[str], mapped: bool = False) -> Array | Feeds:
     """The array in an .npy file, or those in an .npz file. Nothing is unpickled."""
     try:
-        loaded = np.load(Path(path).expanduser(), mmap_mode="r" if mapped else None, allow_pickle=False)
+        loaded = np.load(expanded(path), mmap_mode="r" if mapped else None, allow_pickle=False)
         if isinstance(loaded, np.ndarray):
             return loaded
         with loaded:
@@ -62,6 +62,8 @@ def prepare(network: Network, data: Any, any_batch: bool = False) -> Feeds:
         data = dict(zip(names, data.values(), strict=True))
     if missing := [name for name in names if name not in data]:
         raise FoldvizError(f"{network.name} needs the input {listed(missing)}, but got {listed(map(str, data))}.")
+    if network.overridable and (stray := [str(name) for name in data if name not in ports]):
+        raise FoldvizError(f"{network.name} has no input named {stray[0]!r}.{suggestion(stray[0], ports)}")
     return {name: _fitted(network, port, data[name], any_batch) for name, port in ports.items() if name in data}
 
 

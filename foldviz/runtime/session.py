@@ -16,6 +16,7 @@ from foldviz.text import listed
 OPSETS, NEWEST_IR = range(7, 29), 10  # what every supported version of ONNX Runtime takes
 CPU = "CPUExecutionProvider"
 _OPEN_SIZES = " It leaves input sizes open: give it real inputs, or load it with inputs=SHAPE."
+MOST_FED = 1000
 Runner = Callable[[dict[str, Array]], Sequence[Any]]
 
 
@@ -38,9 +39,9 @@ class Session:
         self.outputs = [port.name for port in piece.outputs]
         providers = _available(providers)
         # Feeding the large weights starts a session many times sooner and lifts protobuf's 2 GB limit,
-        # but would copy them to a GPU with every batch.
+        # but would copy them to a GPU with every batch, and ONNX Runtime checks its feeds in quadratic time.
         bulk = bulk_weights(piece)
-        if providers != [CPU] and sum(tensor.nbytes for tensor in bulk.values()) < 2**30:
+        if (providers != [CPU] or len(bulk) > MOST_FED) and sum(tensor.nbytes for tensor in bulk.values()) < 2**30:
             bulk = {}
         self._weights = {name: np.ascontiguousarray(tensor.array()) for name, tensor in bulk.items()}
         self._accepted = {port.name for port in (*piece.inputs, *piece.overridable)}

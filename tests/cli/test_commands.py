@@ -87,10 +87,22 @@ def test_where_nothing_runs_it_whole_each_block_is_checked_alone(cli):
     status, text = cli("fold model.onnx -o folded.onnx")
     assert status == 0
     assert "cannot run whole" in text
-    assert "2 blocks" in text
+    assert "2 of 2 changed blocks" in text
 
 
-@pytest.mark.parametrize("prepare", [lambda: None, behind_an_unknown_operator])
+def before(op):
+    """The last operator hides every value: a Log makes NaN of them, and a Relu zeros."""
+    m = Model()
+    y = m.op("Neg", m.op("Abs", m.bn(m.conv(m.input(1, 3, 5, 5), 3, 4), 4)))
+    onnx.save(m.proto(m.op(op, y)), "model.onnx")
+
+
+def test_a_right_fold_is_written_even_if_random_inputs_make_the_original_nan(cli):
+    before("Log")
+    assert cli("fold model.onnx -o folded.onnx")[0] == 0
+
+
+@pytest.mark.parametrize("prepare", [lambda: None, lambda: before("Relu"), behind_an_unknown_operator])
 def test_a_wrong_fold_is_not_written(cli, prepare, monkeypatch, tmp_path):
     prepare()
     monkeypatch.setattr(Affine, "batchnorm", lambda gamma, beta, **_: Affine(gamma[None], beta[None]))

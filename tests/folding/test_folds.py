@@ -129,6 +129,37 @@ def test_weights_keep_their_type_and_are_rounded_once(dtype):
     assert np.array_equal(rounded, exact.astype(dtype))
 
 
+@pytest.mark.parametrize("opset", [9, 11])
+def test_constant_expressions_keep_the_meaning_of_their_opset(opset):
+    m = Model(opset=opset)
+    scale = m.op("Squeeze", m.random(1, 4, 1, 1), axes=[0])
+    y = m.op("Mul", m.conv(m.input(1, 4, 4, 4), 4, 4), scale)
+    assert folded_ops(m, m.op("Add", y, m.op("Unsqueeze", m.random(4), axes=[1, 2]))) == ["Conv"]
+
+
+@pytest.mark.parametrize("opset", [11, 17])
+def test_through_a_view_whose_size_is_computed_from_an_open_batch(opset):
+    m = Model(opset=opset)
+    y = m.bn(m.input(2, 4, 3, 3, dynamic=True), 4)
+    size = m.op("Concat", m.op("Gather", m.op("Shape", y), np.array([0])), np.array([-1]), axis=0)
+    y = m.op("Gemm", m.op("Reshape", y, size), m.random(36, 5))
+    assert "BatchNormalization" not in folded_ops(m, m.op("Reshape", y, np.array([-1, 5])))
+
+
+def test_through_a_resize_whose_scales_are_computed():
+    m = Model()
+    scales = m.op("Concat", np.ones(2, "f"), np.full(2, 2, "f"), axis=0)
+    y = m.bn(m.op("Resize", m.conv(m.input(1, 3, 4, 4), 3, 4), "", scales), 4)
+    assert folded_ops(m, y) == ["Concat", "Conv", "Resize"]
+
+
+def test_quantised_weights_behind_a_transpose():
+    m = Model()
+    weight = m.op("DequantizeLinear", m.rng.integers(-127, 127, (4, 4), np.int8), np.float32(0.01))
+    y = m.bn(m.op("Gemm", m.input(3, 4), m.op("Transpose", weight)), 4)
+    assert folded_ops(m, y) == ["DequantizeLinear", "Transpose", "Gemm"]
+
+
 def branch(m, build):
     start = len(m.nodes)
     result = build()

@@ -49,7 +49,21 @@ def counted_padding(m):
     return (m.bn(m.op("AveragePool", conv(m), kernel_shape=[3, 3], pads=[1] * 4, count_include_pad=1), 4),)
 
 
+def one_channel_underflows(m):
+    m.dtype = np.dtype("f2")
+    y = m.op("Conv", m.input(1, 4, 4, 4), m.random(4, 4, 1, 1) / 4000)
+    return (m.bn(y, 4, variance=[1, 1, 6e4, 1]),)
+
+
+def mean_far_above_spread(m):
+    m.dtype = np.dtype("f2")
+    y = m.op("BatchNormalization", m.input(1, 4, 4, 4), m.positive(4), m.random(4), 100 * m.positive(4), m.positive(4))
+    return (m.conv(y, 4, 4),)
+
+
 CASES = [
+    (one_channel_underflows, "underflow", "conv1", "too small for float16"),
+    (mean_far_above_spread, "cancellation", "conv1", "times the spread"),
     (second_reader, "second-reader", "exp1", "also reads"),
     (graph_output, "graph-output", "conv1", "output of the graph"),
     (padded, "padding", "conv1", "pads with zeros"),
@@ -102,6 +116,13 @@ def test_initializers_are_constants_when_all_of_them_are_inputs():
     folded = fv.fold(fv.load(m.proto(y)))
     assert folded.batchnorms == 0
     assert [port.name for port in folded.to_onnx().graph.input] == ["x1"]
+
+
+def test_a_stale_declared_shape_does_not_mislead():
+    m = Model()
+    model = m.proto(m.op("Mul", conv(m), m.random(4, 1)))
+    model.graph.value_info.append(helper.make_tensor_value_info("conv1_out", 1, [1, 4, 4]))
+    assert not fv.Stepper(fv.load(model)).steps
 
 
 def test_a_constant_that_broadcasts_the_channels_stays():

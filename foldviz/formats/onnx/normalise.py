@@ -4,6 +4,7 @@ Local functions are inlined, since each call has weights of its own to fold. Sub
 graph, every tensor gets a name of its own, and the nodes are sorted.
 """
 
+import logging
 from collections.abc import Iterable
 from graphlib import CycleError, TopologicalSorter
 
@@ -16,12 +17,19 @@ from foldviz.formats.onnx.reader import CALL_KEY
 from foldviz.graph.names import Names
 from foldviz.limits import MAX_NESTING, MAX_NODES, require_within
 
+# What it would warn of on the terminal is raised as an error further on.
+logging.getLogger("onnx_ir").addHandler(logging.NullHandler())
+
 
 def normalise(proto: onnx.ModelProto) -> onnx.ModelProto:
     try:
         model = ir.from_proto(proto)
         if model.functions:
             _mark_calls(model)
+            for function in model.functions.values():  # ONNX lets the versions differ only if the operators agree
+                function.opset_imports.update(
+                    {d: v for d, v in model.opset_imports.items() if d in function.opset_imports}
+                )
             InlinePass()(model)
             model.functions.clear()
             RemoveUnusedOpsetsPass()(model)

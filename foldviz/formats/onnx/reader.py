@@ -141,8 +141,9 @@ class _Flattener:
 
     def _body(self, attribute: onnx.AttributeProto, owner: str, depth: int) -> Body:
         scope = self.scopes.claim(f"{owner}/{attribute.name}")
-        self._add(attribute.g, scope, depth + 1)
-        return Body(attribute.name, scope, tuple(map(Port, attribute.g.input)), tuple(map(Port, attribute.g.output)))
+        self._add(graph := attribute.g, scope, depth + 1)
+        inputs, outputs = tuple(map(Port, graph.input)), tuple(map(Port, graph.output))
+        return Body(attribute.name, scope, inputs, outputs, str(graph.name), str(graph.doc_string))
 
     def _value(self, attrs: Attributes) -> Tensor | None:
         for attribute in attrs.protos:
