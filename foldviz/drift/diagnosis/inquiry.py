@@ -58,15 +58,17 @@ class Inquiry:
 
     def faults(self) -> list[Fault]:
         # The plainest blocks go first, since what they show settles the faint ones and those with two faults.
-        suspects = sorted((b for b in self.bench.blocks if b.suspect), key=lambda block: -_plainness(block))
-        left = {}
+        suspects: list[Span] = sorted((b for b in self.bench.blocks if b.suspect), key=lambda block: -_plainness(block))
+        left: dict[Span, int] = {}
         for block in track(suspects, "Diagnosing", len(suspects)):
             if not self._examine(block):
                 left[block] = len(self._known)
         self._baffling.clear()
         unexplained = [block for block, known in left.items() if known == len(self._known) or not self._examine(block)]
         if isinstance(self.bench, RecordedBench):  # behind the first, tensors that pair by value may pair wrongly
-            unexplained = [block for block in self.bench.blocks if block in unexplained][:1]
+            unexplained = sorted(unexplained, key=lambda b: self.bench.original.position_of(b.output.original))[:1]
+        else:
+            unexplained = self._examine_jointly(self.bench, unexplained)
         if not unexplained and not self.sightings:  # every suspect is sound but for mild clipping, so that is the fault
             for block in suspects:
                 self._add_clipped(Trial(block, self.anatomy), clippings(block) if isinstance(block, Block) else [], ())
@@ -109,6 +111,17 @@ class Inquiry:
             self._add(grid.cause, block, self.anatomy.block(grid.pair.original.node), (trial.relative(residual),) * 2)
         return True
 
+    def _examine_jointly(self, bench: Bench, blocks: list[Span]) -> list[Span]:
+        """Faults on both sides of a boundary hide that a fold moved a map across it. Returns what still baffles."""
+        between = {block.output for block in blocks} & {start for block in blocks for start in block.inputs}
+        if not 0 < len(between) <= MANY:
+            return blocks
+        ends = {block.output for block in blocks if not between.isdisjoint(block.inputs)} - between
+        for joint in bench.blocks_between([block.output for block in bench.blocks if block.output not in between]):
+            if joint.output in ends and joint.suspect and self._examine(joint):
+                blocks = [block for block in blocks if not set(block.nodes) <= set(joint.nodes)]
+        return blocks
+
     def _add(
         self, cause: str, block: Span, nodes: Nodes, errors: tuple[float, float] | None = None, detail: Any = None
     ) -> None:
@@ -144,10 +157,10 @@ class Inquiry:
 
     def _grouped(self, sightings: list[Sighting]) -> list[Fault]:
         first = sightings[0]
-        if first.guess:
-            others = self._other_sites(first.guess, sightings)
+        if first.cause in ROUNDINGS and isinstance(self.bench, Bench):
+            others = self._other_layers(first.cause, sightings)
         else:
-            others = self._other_layers(first.cause, sightings) if first.cause in ROUNDINGS else iter([None])
+            others = self._other_sites(first.guess, sightings) if first.guess else iter([None])
         shown, free = list(sightings), 0
         faint: list[Sighting] = []
         for other in others:

@@ -14,6 +14,7 @@ from foldviz.graph import Array, Attributes, Network, Node, Tensor
 FLOAT16_MAX = float(np.finfo(np.float16).max)
 HEAVY = 8  # times its rounding error is what clipping costs when it is a fault of its own,
 NARROW = 2 / 3  # and then the range covers less than this share of the values' own
+_RECTIFIERS = ("Relu", "Clip", "HardSwish", "HardSigmoid")  # the last two hold a Clip when they are spelled out
 
 
 class Quantiser(NamedTuple):
@@ -44,6 +45,7 @@ class Overflow(NamedTuple):
 def quantisers(block: Block) -> list[Quantiser]:
     """Those that the block's data passes, and that a DequantizeLinear undoes."""
     side, found = block.bench.converted, []
+    rectifies = any(node.op in _RECTIFIERS for node in block.nodes)
     for node in block.converted_nodes:
         scale = side.constant(node.inputs[1]) if node.op == "QuantizeLinear" else None
         readers = side.network.readers.get(node.outputs[0], ())
@@ -52,7 +54,7 @@ def quantisers(block: Block) -> list[Quantiser]:
             if zero.dtype.kind in "iu":
                 step, limits = scale.exact().item(), np.iinfo(zero.dtype)
                 low, high = ((level - zero.item()) * step for level in (limits.min, limits.max))
-                meant = (0.0, _ceiling(block, high, step)) if low == 0 else (-math.inf, math.inf)
+                meant = (0.0, _ceiling(block, high, step)) if low == 0 and rectifies else (-math.inf, math.inf)
                 found.append(Quantiser(node, step, (low, high), meant))
     return found
 

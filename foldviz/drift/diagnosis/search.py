@@ -13,7 +13,7 @@ from foldviz.mistakes import CATALOGUE, Mistake
 from foldviz.mistakes.arithmetic import CAFFE_FACTOR
 from foldviz.mistakes.operators import RESIZE_MODES
 from foldviz.mistakes.patch import Patch
-from foldviz.mistakes.precision import NUMBER_TYPE_CAUSES
+from foldviz.mistakes.precision import NUMBER_TYPE_CAUSES, ROUNDINGS
 
 Parameters = Mapping[str, Any]
 Known = Sequence[tuple[Mistake, Parameters]]  # what other blocks have shown
@@ -83,8 +83,10 @@ def _everywhere(trial: Trial, mistake: Mistake, parameters: Parameters) -> Guess
 
 def _candidates(trial: Trial, given: Guesses) -> Iterator[tuple[Mistake, Sequence[Node]]]:
     made = {(guess.mistake, guess.site) for guess in given}
+    # Weights that were rounded and then scaled by another fold lie on no grid.
+    hides_grids = not trial.grids and trial.block.number_type.name == "float32"
     for mistake in CATALOGUE.values():
-        if mistake.cause not in NUMBER_TYPE_CAUSES:
+        if mistake.cause not in NUMBER_TYPE_CAUSES or (mistake.cause in ROUNDINGS and hides_grids):
             sites = [site for site in sites_in(trial, mistake) if (mistake, site) not in made]
             sizes = range(1, len(sites) + 1) if len(sites) <= 3 else [1] * (len(sites) <= MOST_SITES) + [len(sites)]
             yield from ((mistake, some) for size in sizes for some in combinations(sites, size))

@@ -122,7 +122,7 @@ def _evidence(sighting: Sighting) -> str:
         exceed = f"{_percent(detail.share)} of its values exceed {FLOAT16_MAX:.0f}."
         wide = f"Computed in float32, the same block is within {after:.1e} of the original."
         return _joined(exceed, wide if sighting.errors else "")
-    if sighting.cause in ROUNDINGS:
+    if sighting.cause in ROUNDINGS and not sighting.guess:
         return f"Every weight of {name} lies on that grid, which accounts for the block's error of {before:.1e}."
     change = f"falls from {before:.1e} to" if math.isfinite(before) else "is then"
     made = f"Making this mistake in the original's '{sighting.block.name}' reproduces the converted block"

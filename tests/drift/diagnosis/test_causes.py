@@ -6,7 +6,7 @@ import pytest
 import foldviz as fv
 from tests.drift.diagnosis.architectures import PLACES, everything
 from tests.drift.diagnosis.converter import convert
-from tests.networks import error_between, run_ort
+from tests.networks import Model, error_between, run_ort
 
 MODEL, FEEDS = everything()
 NET = fv.load(MODEL)
@@ -172,3 +172,18 @@ def test_a_repaired_network_saves_in_its_own_format(names, tmp_path):
     paths = fv.compare(tiny, twin, images).repaired().save(*(tmp_path / name for name in names))
     (expected,), (actual,) = (network.run(images).values() for network in (tiny, fv.load(*paths)))
     np.testing.assert_allclose(actual, expected, atol=1e-4)
+
+
+def test_faults_on_both_sides_of_a_moved_scale_are_named():
+    m = Model()
+    x = m.conv(m.input(2, 3, 8, 8), 3, 4)
+    for _ in range(3):  # each positive scale can move back through its Relu
+        x = m.conv(m.bn(m.op("Relu", x), 4), 4, 4, 3, pads=[1] * 4)
+    net = fv.load(m.proto(x))
+    twin = fv.fold(fv.mistakes.plant(net, "folded-through-padding"))
+    assert named(fv.compare(net, twin, m.feeds)) == [("folded-through-padding", "bn1")]
+
+
+def test_weights_that_were_rounded_before_a_later_fold_are_named():
+    twin = fv.fold(fv.mistakes.plant(NET, "weights-int8-per-tensor", "conv1"))  # the input's scale comes in afterwards
+    assert named(fv.compare(NET, twin, ONE)) == [("weights-int8-per-tensor", "conv1")]
