@@ -7,7 +7,7 @@ sums, streaming, workers      the pass over the data
 comparison and the rest       the result
 """
 
-from foldviz.drift.compare import compare, compare_weights
+from foldviz.drift.comparing import compare, compare_weights
 from foldviz.drift.comparison import Comparison
 
 __all__ = ["Comparison", "compare", "compare_weights"]

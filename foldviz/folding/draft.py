@@ -106,6 +106,7 @@ class Draft:
             numbers=self.numbers,
             changes=tuple(self.changes),
             freed=freed,
+            has_numbers=editor.original.source.has_weights,
             **fields,
         )
 

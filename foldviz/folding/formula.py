@@ -85,7 +85,7 @@ def explain(step: Step, channel: int) -> Formula:
     if found := _destination(step, channel, a, b):
         more_lines, more_parameters = _absorbed(*found)
         lines, parameters = lines + more_lines, parameters + more_parameters
-    if not step.shapes.network.source.has_weights:
+    if not step.has_numbers:
         rules = tuple(Line(line.symbol, line.rule) for line in lines if line.rule)
         return Formula(step.title, f"{idea} This definition has no weights, so there are no numbers.", lines=rules)
     return Formula(step.title, idea, channel, tuple(lines), tuple(parameters))

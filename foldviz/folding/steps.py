@@ -70,6 +70,7 @@ class Step:
     freed: int = 0  # the parameters that nothing reads afterwards
     what: str = ""  # the subject's type where it takes several nodes, such as Scale or Swish
     note: str = ""  # for an inexact step: what was done wrong
+    has_numbers: bool = True  # False in a definition without weights
 
     status = "foldable"
 

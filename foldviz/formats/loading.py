@@ -1,7 +1,7 @@
 """`fv.load`: telling a file's format from its content, and finding its companion."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from os import PathLike
@@ -70,7 +70,7 @@ def _with_examples(network: Network, ports: Mapping[str, Port]) -> Network:
         if name and name not in names and name not in network.weights and network.source.format == "onnx":
             raise FoldvizError(f"{network.name} has no input named {name!r}. Its inputs are {listed(names)}.")
         shapes[name or names[0]] = tuple(size if isinstance(size, int) and size > 0 else 1 for size in port.shape or ())
-    return network.derive(source=replace(network.source, example_shapes=shapes)) if ports else network
+    return network.derive(network.shapes, source=replace(network.source, example_shapes=shapes)) if ports else network
 
 
 def _head(path: Path) -> bytes:
@@ -90,12 +90,12 @@ def _identify(path: Path) -> tuple[str, Role]:
     raise BadFile(path, what_it_is(path, head))
 
 
-def _survey(folder: Path) -> dict[Path, tuple[str, Role]]:
-    found = {}
+def _survey(folder: Path) -> Iterator[tuple[Path, bytes]]:
+    """The files in a folder that can be read, each with its start."""
     for path in sorted(folder.glob("[!.]*")):
-        with suppress(OSError, BadFile):
-            found[path] = _identify(path)
-    return found
+        with suppress(OSError):
+            if path.is_file():
+                yield path, _head(path)
 
 
 def _read(name: str, definition: Path, weights: Path | None, inputs: Mapping[str, Port]) -> Network:
@@ -121,7 +121,7 @@ def _load_pair(*paths: Path, inputs: Mapping[str, Port]) -> Network:
 
 def _load_one(path: Path, inputs: Mapping[str, Port]) -> Network:
     if path.is_dir():
-        models = [file for file, (_, role) in _survey(path).items() if role != "weights"]
+        models = [file for file, head in _survey(path) if any(role != "weights" for _, role in roles(file, head))]
         if len(models) != 1:
             held = f"several models: {_names(models)}. Name one" if models else "no model. Check the path"
             raise BadFile(path, f"this folder holds {held}.")
@@ -136,7 +136,7 @@ def _load_with_companion(path: Path, name: str, role: Role, inputs: Mapping[str,
     def read(other: Path) -> Network:
         return _read(name, *((path, other) if role == "definition" else (other, path)), inputs)
 
-    candidates = [other for other, kind in _survey(path.parent).items() if kind == (name, wanted)]
+    candidates = [other for other, head in _survey(path.parent) if module(name).role(other, head) == wanted]
     namesakes = [other for other in candidates if _stem(other) == _stem(path)]
     if len(namesakes) == 1:
         return read(namesakes[0])

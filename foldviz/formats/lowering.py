@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -127,7 +128,7 @@ def caffe_pool(
     An average counts the padding, but not what the last window overhangs beyond it. Runtimes disagree on
     `ceil_mode` at the edges, so the overhang is spelled as padding wherever the sizes are known.
     """
-    window = {"kernel_shape": list(kernel), "strides": list(strides)}
+    window: dict[str, Any] = {"kernel_shape": list(kernel), "strides": list(strides)}
     counts_padding = 1 if op == "AveragePool" and any(pads) else None
     try:
         sizes = known_sizes(builder, x, start=2)

@@ -38,8 +38,10 @@ def evaluate(node: Node, operands: Sequence[Tensor | None], opset: int) -> Tenso
         # The reference has the quantisers from opset 19 on only; their meaning has not changed.
         version = onnx.helper.make_opsetid("", max(opset, 19) if node.op in QUANTISERS else opset)
         # Given a bare node, the reference would use the operator's newest meaning, so it gets a model.
-        ports = ([onnx.ValueInfoProto(name=name) for name in names] for names in (feeds, node.outputs))
-        model = onnx.helper.make_model(onnx.helper.make_graph([node_proto(node)], "", *ports), opset_imports=[version])
+        fed, results = ([onnx.ValueInfoProto(name=name) for name in names] for names in (feeds, node.outputs))
+        model = onnx.helper.make_model(
+            onnx.helper.make_graph([node_proto(node)], "", fed, results), opset_imports=[version]
+        )
         with np.errstate(all="ignore"):
             (result,) = ReferenceEvaluator(model).run(None, feeds)
         return Tensor(np.asarray(result))

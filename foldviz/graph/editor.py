@@ -71,7 +71,7 @@ class Editor:
     def shape(self, tensor: str) -> Shape | None:
         if tensor in self.weights:
             return self.weights[tensor].shape
-        return self.original.shapes.symbolic(tensor)
+        return self.original.shapes.port(tensor).symbolic
 
     def is_taken(self, tensor: str) -> bool:
         return tensor in self.weights or tensor in self.producers or tensor in self._reserved

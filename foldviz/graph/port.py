@@ -1,6 +1,7 @@
 """The name, number type and shape of a tensor that flows through a graph."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,6 @@ KNOWN_TYPES = frozenset(onnx.helper.get_all_tensor_dtypes())
 
 class Port:
     """A view of ONNX's own description, which so survives whole, sequences and maps included."""
-
-    __slots__ = ("proto",)
 
     def __init__(self, proto: onnx.ValueInfoProto) -> None:
         self.proto = proto
@@ -43,14 +42,21 @@ class Port:
         code = self.proto.type.tensor_type.elem_type
         return onnx.helper.tensor_dtype_to_np_dtype(code) if code in KNOWN_TYPES else None
 
-    @property
+    @cached_property
     def shape(self) -> Shape | None:
         """None if even the rank is unknown."""
-        return self.sizes(made_up=False)
+        return self._sizes(made_up=False)
 
-    def sizes(self, made_up: bool) -> Shape | None:
+    @cached_property
+    def symbolic(self) -> Shape | None:
+        """The shape with inference's own symbols for the sizes that have no name. Equal symbols are equal sizes."""
+        return self._sizes(made_up=True)
+
+    def _sizes(self, made_up: bool) -> Shape | None:
         tensor = self.proto.type.tensor_type
-        return tuple(self.size_of(dim, made_up) for dim in tensor.shape.dim) if tensor.HasField("shape") else None
+        if not tensor.HasField("shape"):
+            return None
+        return tuple([size if (size := dim.dim_value) > 0 else self.size_of(dim, made_up) for dim in tensor.shape.dim])
 
     @staticmethod
     def size_of(dim: onnx.TensorShapeProto.Dimension, made_up: bool = False) -> int | str | None:

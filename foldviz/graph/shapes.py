@@ -26,36 +26,32 @@ class Shapes:
     """Folding changes no shape, so a network and all its folds share one of these; `aliases` covers the new names."""
 
     def __init__(self, network: "Network") -> None:
-        self.network = network
+        self._network = network
         self.aliases: dict[str, str] = {}
 
     def port(self, name: str) -> Port:
         known = name
         while known in self.aliases:
             known = self.aliases[known]
-        if (weight := self.network.weights.get(known)) is not None:
+        if (weight := self._network.weights.get(known)) is not None:
             return Port.of(name, weight.dtype, weight.shape)
-        if (info := self._inferred.get(known)) is None:
+        if (port := self._inferred.get(known)) is None:
             return Port.of(name)
-        return Port(info) if known == name else Port(info).renamed(name)
+        return port if known == name else port.renamed(name)
 
     def shape(self, name: str) -> Shape | None:
         return self.port(name).shape
-
-    def symbolic(self, name: str) -> Shape | None:
-        """The shape with inference's own symbols for the sizes that have no name. Equal symbols are equal sizes."""
-        return self.port(name).sizes(made_up=True)
 
     def dtype(self, name: str) -> np.dtype[Any] | None:
         return self.port(name).dtype
 
     def assume(self, ports: Iterable[Port]) -> None:
         """Take these as all that is known, instead of inferring it."""
-        vars(self)["_inferred"] = {port.name: port.proto for port in ports}
+        vars(self)["_inferred"] = {port.name: port for port in ports}
 
     @cached_property
-    def _inferred(self) -> dict[str, onnx.ValueInfoProto]:
-        network = self.network
+    def _inferred(self) -> dict[str, Port]:
+        network = self._network
         found = _infer(network)
         # Inference reads sizes only from weights. Computing the operands that give sizes lets it go further.
         for _ in range(MOST_PASSES):
@@ -68,7 +64,7 @@ class Shapes:
         return found
 
 
-def _infer(network: "Network") -> dict[str, onnx.ValueInfoProto]:
+def _infer(network: "Network") -> dict[str, Port]:
     # A weight that the caller can override must not decide a shape.
     unread = {*bulk_weights(network), *(port.name for port in network.overridable)}
     model = to_proto(network, without=unread, as_inputs=True)
@@ -90,18 +86,18 @@ def _infer(network: "Network") -> dict[str, onnx.ValueInfoProto]:
     model.opset_import.add(domain=OPAQUE, version=1)
     with suppress(*INFERENCE_ERRORS):  # what the file declares is then all that is known
         model = onnx.shape_inference.infer_shapes(model, data_prop=True)
-    found: dict[str, onnx.ValueInfoProto] = {}
+    found: dict[str, Port] = {}
     graphs, nested = [model.graph], any(node.bodies for node in network.nodes)
     for graph in graphs:
         for info in (*graph.value_info, *graph.output, *graph.input):
             if info.name not in found or info.type.tensor_type.HasField("shape"):
-                found[info.name] = info
+                found[info.name] = Port(info)
         if nested:
             graphs += [a.g for node in graph.node for a in node.attribute if a.type == a.GRAPH]
     return found
 
 
-def _computed_sizes(network: "Network", found: dict[str, onnx.ValueInfoProto]) -> dict[str, Tensor]:
+def _computed_sizes(network: "Network", found: dict[str, Port]) -> dict[str, Tensor]:
     """The operands that decide shapes, where they follow from small weights and from the sizes known so far."""
     wanted = {name for node in network.nodes if node.op in SIZED_BY_VALUE for name in node.inputs[1:]}
     wanted &= network.producers.keys()
@@ -115,7 +111,7 @@ def _computed_sizes(network: "Network", found: dict[str, onnx.ValueInfoProto]) -
     sizes: dict[str, Shape] = {}  # the results of Shape nodes, of which only some entries may be numbers
     for node in reversed(steps):
         source, result = node.operand(0), None
-        if node.op == "Shape" and source in found and (shape := Port(found[source]).shape) is not None:
+        if node.op == "Shape" and source in found and (shape := found[source].shape) is not None:
             sizes[node.outputs[0]] = shape = shape[node.attrs.get("start", 0) : node.attrs.get("end")]
             result = _numbers(shape, np.arange(len(shape)))
         elif node.op in ("Gather", "Slice") and source in sizes and all(name in values for name in node.inputs[1:]):

@@ -152,7 +152,7 @@ class _Lowering:
             weights=network.weights,
             blob_names={final[tensor]: blob for tensor, (blob, _) in self.written.items()},
         )
-        return network.derive(source=source)
+        return network.derive(network.shapes, source=source)
 
     def _results(self, site: Site) -> Sequence[str]:
         entry, builder = site.entry, site.builder

@@ -1,0 +1,1 @@
+"""foldviz and its peers, side by side. Run `python -m benchmarks --help`."""

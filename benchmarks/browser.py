@@ -1,0 +1,90 @@
+"""Times in a real browser: the first picture, beside Netron's, and the explorer's answers."""
+
+import re
+import statistics
+import time
+
+from tests.lab import LAPTOP
+
+BOX = "document.querySelector('.fv-stage [data-key^=b]')"
+# Runs `act`, and gives the seconds until the frame in which each probe's value has changed.
+_RACE = """async () => {{
+    const probes = [{probes}], before = probes.map((probe) => probe()), times = probes.map(() => null);
+    const start = performance.now();
+    {act};
+    while (times.includes(null)) {{
+        await new Promise(requestAnimationFrame);
+        if (performance.now() - start > 120000) throw new Error(`no answer: ${{times}}`);
+        probes.forEach((probe, i) => {{
+            if (times[i] === null && probe() && probe() !== before[i]) times[i] = (performance.now() - start) / 1000;
+        }});
+    }}
+    return times;
+}}"""
+_GRAPH = "[...document.querySelectorAll('.fv-stage [data-key]')].map((mark) => mark.outerHTML).join()"
+_PLOTS = """(images => images.every((image) => image.src && image.complete && !image.closest('.fx-stale'))
+    && images.map((image) => image.src).join())([...document.querySelectorAll('.fx-panel img[data-picture]')])"""
+
+
+def race(page, act, *probes):
+    return page.evaluate(_RACE.format(act=act, probes=", ".join(f"() => {probe}" for probe in probes)))
+
+
+def first_picture(lab, model, imported=True):
+    """From running the cell to the graph, in a new kernel."""
+    notebook = lab.open(f"import foldviz as fv\nfv.load({str(model)!r})", run=False)
+    notebook.execute("from foldviz import load\nfrom foldviz.widgets import show" if imported else "pass")
+    (seconds,) = race(notebook.page, "window.jupyterapp.commands.execute('notebook:run-all-cells')", BOX)
+    notebook.close()
+    return seconds
+
+
+def netron_picture(lab, model):
+    """From opening the page of a running Netron server to its graph."""
+    import netron
+
+    host, port = address = netron.start(str(model), address=("127.0.0.1", 0), browse=False)
+    page = lab.browser.new_page(viewport=LAPTOP)
+    page.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())  # it sends usage reports
+    page.context.add_cookies([{"name": "consent", "value": "1", "url": f"http://{host}:{port}"}])
+    page.goto(f"http://{host}:{port}", wait_until="commit")
+    drawn = "document.body?.classList.contains('default') && document.querySelector('.node') && performance.now()"
+    seconds = page.wait_for_function(drawn).json_value() / 1000
+    page.close()
+    netron.stop(address)
+    return seconds
+
+
+def explorer_answers(lab, model, repeats):
+    """Median seconds until the graph and the plots answer a step and a selection, and those of one inference."""
+    notebook = lab.open(f"import foldviz as fv\nex = fv.explore({str(model)!r})\nex")
+    page, times = notebook.page, {}
+    page.wait_for_function(BOX)
+    layers = notebook.evaluate("[node.name for node in ex.network.nodes if node.op == 'Conv']")
+    kernel = "window.jupyterapp.shell.currentWidget.sessionContext.session.kernel"
+    for tab in ("Step", "Weights", "Activations"):
+        notebook.execute(f"ex.tab = {tab!r}")
+        for index in range(repeats):
+            select = f"ex.layer = {layers[-1 - index]!r}"
+            acts = {
+                "step": "document.querySelector('[data-action=next]').click()",
+                "selection": f"{kernel}.requestExecute({{code: {select!r}, silent: true}})",
+            }
+            for name, act in acts.items():
+                # Every other step only fuses an activation, which changes no plot.
+                notebook.execute("while ex.stepper.pending[0].kind == 'activation': ex.position += 1")
+                notebook.execute("ex.wait()")
+                time.sleep(1)
+                times.setdefault((name, tab), []).append(race(page, act, _GRAPH, _PLOTS))
+    notebook.execute("ex.wait()")
+    notebook.execute(
+        "import onnxruntime, timeit\nfrom foldviz.runtime import random_feeds\n"
+        f"session, feeds = onnxruntime.InferenceSession({str(model)!r}), random_feeds(ex.original)"
+    )
+    inference = statistics.median(
+        notebook.evaluate("timeit.repeat(lambda: session.run(None, feeds), number=1, repeat=21)")
+    )
+    notebook.close()
+    return {
+        key: [statistics.median(column) for column in zip(*rows, strict=True)] for key, rows in times.items()
+    }, inference

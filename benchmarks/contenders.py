@@ -1,0 +1,138 @@
+"""One timed call in a fresh process. Usage: python -m benchmarks.contenders JOB NAME FILE...
+
+Each contender does its imports, and returns the work to time, which starts from the files.
+"""
+
+import json
+import resource
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+CPU = ["CPUExecutionProvider"]
+
+
+def fold_foldviz():
+    from foldviz import fold, load
+
+    return lambda model, out: fold(load(model)).save(out)
+
+
+def fold_onnxruntime():
+    import onnxruntime as ort
+
+    def work(model, out):
+        options = ort.SessionOptions()
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        options.optimized_model_filepath = out
+        return ort.InferenceSession(model, options, providers=CPU)
+
+    return work
+
+
+def fold_onnxscript():
+    from onnxscript import ir, optimizer
+
+    return lambda model, out: ir.save(optimizer.optimize(ir.load(model)), out)
+
+
+def fold_onnxoptimizer():
+    import onnx
+    import onnxoptimizer
+
+    passes = ["fuse_bn_into_conv", "eliminate_deadend", "eliminate_unused_initializer"]
+    return lambda model, out: onnx.save(onnxoptimizer.optimize(onnx.load(model), passes), out)
+
+
+def fold_onnxsim():
+    import onnx
+    import onnxsim
+
+    return lambda model, out: onnx.save(onnxsim.simplify(model)[0], out)
+
+
+def fold_onnxslim():
+    import onnxslim
+
+    return onnxslim.slim
+
+
+def compare_foldviz():
+    from foldviz import compare, load
+
+    return lambda original, converted, images, out: compare(load(original), load(converted), images).layers
+
+
+def _feeds(images, name):
+    import numpy as np
+
+    return ({name: np.array(image[None])} for image in np.load(images, mmap_mode="r"))
+
+
+def _input_name(model):
+    import onnx
+
+    return onnx.load(model).graph.input[0].name
+
+
+def compare_qdq_loss_debug():
+    import onnx
+    from onnxruntime.quantization import qdq_loss_debug as debug
+
+    def work(original, converted, images, out):
+        activations = []
+        for model in (original, converted):
+            debug.modify_model_output_intermediate_tensors(model, out)
+            name = onnx.load(out, load_external_data=False).graph.input[0].name
+            activations.append(debug.collect_activations(out, _feeds(images, name), execution_providers=CPU))
+        a, b = activations
+        return [debug.compute_signal_to_quantization_noice_ratio(a[name], b[name]) for name in a.keys() & b.keys()]
+
+    return work
+
+
+def compare_polygraphy():
+    from polygraphy import constants
+    from polygraphy.backend.onnx import BytesFromOnnx, ModifyOutputs, OnnxFromPath
+    from polygraphy.backend.onnxrt import OnnxrtRunner, SessionFromOnnx
+    from polygraphy.comparator import Comparator, CompareFunc
+    from polygraphy.logger import G_LOGGER
+
+    G_LOGGER.module_severity = G_LOGGER.CRITICAL
+
+    def work(original, converted, images, out):
+        marked = (ModifyOutputs(OnnxFromPath(model), outputs=constants.MARK_ALL) for model in (original, converted))
+        runners = [OnnxrtRunner(SessionFromOnnx(BytesFromOnnx(model), providers=CPU)) for model in marked]
+        results = Comparator.run(runners, data_loader=list(_feeds(images, _input_name(original))))
+
+        def namesake(name, index, others):
+            return [name] if name in others else None
+
+        return Comparator.compare_accuracy(results, compare_func=CompareFunc.simple(find_output_func=namesake))
+
+    return work
+
+
+def compare_two_inferences():
+    """The limit: both networks run on each image, with ONNX Runtime's defaults, and nothing is compared."""
+    import onnxruntime as ort
+
+    def work(original, converted, images, out):
+        for model in (original, converted):
+            session = ort.InferenceSession(model, providers=CPU)
+            for feeds in _feeds(images, session.get_inputs()[0].name):
+                session.run(None, feeds)
+
+    return work
+
+
+if __name__ == "__main__":
+    job, name, *files = sys.argv[1:]
+    work = globals()[f"{job}_{name}"]()
+    with tempfile.TemporaryDirectory(dir=Path(files[0]).parent) as scratch:
+        start = time.perf_counter()
+        result = work(*files, str(Path(scratch, "out.onnx")))
+        seconds = time.perf_counter() - start
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    print(json.dumps({"seconds": seconds, "megabytes": peak}))

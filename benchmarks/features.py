@@ -1,0 +1,46 @@
+"""The time of each other feature, through Python and the command line. Usage: python -m benchmarks.features MODEL"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import foldviz as fv
+import foldviz.drift.diagnosis
+import foldviz.report
+
+
+def measure(model, folder):
+    times = {}
+
+    def timed(name, work):
+        start = time.perf_counter()
+        result = work()
+        times[name] = time.perf_counter() - start
+        return result
+
+    def command(*words):
+        line = [sys.executable, "-m", "foldviz", *map(str, words)]
+        timed(f"foldviz {words[0]}", lambda: subprocess.run(line, check=True, capture_output=True))
+
+    net = timed("load", lambda: fv.load(model))
+    timed("patterns", lambda: repr(fv.patterns(net)))
+    timed("SVG", lambda: net.draw().svg())
+    suffix = {"caffe": "prototxt", "darknet": "cfg"}.get(net.source.format, "onnx")
+    saved, *_ = timed("fold and save", lambda: fv.fold(net).save(folder / f"folded.{suffix}"))
+    norms = [node.name for node in net.nodes if node.op == "BatchNormalization"]
+    faulty = fv.load(fv.fold(fv.mistakes.plant(net, "mean-not-subtracted", norms[len(norms) // 2])).to_onnx())
+    result = timed("compare", lambda: fv.compare(net, faulty))
+    timed("diagnose one fault", lambda: result.findings)
+    timed("report", lambda: result.save_html(folder / "report.html"))
+    command("show", model)
+    command("fold", model, "-o", saved, "--force")
+    command("compare", model, saved)
+    return times
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        print(json.dumps(measure(sys.argv[1], Path(scratch))))
