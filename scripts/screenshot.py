@@ -8,14 +8,14 @@ from tests.lab import jupyter
 PICTURE = Path(__file__).parent.parent / "assets" / "explorer.png"
 CELL = """\
 import foldviz as fv
-explorer = fv.explore(fv.examples.tiny(), *fv.examples.samples(), height=570)
+explorer = fv.explore(fv.examples.tiny(), *fv.examples.samples(), height=580)
 explorer.position = 7
 explorer"""
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder, jupyter(folder) as lab:
-        notebook = lab.open(CELL, size={"width": 1500, "height": 1100}, scale=2)
+        notebook = lab.open(CELL, size={"width": 1540, "height": 1100}, scale=2)
         page = notebook.page
         page.wait_for_selector(".fx-verdict")
         page.wait_for_function("document.querySelector('img[data-picture]').naturalWidth > 1000")  # the sharp one

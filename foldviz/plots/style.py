@@ -69,8 +69,8 @@ def counted_axis(ax: Axes, colours: Palette, count: int, selected: int | None) -
 
 def dots(ax: Axes, values: Array, colour: str, label: str = "", **style: Any) -> None:
     size = 3.6 if len(values) <= FEW else 2.2 if len(values) <= 8 * FEW else 1.4
-    style = {"marker": "o", "ls": "", "ms": size, "mew": 0} | style
-    ax.plot(values, color=colour, label=label, **style)
+    plain: dict[str, Any] = {"marker": "o", "ls": "", "ms": size, "mew": 0}
+    ax.plot(values, color=colour, label=label, **plain | style)
 
 
 def strokes(ax: Axes, x: Array, low: Array | float, high: Array, colour: str, **style: Any) -> None:
@@ -129,11 +129,14 @@ def legend(ax: Axes, colours: Palette) -> None:
     spacing: dict[str, Any] = {"borderpad": 0, "borderaxespad": 0.45, "handletextpad": 0.35, "columnspacing": 0.8}
     needed = 5.6 * len(ax.get_title("left")) + sum(16 + 4.6 * len(label) for label in labels)  # points, roughly
     place = {"loc": "lower right", "ncols": 5} if pitch(ax, 1) > needed else {"loc": "upper right"}
+    if "ncols" not in place and ax.get_yscale() == "linear":
+        low, high = ax.get_ylim()
+        ax.set_ylim(low, high + 0.45 * (high - low))
     box = ax.legend(bbox_to_anchor=(1, 1), frameon=False, fontsize=8, handlelength=1, **spacing | place)
     for text in box.get_texts():
         text.set_color(colours.muted)
     for line in box.get_lines():
-        line.set(markersize=4.5, linewidth=min(4, line.get_linewidth()))
+        line.set(markersize=4.5, linewidth=1 if line.is_dashed() else 3)
 
 
 def remark(ax: Axes, colours: Palette, text: str) -> None:

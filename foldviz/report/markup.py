@@ -32,7 +32,7 @@ def tag(element: str, /, *content: Content, **attributes: Any) -> Html:
     name, *classes = element.split(".")
     attributes["class"] = " ".join(f"fx-{each}" for each in classes if each) or None
     written = "".join(
-        f' {key.replace("_", "-")}="{escape(str(value))}"'
+        f' {key.replace("_", "-")}="{"true" if value is True else escape(str(value))}"'
         for key, value in attributes.items()
         if value is not None and value is not False
     )

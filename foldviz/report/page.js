@@ -15,7 +15,7 @@ function select(layer, side, shown) {
   }
   for (const line of document.querySelectorAll("tr[data-action]")) {
     const target = JSON.parse(line.dataset.arguments);
-    line.toggleAttribute("aria-selected", target.layer === (target.side ? layer : row?.original.name));
+    line.ariaSelected = target.layer === (target.side ? layer : row?.original.name) ? "true" : null;
   }
 }
 

@@ -185,7 +185,7 @@ async function render({ model, el, host, signal }) {
     const panes = references.map(() => document.createElement("div"));
     part("graphs").replaceChildren(...panes);
     for (const [index, reference] of references.entries()) {
-      if (model.get("_frame").mode === "comparison") panes[index].dataset.caption = ["Original", "Converted"][index];
+      panes[index].dataset.caption = ["Original", "Converted"][index];
       const graph = await host.getWidget(reference);
       await graph.render({ el: panes[index].appendChild(document.createElement("div")), signal: life });
     }

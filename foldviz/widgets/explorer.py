@@ -22,11 +22,12 @@ from foldviz.folding import Refusal, Step, Stepper
 from foldviz.formats import load
 from foldviz.graph import Network
 from foldviz.report import sections
-from foldviz.report.markup import Html, action, join, note, tag
+from foldviz.report.markup import Html, note, tag
 from foldviz.text import listed, printable
 from foldviz.widgets import header, selection
 from foldviz.widgets.actions import ACTIONS
 from foldviz.widgets.background import Jobs, Pending, explained
+from foldviz.widgets.frame import frame
 from foldviz.widgets.gallery import Gallery
 from foldviz.widgets.graph import GraphView
 from foldviz.widgets.graphs import Graphs
@@ -34,7 +35,6 @@ from foldviz.widgets.measuring import Drift, Follower
 from foldviz.widgets.notebook import close_on_rerun
 from foldviz.widgets.panels import COMPARISON_TABS, PANELS, Page
 from foldviz.widgets.panels.page import button
-from foldviz.widgets.panels.saving import opening
 from foldviz.widgets.still import Still
 
 PROGRESS_INTERVAL = 0.1  # seconds
@@ -306,35 +306,11 @@ class Explorer(anywidget.AnyWidget):
                 self.drift if self.coloured and (self.position or not self.folding) else None, self.sample
             )
         page = Page(self, self.options["width"], self.options)
-        stale = False
-        try:
-            panel = PANELS[self.tab](page) if self._subject else opening(page)
-            self._suggest_channel(page.channel)
-        except Pending as pending:
-            stale = self._frame.get("tab") == self.tab
-            panel = self._frame["panel"] if stale else tag("p.muted", f"{pending}…")
-        except Exception as error:
-            panel = note(explained(error))
-        theme = self._views.theme if self._views else "light"
-        self.gallery.show(page.plots, theme, self.options["scale"])
-        tabs = (tag("button", t, role="tab", aria_selected=t == self.tab, **action("select", tab=t)) for t in self.tabs)
-        frame = {
-            "id": self.model_id,
-            "mode": "folding" if self.folding else "comparison" if self._subject else "opening",
-            "height": self._look["height"],
-            "head": header.head(self) if self._subject else tag("b.name", "foldviz"),
-            "notice": self._notice,
-            "tabs": join(tabs),
-            "tab": self.tab,
-            "layer": self.layer,
-            "panel": panel,
-            "stale": stale,
-            "inexact": self.folding and bool(self.network.inexact),
-        }
-        if self.folding:
-            frame |= {"position": self.position, "steps": len(self.stepper.steps)}
+        shown = frame(page, self._frame) | {"notice": self._notice, "height": self._look["height"]}
+        self._suggest_channel(page.channel)
+        self.gallery.show(page.plots, self._views.theme if self._views else "light", self.options["scale"])
         with self.hold_sync():
-            self._frame, self._status = frame, header.status(self) if self._subject else ""
+            self._frame, self._status = shown, header.status(self) if self._subject else ""
             self._show_pictures()
 
     def _show_pictures(self) -> None:

@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.getipython import get_ipython
-from IPython.display import publish_display_data
 
 from foldviz.report.markup import Html, tag
 from foldviz.widgets.background import Jobs
@@ -30,6 +29,7 @@ _STYLE = (
 
 class Still:
     def __init__(self) -> None:
+        self._shell: Any = get_ipython()
         self._jobs = Jobs(lambda finished: None)
         self._id, self._caption, self._plots = "", "", dict[str, str]()
         self._graphs: Graphs | None = None
@@ -37,14 +37,14 @@ class Still:
     def display(self, explorer: "Explorer") -> None:
         """The widget goes out first, so that its graph never waits for a plot."""
         data, metadata = explorer._repr_mimebundle_() or ({"text/plain": repr(explorer)}, {})
-        publish_display_data(data, metadata)
-        if self._graphs and hasattr(get_ipython(), "kernel"):
+        self._shell.display_pub.publish(data, metadata)
+        if self._graphs and hasattr(self._shell, "kernel"):
             try:
                 explorer.wait(PATIENCE)
             except KeyboardInterrupt:
                 explorer.act("stop")
             self._id = explorer.model_id
-            publish_display_data(self._bundle(), transient={"display_id": self._id})
+            self._shell.display_pub.publish(self._bundle(), transient={"display_id": self._id})
 
     def update(self, caption: str, graphs: Graphs, pictures: Mapping[str, Mapping[str, str]]) -> None:
         """A tab that has no plots leaves the last ones."""
@@ -59,11 +59,11 @@ class Still:
         self._graphs, self._plots = None, {}
 
     def _renew(self) -> None:
-        publish_display_data(self._bundle(), transient={"display_id": self._id}, update=True)
+        self._shell.display_pub.publish(self._bundle(), transient={"display_id": self._id}, update=True)
 
     def _bundle(self) -> dict[str, Any]:
-        views = self._graphs.views if self._graphs else []
-        urls = [f"data:image/svg+xml;base64,{b64encode(view.svg().encode()).decode()}" for view in views]
+        svgs = [view.svg() for view in self._graphs.views] if self._graphs else []
+        urls = [f"data:image/svg+xml;base64,{b64encode(svg.encode()).decode()}" for svg in svgs]
         graphs = [
             tag("img", src=url, alt="The graph", style=f"max-width:{46 // len(urls)}%;max-height:560px") for url in urls
         ]
@@ -76,4 +76,5 @@ class Still:
         )
         style = tag("style", Html(_STYLE.format(id=self._id, widget=WIDGET_OUTPUT)))
         caption = tag("p", tag("code", self._caption), " Run the cell to explore it.")
-        return {"text/html": style + tag("div", caption, body, data_still=self._id), "text/plain": self._caption}
+        bundle = {"text/html": style + tag("div", caption, body, data_still=self._id), "text/plain": self._caption}
+        return bundle | ({"image/svg+xml": svgs[0]} if svgs else {})  # for readers that show no HTML
