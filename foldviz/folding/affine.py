@@ -49,11 +49,11 @@ class Affine:
 
     @property
     def shifts(self) -> bool:
-        return bool(self.shift.any())
+        return bool(np.count_nonzero(self.shift))
 
     @property
     def scales(self) -> bool:
-        return bool((self.scale != 1).any())
+        return bool(np.count_nonzero(self.scale != 1))
 
     def at_rank(self, rank: int) -> tuple[Array, Array]:
         """Both arrays, ready to broadcast against a tensor of this rank."""

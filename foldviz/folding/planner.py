@@ -44,7 +44,7 @@ class Planner:
     def _round(self, chosen: tuple[rules.Rule, ...]) -> Iterator[Step]:
         editor, self.refusals = self.editor, []
         explained: set[str] = set()
-        names = [node.name for node in editor.sorted_nodes() if node.op in rules.SUBJECT_OPS and not node.fused_into]
+        names = [node.name for node in editor.sorted_nodes() if rules.may_be_subject(editor, node)]
         for name in track(names, "Matching patterns", len(names)):
             outcome = self._best(name, chosen) if name in editor.nodes else None
             if isinstance(outcome, Step):

@@ -18,7 +18,12 @@ from foldviz.graph import Editor, Layer, Node, Tensor
 
 Outcome = Step | Refusal | None
 Attempt = Callable[[Draft, Map], Step | None]
-SUBJECT_OPS = frozenset(("BatchNormalization", *ARITHMETIC, *FIRST_OPS))
+
+
+def may_be_subject(editor: Editor, node: Node) -> bool:
+    if node.op in ARITHMETIC:
+        return not node.fused_into and any(map(editor.is_constant, node.inputs))
+    return node.op == "BatchNormalization" or (node.op in FIRST_OPS and not node.fused_into)
 
 
 def _on_map(attempt: Attempt, editor: Editor, node: Node, direction: str = "", force: bool = False) -> Outcome:

@@ -75,11 +75,9 @@ class Stepper:
         if not self._position:
             return self._editor.original
         self._seek(self._position)
-        removed: dict[str, str] = {}
-        for number, step in enumerate(self.taken, 1):
-            if vanished := step.edit.vanished():
-                removed |= dict.fromkeys(vanished, f"step {number} ({step.title}) removed or changed it")
-        return self._editor.network(removed, tuple(step.title for step in self.taken if not step.exact))
+        taken = self.taken
+        removed = {name: (number, step.title) for number, step in enumerate(taken, 1) for name in step.vanished}
+        return self._editor.network(removed, tuple(step.title for step in taken if not step.exact))
 
     def apply(self, step: Step | str | None = None, kind: str | None = None) -> Step:
         """Take the next step, a given one, or the one at a named layer, along with any steps that it builds on.

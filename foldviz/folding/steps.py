@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
@@ -78,7 +79,7 @@ class Step:
     def exact(self) -> bool:
         return self.kind not in ("forced", "what-if")
 
-    @property
+    @cached_property
     def nodes(self) -> tuple[str, ...]:
         """The names of all the nodes in the pattern, the subject first."""
         return tuple(dict.fromkeys(node.name for node in (*self.subject, *self.targets, *self.through)))
@@ -93,7 +94,13 @@ class Step:
         names = (_what(self) if node in self.subject else node.kind for node in self._in_order())
         return " + ".join(dict.fromkeys(names))
 
-    @property
+    @cached_property
+    def vanished(self) -> list[str]:
+        """The tensors that no longer exist afterwards."""
+        kept = {name for node in self.edit.added for name in node.outputs}
+        return [name for node in self.edit.removed for name in node.outputs if name and name not in kept]
+
+    @cached_property
     def title(self) -> str:
         if self.kind == "what-if":
             return f"What if: {self.note}"
@@ -113,7 +120,7 @@ class Step:
     def detail(self) -> str:
         return str(self.savings)
 
-    @property
+    @cached_property
     def savings(self) -> Savings:
         return savings(self.edit, self.freed, self.shapes)
 

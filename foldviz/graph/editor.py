@@ -38,11 +38,6 @@ class Edit:
             anchors=anchors,
         )
 
-    def vanished(self) -> list[str]:
-        """The tensors that no longer exist afterwards."""
-        kept = {name for node in self.added for name in node.outputs}
-        return [name for node in self.removed for name in node.outputs if name and name not in kept]
-
 
 class Editor:
     """A working copy of a network, indexed for matching. The network itself is never touched."""
@@ -122,7 +117,7 @@ class Editor:
     def sorted_nodes(self) -> list[Node]:
         return [self.nodes[name] for name in sorted(self.nodes, key=self.order.__getitem__)]
 
-    def network(self, removed: Mapping[str, str] | None = None, inexact: tuple[str, ...] = ()) -> Network:
+    def network(self, removed: Mapping[str, tuple[int, str]] | None = None, inexact: tuple[str, ...] = ()) -> Network:
         """The present state. Weights that nothing reads any more are left out."""
         original, nodes = self.original, tuple(self.sorted_nodes())
         used = (*(name for node in nodes for name in node.inputs), *sorted(self.exposed | self.overridable))

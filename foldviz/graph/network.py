@@ -51,7 +51,7 @@ class Network:
     header: onnx.ModelProto  # opsets, metadata and declared shapes: all but nodes, ports and weights
     source: Source = field(default_factory=Source)
     overridable: tuple[Port, ...] = ()  # weights that the caller may replace, which are therefore no constants
-    removed: Mapping[str, str] = field(default_factory=dict)  # a tensor that is gone -> the step that took it
+    removed: Mapping[str, tuple[int, str]] = field(default_factory=dict)  # a lost tensor -> its step's number and title
     inexact: tuple[str, ...] = ()  # the deliberate mistakes in it
 
     @property
@@ -132,7 +132,8 @@ class Network:
 
     def _end(self, name: str) -> Port:
         if name in self.removed:
-            raise FoldvizError(f"The tensor {name!r} is gone: {self.removed[name]}. Ask the original network for it.")
+            number, title = self.removed[name]
+            raise FoldvizError(f"Step {number} ({title}) removed or changed {name!r}. Ask the original network for it.")
         known = [self.producers, self.weights, [port.name for port in self.inputs]]
         if not any(name in names for names in known):
             raise FoldvizError(f"{self.name} has no tensor named {name!r}.{suggestion(name, self.producers)}")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import cache
+from types import EllipsisType
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -12,7 +13,8 @@ from numpy.typing import DTypeLike, NDArray
 from foldviz.limits import MAX_ELEMENTS, require_within
 
 Array = NDArray[Any]
-PIECE_ELEMENTS = 2**17  # a piece of this size stays in the processor's cache
+CACHED_ELEMENTS = 2**16  # so many float64 values stay in the processor's cache
+PIECE_ELEMENTS = 2**19
 
 
 def is_float(dtype: np.dtype[Any] | None) -> bool:
@@ -70,22 +72,24 @@ class Tensor:
         """The values as a runtime or a file gets them."""
         if not self.factors:
             return self.stored.astype(self.dtype, copy=False)
-        if len(self.factors) > 1:
-            return self.exact().astype(self.dtype)
         rounded = np.empty(self.shape, self.dtype)
-        np.multiply(self.stored, self.factors[0], out=rounded, dtype=np.float64, casting="unsafe")
+        for rows, part in self._parts(CACHED_ELEMENTS):
+            rounded[rows] = part.exact()
         return rounded
 
     def pieces(self) -> Iterator[Array]:
         """`array()` as contiguous runs of rows, for writing without a second copy in memory."""
-        if not self.factors or self.size <= PIECE_ELEMENTS:
-            yield np.ascontiguousarray(self.array())
+        return (np.ascontiguousarray(part.array()) for _, part in self._parts(PIECE_ELEMENTS))
+
+    def _parts(self, elements: int) -> Iterator[tuple[slice | EllipsisType, "Tensor"]]:
+        if self.size <= elements:
+            yield ..., self
             return
-        step = max(1, PIECE_ELEMENTS * self.shape[0] // self.size)
+        step = max(1, elements * self.shape[0] // self.size)
         for start in range(0, self.shape[0], step):
             rows = slice(start, start + step)
             factors = tuple(factor[rows] if len(factor) > 1 else factor for factor in self.factors)
-            yield np.ascontiguousarray(Tensor(self.stored[rows], self.dtype, factors).array())
+            yield rows, Tensor(self.stored[rows], self.dtype, factors)
 
     def bound(self) -> float:
         """A number that no value's magnitude exceeds, from one quick pass. It is not finite if a value is not."""

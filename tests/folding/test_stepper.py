@@ -50,7 +50,7 @@ def test_fold_takes_a_choice_of_kinds_and_layers(net):
         (lambda net: fv.Stepper(net).undo(), "no step to undo"),
         (lambda net: fv.Stepper(net).goto(7), "0 to 6"),
         (lambda net: fv.Stepper(net).goto(-1), "0 to 6"),
-        (lambda net: fv.fold(net).run(outputs=["conv2_out"]), r"step 3 \(Fold BatchNorm 'bn2' into Conv 'conv2'\)"),
+        (lambda net: fv.fold(net).run(outputs=["conv2_out"]), r"Step 3 \(Fold BatchNorm 'bn2' into Conv 'conv2'\)"),
     ],
 )
 def test_mistakes_get_a_clear_error(net, call, words):

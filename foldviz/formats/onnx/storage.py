@@ -2,9 +2,11 @@
 
 import math
 import mmap
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from io import FileIO
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 import onnx
@@ -30,15 +32,21 @@ class OnnxSource(Source):
 def parse(path: Path) -> tuple[onnx.ModelProto, dict[str, Array]]:
     """The model without its large initializers' raw data, and that data by name."""
     spans: dict[int, tuple[int, int]] = {}
-    with path.open("rb", buffering=0) as file:
+    with path.open("rb", buffering=0) as file, path.open("rb", buffering=0) as second:
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as view:
             model = onnx.ModelProto.FromString(_skeleton(view, spans))
-        # One allocation gets huge pages, which fill much faster than many small ones.
+        # One allocation gets huge pages, which fill much faster than many small ones. Two threads fill half each.
         arena = np.empty(sum(length + ALIGNMENT for _, length in spans.values()), np.uint8)
         payloads, position = {}, 0
+        halves: tuple[list[tuple[Array, int]], ...] = [], []
         for index, (offset, length) in spans.items():
-            payloads[model.graph.initializer[index].name] = _fill(arena[position : position + length], file, offset)
+            payloads[model.graph.initializer[index].name] = target = arena[position : position + length]
+            halves[2 * position + length > arena.size].append((target, offset))
             position += length + -length % ALIGNMENT
+        with ThreadPoolExecutor(1) as reader:
+            other_half = reader.submit(_fill, second, halves[1])
+            _fill(file, halves[0])
+            other_half.result()
     return model, payloads
 
 
@@ -68,14 +76,15 @@ def _skeleton(view: mmap.mmap, spans: dict[int, tuple[int, int]]) -> bytes:
     return b"".join(parts)
 
 
-def _fill(target: Array, file: BinaryIO, offset: int) -> Array:
-    file.seek(offset)
-    rest = target.data
-    while rest:
-        if not (count := file.readinto(rest)):  # type: ignore[attr-defined]
-            raise BadGraph("the file changed while it was being read. Load it again.")
-        rest = rest[count:]
-    return target
+def _fill(file: FileIO, targets: Iterable[tuple[Array, int]]) -> None:
+    """Read each array from its offset."""
+    for target, offset in targets:
+        file.seek(offset)
+        rest = target.data
+        while rest:
+            if not (count := file.readinto(rest)):
+                raise BadGraph("the file changed while it was being read. Load it again.")
+            rest = rest[count:]
 
 
 class Decoder:
@@ -117,7 +126,8 @@ class Decoder:
         if min(offset, length) < 0 or offset + length > size:
             raise BadGraph(f"its external data {location} is too short to hold {proto.name!r}. Copy that file again.")
         with path.open("rb", buffering=0) as file:
-            return _fill(np.empty(length, np.uint8), file, offset)
+            _fill(file, [(raw := np.empty(length, np.uint8), offset)])
+        return raw
 
     def _locate(self, location: str) -> Path:
         if self.folder is None:

@@ -1,5 +1,9 @@
 """A `Network` as an ONNX file. Large weights go straight from their arrays to the file, piece by piece."""
 
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,7 +18,7 @@ from foldviz.graph.proto import bulk_weights, tensor_header, to_proto
 from foldviz.saving import atomic
 
 INLINE_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the graph
-PAGE = 4096
+PAGE, BATCH_BYTES = 4096, 2**20
 
 
 def write(network: Network, path: Path, *, overwrite: bool, external_data: bool | None = None) -> list[Path]:
@@ -51,9 +55,8 @@ def _write_inline(model: onnx.ModelProto, bulk: dict[str, Tensor], file: BinaryI
         headers.append(prefix(INITIALIZER, len(header) + tensor.nbytes) + header)
     size = len(graph) + sum(map(len, headers)) + sum(tensor.nbytes for tensor in bulk.values())
     file.write(model.SerializeToString() + prefix(GRAPH, size) + graph)
-    for header, tensor in zip(headers, bulk.values(), strict=True):
-        file.write(header)
-        _write_values(tensor, file)
+    parts = (chain([header], _values(tensor)) for header, tensor in zip(headers, bulk.values(), strict=True))
+    _write_all(chain.from_iterable(parts), file)
 
 
 def _write_external(name: str, tensor: Tensor, file: BinaryIO, location: str) -> onnx.TensorProto:
@@ -63,10 +66,26 @@ def _write_external(name: str, tensor: Tensor, file: BinaryIO, location: str) ->
     header.data_location = header.EXTERNAL
     for key, value in {"location": location, "offset": file.tell(), "length": tensor.nbytes}.items():
         header.external_data.add(key=key, value=str(value))
-    _write_values(tensor, file)
+    _write_all(_values(tensor), file)
     return header
 
 
-def _write_values(tensor: Tensor, file: BinaryIO) -> None:
-    for piece in tensor.pieces():
-        file.write(piece.reshape(-1).view(np.uint8).data)
+def _values(tensor: Tensor) -> Iterator[memoryview]:
+    return (piece.reshape(-1).view(np.uint8).data for piece in tensor.pieces())
+
+
+def _write_all(chunks: Iterable[bytes | memoryview], file: BinaryIO) -> None:
+    """Folding a piece takes about as long as writing one, so a second thread writes while the next is folded."""
+    with ThreadPoolExecutor(1) as writer:
+        underway: deque[Future[None]] = deque()
+        batch, size = [], 0
+        for chunk in chunks:
+            batch.append(chunk)
+            if (size := size + len(chunk)) >= BATCH_BYTES:
+                underway.append(writer.submit(file.writelines, batch))
+                batch, size = [], 0
+            if len(underway) > 2:
+                underway.popleft().result()
+        for write in underway:
+            write.result()
+    file.writelines(batch)
