@@ -68,7 +68,9 @@ class Inquiry:
         if isinstance(self.bench, RecordedBench):  # behind the first, tensors that pair by value may pair wrongly
             unexplained = sorted(unexplained, key=lambda b: self.bench.original.position_of(b.output.original))[:1]
         else:
-            unexplained = self._examine_jointly(self.bench, unexplained)
+            doubted = self._retract_drops_ahead_of(unexplained)
+            unexplained = self._examine_jointly(self.bench, doubted + unexplained)
+            unexplained = [block for block in unexplained if block not in doubted or not self._examine(block)]
         if not unexplained and not self.sightings:  # every suspect is sound but for mild clipping, so that is the fault
             for block in suspects:
                 self._add_clipped(Trial(block, self.anatomy), clippings(block) if isinstance(block, Block) else [], ())
@@ -110,6 +112,15 @@ class Inquiry:
         for grid in trial.grids if residual > trial.rounding else ():
             self._add(grid.cause, block, self.anatomy.block(grid.pair.original.node), (trial.relative(residual),) * 2)
         return True
+
+    def _retract_drops_ahead_of(self, blocks: list[Span]) -> list[Span]:
+        """A BatchNorm that seems dropped may have been folded into the next block, if that one baffles."""
+        starts = {start for block in blocks for start in block.inputs}
+        drops = [seen for seen in self.sightings if seen.cause == "bn-dropped" and seen.block.output in starts]
+        self.sightings = [seen for seen in self.sightings if seen not in drops]
+        for guesses in self._made.values():
+            guesses[:] = [guess for guess in guesses if all(guess is not seen.guess for seen in drops)]
+        return list(dict.fromkeys(seen.block for seen in drops))
 
     def _examine_jointly(self, bench: Bench, blocks: list[Span]) -> list[Span]:
         """Faults on both sides of a boundary hide that a fold moved a map across it. Returns what still baffles."""

@@ -187,3 +187,10 @@ def test_faults_on_both_sides_of_a_moved_scale_are_named():
 def test_weights_that_were_rounded_before_a_later_fold_are_named():
     twin = fv.fold(fv.mistakes.plant(NET, "weights-int8-per-tensor", "conv1"))  # the input's scale comes in afterwards
     assert named(fv.compare(NET, twin, ONE)) == [("weights-int8-per-tensor", "conv1")]
+
+
+def test_a_batchnorm_that_went_forward_is_not_called_dropped():
+    m = Model()
+    model = m.proto(m.conv(m.bn(m.conv(m.input(2, 3, 8, 8), 3, 4), 4), 4, 4, 3, pads=[1] * 4))
+    result = fv.compare(fv.load(model), fv.load(convert(model, {"bn1": "folded-through-padding"})), m.feeds)
+    assert named(result) == [("folded-through-padding", "bn1")]
