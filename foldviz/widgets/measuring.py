@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 from foldviz.drift import Comparison, compare
 from foldviz.drift.activations import Activations
 from foldviz.drift.bench import Bench
+from foldviz.drift.comparable import require_deterministic, require_fit_for_noise
 from foldviz.drift.diagnosis import Finding
 from foldviz.drift.latency import Latency
 from foldviz.drift.matching import Matching
@@ -70,7 +71,10 @@ class Follower:
         for batch in feeds:
             require_no_nan(batch)
         originals = Activations(self.original, feeds, self._options["providers"])
-        settle(bench := Bench(Matching(Skeleton(self.original), Skeleton(network)), originals))
+        require_deterministic(skeleton := Skeleton(self.original))
+        settle(bench := Bench(Matching(skeleton, Skeleton(network)), originals))
+        if self.generated:
+            require_fit_for_noise(bench)
         self._first = Comparison(bench, feeds, sum(samples_in(self.original, x) for x in feeds), self.generated)
         return self._first
 
