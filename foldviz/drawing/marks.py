@@ -69,10 +69,15 @@ def height_with(reason: Sequence[str]) -> int:
     return HEIGHT + (len(reason) * LINE + 9 if reason else 0)
 
 
+@lru_cache(8192)  # each step asks again for those of all blocked patterns
 def wrapped(reason: str) -> tuple[str, ...]:
     """A reason as the lines of a box, with long names shortened."""
     short = re.sub(r"'([^' ]{20,})'", lambda name: f"'…{name[1][-17:]}'", printable(reason))
-    return tuple(clipped(line, 9.5, _TEXT + 6) for line in textwrap.wrap(short, 36, max_lines=7, placeholder=" …"))
+    for letters in range(36, 0, -2):  # wide letters need shorter lines
+        lines = textwrap.wrap(short, letters, max_lines=7, placeholder=" …")
+        if all(text_width(line, 9.5) <= _TEXT + 6 for line in lines):
+            break
+    return tuple(lines)
 
 
 @lru_cache(1024)

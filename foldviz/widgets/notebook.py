@@ -24,7 +24,7 @@ def with_still(bundle: Any, pictures: Sequence[str | bytes]) -> Any:
     images = "".join(map(_image, pictures))
     if get_ipython() is not None:
         twin = f'{_TWIN_STYLE}<div class="fv-still" hidden style="display:none">{images}</div>'
-        display({"text/html": twin}, raw=True)
+        display({"text/html": twin}, raw=True)  # type: ignore[no-untyped-call]
     first = pictures[0]
     plain = {"image/svg+xml": first} if isinstance(first, str) else {"image/png": base64.b64encode(first).decode()}
     return data | {"text/html": images} | plain, metadata

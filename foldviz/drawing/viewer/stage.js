@@ -172,7 +172,7 @@ class Stage {
 
   /** A readable zoom: all of a small graph, and the top of a deep one. */
   home() {
-    const zoom = this.fitting > 0.8 ? this.fitting : clamp(this.width / 270, 0.7, 1);
+    const zoom = this.fitting > 0.7 ? this.fitting : clamp(this.width / 270, 0.7, 1);
     const { y, height } = this.bounds;
     const top = this.boxes().flatMap(([, mark]) => (mark.y < y + this.height / zoom ? [mark.x + mark.width / 2] : []));
     const [left, right] = [Math.min(...top), Math.max(...top)];
