@@ -2,15 +2,17 @@
 
 from argparse import Namespace
 from pathlib import Path
+from textwrap import fill
 
 from foldviz.cli.models import data_of, load_model
 from foldviz.cli.output import DIFFERENT, SAME, report
 from foldviz.drift import Comparison, compare
+from foldviz.drift.diagnosis.finding import Finding
 from foldviz.drift.recordings import is_recording
 from foldviz.formats.registry import destination
 from foldviz.saving import require_writable
 from foldviz.table import Table
-from foldviz.text import counted, listed
+from foldviz.text import counted, listed, printable
 
 SHOWN_BLOCKS = 5
 
@@ -31,7 +33,7 @@ def run(arguments: Namespace) -> int:
         providers=arguments.providers,
     )
     same, latency = result.verdict.same, result.latency() if arguments.latency else None
-    findings = [] if same else [f"Finding {number}: {found}" for number, found in enumerate(result.findings, 1)]
+    findings = [] if same else [_finding(number, found) for number, found in enumerate(result.findings, 1)]
     written = _write(result, arguments, repairs)
     timing = latency and {"original": latency.original, "converted": latency.converted}
     alone = listed(f"{row.kind} '{row.name}' ({row.side})" for row in result.unmatched)
@@ -48,6 +50,12 @@ def run(arguments: Namespace) -> int:
         f"Wrote {listed(map(str, written))}" if written else "",
     )
     return SAME if same else DIFFERENT
+
+
+def _finding(number: int, found: Finding) -> str:
+    paragraphs = (found.explanation, found.details, f"Fix: {found.fix}")
+    lines = (fill(printable(text), 100, initial_indent="  ", subsequent_indent="  ") for text in paragraphs if text)
+    return "\n".join([printable(f"Finding {number}: {found.cause} at '{found.layer}'"), *lines])
 
 
 def _write(result: Comparison, arguments: Namespace, repairs: list[Path]) -> list[Path]:

@@ -1,3 +1,7 @@
+import shlex
+import subprocess
+import sys
+
 import numpy as np
 import onnx
 import pytest
@@ -143,6 +147,17 @@ def test_a_bad_graph_is_refused_with_its_cause(tmp_path, damage, words):
     (tmp_path / "bad.onnx").write_bytes(model.SerializeToString())
     with pytest.raises(fv.FoldvizError, match=rf"bad\.onnx: .*{words}"):
         fv.load(tmp_path / "bad.onnx")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's resource limits")
+@pytest.mark.parametrize("damage", [vast, function_bomb, deep])
+def test_input_past_a_limit_is_refused_under_a_cap_on_memory_and_time(tmp_path, damage):
+    model, _ = conv_bn_relu()
+    damage(model)
+    (tmp_path / "bad.onnx").write_bytes(model.SerializeToString())
+    capped = f"ulimit -d 1000000 -t 30; OMP_NUM_THREADS=1 exec {shlex.quote(sys.executable)} -m foldviz show bad.onnx"
+    done = subprocess.run(["bash", "-c", capped], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, "limit" in done.stderr) == (2, True)
 
 
 def sample_bytes():
