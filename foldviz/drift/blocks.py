@@ -28,6 +28,7 @@ from foldviz.drift.rounding import (
     shaken_feeds,
 )
 from foldviz.drift.skeleton import FAMILIES, Skeleton
+from foldviz.drift.slips import Slip, slip_in
 from foldviz.drift.sums import Sums, is_sound, summed
 from foldviz.errors import CannotRun
 from foldviz.graph import Array, Network, Node, Port
@@ -52,16 +53,22 @@ class Side:
         self.head = stage.head if stage and stage.head in self.nodes else next(iter(self.nodes), None)
         self.name = self.head.label if self.head else end
 
-    def feeds(self, values: Sequence[Sequence[Any]], batches: int) -> list[Feeds]:
-        """`values` has, for each input, an array per batch."""
-        return [{name: each[i] for name, each in zip(self._starts, values, strict=True)} for i in range(batches)]
+    def feeds(self, values: Sequence[Sequence[Any]], batches: Sequence[Feeds]) -> list[Feeds]:
+        """`values` has, for each input, an array per batch. Weights that a batch overrides are passed on."""
+        ports = self.skeleton.network.overridable
+        return [
+            {name: each[i] for name, each in zip(self._starts, values, strict=True)}
+            | {port.name: batch[port.name] for port in ports if port.name in batch}
+            for i, batch in enumerate(batches)
+        ]
 
     def piece(self, feeds: list[Feeds]) -> Network:
         """As a network of its own. A size that differs between the batches is left open."""
         ports = []
-        for name, array in feeds[0].items():
+        for name in self._starts:
             sizes = zip(*(batch[name].shape for batch in feeds), strict=False)
-            ports.append(Port.of(name, array.dtype, [each[0] if len(set(each)) == 1 else None for each in sizes]))
+            shape = [each[0] if len(set(each)) == 1 else None for each in sizes]
+            ports.append(Port.of(name, feeds[0][name].dtype, shape))
         return self.skeleton.piece(self._whole, ports, self.end)
 
 
@@ -106,7 +113,17 @@ class Span(ABC):
 
     @property
     @abstractmethod
-    def suspect(self) -> bool: ...
+    def deviates(self) -> bool:
+        """Whether its results show a fault of its own."""
+
+    @property
+    def slips(self) -> Sequence[Slip]:
+        """Faults that its weights show."""
+        return ()
+
+    @property
+    def suspect(self) -> bool:
+        return self.deviates or bool(self.slips)
 
     @property
     @abstractmethod
@@ -210,7 +227,7 @@ class Block(Span):
         return self.bench.reference(self.output.original)
 
     def original_feeds(self) -> list[Feeds]:
-        return self._side.feeds([self.bench.reference(start.original) for start in self.inputs], len(self.bench.feeds))
+        return self._side.feeds([self.bench.reference(start.original) for start in self.inputs], self.bench.feeds)
 
     def converted_feeds(self, instead: Mapping[Boundary, list[Array]] | None = None) -> list[Feeds]:
         """The original's activations in the converted block's layout; or at some boundaries, other values."""
@@ -218,7 +235,7 @@ class Block(Span):
             (instead or {}).get(start) or [start.to_converted(x) for x in self.bench.reference(start.original)]
             for start in self.converted_inputs
         ]
-        return self._twin.feeds(values, len(self.bench.feeds))
+        return self._twin.feeds(values, self.bench.feeds)
 
     def run_converted(self, piece: Network | None = None) -> list[Array]:
         """Run the converted block, or an edited copy of it. The results have the original's layout."""
@@ -235,7 +252,7 @@ class Block(Span):
             own = self.bench.reference(start.original)
             theirs = map(start.to_original, twins[start.converted]) if start.converted else own
             values.append([np.asarray(y, own[0].dtype, order="C") for y in theirs])
-        return self.run(self.original, self._side.feeds(values, len(self.bench.feeds)))
+        return self.run(self.original, self._side.feeds(values, self.bench.feeds))
 
     @cached_property
     def number_type(self) -> NumberType:
@@ -253,7 +270,12 @@ class Block(Span):
         )
 
     @cached_property
-    def suspect(self) -> bool:
+    def slips(self) -> Sequence[Slip]:
+        pairs = self.linear if self.bench.number_type.name == "float32" else ()
+        return [slip for pair in pairs if (slip := slip_in(self.bench.matching, pair))]
+
+    @cached_property
+    def deviates(self) -> bool:
         if self.bench.is_quiet(self):
             return False
         if self.own_error == math.inf:  # NaN and infinity count where they start
@@ -280,7 +302,7 @@ class Block(Span):
 
     @cached_property
     def non_finite(self) -> str:
-        if not self.suspect or self.own_error < math.inf:
+        if not self.deviates or self.own_error < math.inf:
             return ""
         if not all(map(is_sound, self.reference())):
             return "original"

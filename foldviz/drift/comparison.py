@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cached_property, partial
-from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,7 +27,7 @@ from foldviz.progress import track
 from foldviz.runtime.feeds import Feeds, prepare
 from foldviz.saving import PathLike
 from foldviz.table import Table, plain
-from foldviz.text import counted, printable, suggestion
+from foldviz.text import counted, html_text, printable, suggestion
 
 if TYPE_CHECKING:
     from foldviz.drift.diagnosis import Findings
@@ -205,9 +204,7 @@ class Comparison:
         return "\n".join(map(printable, self.summary()))
 
     def _repr_html_(self) -> str:
-        lines = "".join(
-            f"<p>{escape(line).replace('$', '<span>$</span>')}</p>" for line in map(printable, self.summary())
-        )
+        lines = "".join(f"<p>{html_text(printable(line))}</p>" for line in self.summary())
         return lines + self.layers._repr_html_()
 
     # The methods below are conveniences over higher layers, which they import only when called.

@@ -28,26 +28,29 @@ class Fingerprint(NamedTuple):
         return 0.99 * float(self.pattern @ other.pattern) + 0.01 * float(self.gains @ other.gains)
 
 
-def fingerprint(skeleton: Skeleton, layer: Linear) -> Fingerprint:
-    kernel, weight = layer.kernel, skeleton.constant(layer.weight)
-    assert weight is not None
-    if kernel.out_first or kernel.groups == 1:
-        corner = weight.stored[:CORNER, :CORNER].astype(np.float64)
-        for factor in weight.factors:
-            corner *= factor[:CORNER, :CORNER]
-        corner = Kernel(corner.shape, kernel.out_first).filters(corner)
-    else:
-        corner = kernel.filters(weight.exact())[:CORNER, :CORNER]
-    taps = corner.shape[2]
-    corner = np.where(np.isfinite(corner), corner, 0)
+def corner(skeleton: Skeleton, layer: Linear, outputs: int | None, inputs: int) -> Array:
+    """The filters of the first channels, in float64, without touching the rest: [outputs, inputs, taps]."""
+    kernel, weight = layer.kernel, skeleton.weight(layer)
+    if not kernel.out_first and kernel.groups > 1:
+        return kernel.filters(weight.exact())[:outputs, :inputs]
+    part = (slice(outputs), slice(inputs))[:: 1 if kernel.out_first else -1]
+    values = weight.stored[part].astype(np.float64)
+    for factor in weight.factors:
+        values *= factor[part]
+    return Kernel(values.shape, kernel.out_first).filters(values)
 
-    energy = np.sort(corner**2)
+
+def fingerprint(skeleton: Skeleton, layer: Linear) -> Fingerprint:
+    kernel, values = layer.kernel, corner(skeleton, layer, CORNER, CORNER)
+    values = np.where(np.isfinite(values), values, 0)
+
+    energy = np.sort(values**2)
     totals, columns = energy.sum(axis=2), np.ones(energy.shape[1])
     for _ in range(ROUNDS):  # give all rows one sum, then all columns, until the factors have cancelled
         columns = 1 / (1 / (totals @ columns + TINY) @ totals + TINY)
     pattern = np.sqrt(energy[..., -TAPS:] * (columns / (totals @ columns + TINY)[:, None])[..., None])
-    gains = corner.sum((1, 2)) * _batchnorm_scale(skeleton, layer, len(corner))
-    size = (kernel.outputs, kernel.inputs // kernel.groups, taps)
+    gains = values.sum((1, 2)) * _batchnorm_scale(skeleton, layer, len(values))
+    size = (kernel.outputs, kernel.inputs // kernel.groups, values.shape[2])
     return Fingerprint(size, _unit(pattern - pattern.mean((0, 1))), _unit(gains))
 
 

@@ -146,7 +146,8 @@ class RecordedBlock(Span):
                 return self.bench.feeds[batch][start.original]
             return np.asarray(self.bench.recorded(start, batch), start.dtype, order="C")
 
-        return self._side.feeds([[value(start, i) for i in self._tried] for start in self.inputs], len(self._tried))
+        values = [[value(start, i) for i in self._tried] for start in self.inputs]
+        return self._side.feeds(values, self.bench.feeds[:TRIED_BATCHES])
 
     def reference(self) -> list[Array]:
         return self.run_original()
@@ -168,7 +169,7 @@ class RecordedBlock(Span):
         return math.hypot(self.bench.coarser * noise, self._summing_error(), self._saturation_error())
 
     @cached_property
-    def suspect(self) -> bool:
+    def deviates(self) -> bool:
         drift = self.bench.drift
         if any(drift[start].overall == math.inf for start in self.inputs if start.converted):
             return False  # NaN and infinity count where they start
@@ -176,7 +177,7 @@ class RecordedBlock(Span):
 
     @property
     def non_finite(self) -> str:
-        if not self.suspect or self.bench.drift[self.output].overall < math.inf:
+        if not self.deviates or self.bench.drift[self.output].overall < math.inf:
             return ""
         return "original" if np.isfinite(self.bench.twin.arrays[self.output.converted]).all() else "converted"
 

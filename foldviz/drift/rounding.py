@@ -110,10 +110,11 @@ def shaken(network: Network, constant: Callable[[str], Tensor | None] | None = N
     """The network with its weights, and what its quantisers give, moved by one step of their grids."""
     generator, constant = np.random.default_rng(seed), constant or Editor(network).constant
     weights, nodes = dict(network.weights), []
+    overridable = {port.name for port in network.overridable}
     for node in network.nodes:
         moved = {}
         for name in node.inputs if node.op in WEIGHTED else ():
-            if (value := constant(name)) and is_float(value.dtype):
+            if name not in overridable and (value := constant(name)) and is_float(value.dtype):
                 moved[name] = f"{name} (shaken)"
                 values = value.array()
                 weights[moved[name]] = Tensor(_moved(values, _grid(network, constant, name, values), generator))

@@ -73,7 +73,7 @@ def undone_later(blocks: Sequence[Span]) -> set[Boundary]:
     moved: set[Boundary] = set()
     for block in track(blocks, "Trying blocks", len(blocks)):
         differing = [start for start in block.tried_inputs if start in carried]
-        wrong = block.exceeds_rounding() if differing else block.suspect
+        wrong = block.exceeds_rounding() if differing else block.deviates
         if not wrong and not (differing and block.passes_maps):
             continue
         try:
@@ -104,11 +104,11 @@ def _unconfirmed(blocks: list[Block]) -> set[Boundary]:
             after[other].append(block)
             before[block] += [other] * (not _bends(other))  # no shift goes back through an activation
     doubted = set()
-    for block in (block for block in blocks if block.suspect):
+    for block in (block for block in blocks if block.deviates):
         if _lost_a_map(block) and (way := _way_to_suspects(block, before)):  # the map went backward
             doubted |= {other.output for other in way}
         elif (_lost_a_map(block) or not block.output.sure) and (way := _way_to_suspects(block, after)):
-            doubted |= {block.output, *(other.output for other in way if not other.suspect)}
+            doubted |= {block.output, *(other.output for other in way if not other.deviates)}
     return doubted
 
 
@@ -117,7 +117,7 @@ def _way_to_suspects(block: Block, neighbours: Mapping[Block, list[Block]]) -> s
     way, waiting = set(), [(block, frozenset[Block]())]
     for current, passed in waiting:
         for other in neighbours[current]:
-            if other.suspect:
+            if other.deviates:
                 way |= {other, *passed}
             elif other.passes_maps and not _bends(other) and len(waiting) < FARTHEST:
                 waiting.append((other, passed | {other}))

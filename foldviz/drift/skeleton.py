@@ -15,6 +15,7 @@ from foldviz.folding import Change, Stepper
 from foldviz.folding.linear import Linear
 from foldviz.folding.maps import ARITHMETIC
 from foldviz.graph import Editor, Network, Node, Port, Tensor
+from foldviz.mistakes.anatomy import Anatomy
 
 FUSED = {"FusedConv": "Conv", "FusedGemm": "Gemm", "FusedMatMul": "MatMul"}  # ONNX Runtime's own operators
 RESHAPES = frozenset(("Reshape", "Flatten", "Squeeze", "Unsqueeze"))
@@ -59,6 +60,7 @@ class Skeleton:
         self.stage_of: dict[str, Stage] = {}  # for every tensor that carries data, and so not for shapes and weights
         self.axes: dict[str, tuple[int, ...]] = {}  # how a tensor is transposed from channels-first, where it is
         self.first_copy: dict[str, str] = {}  # quantisers are often repeated for each reader
+        self._overridable = {port.name: port for port in network.overridable}
         self._quantisers: dict[tuple[str, ...], str] = {}
         inner = (port for node in network.nodes for body in node.bodies for port in body.inputs)
         for port in (*network.inputs, *inner):
@@ -72,6 +74,11 @@ class Skeleton:
     def constant(self, tensor: str) -> Tensor | None:
         """The value of a weight, also behind a Cast or a DequantizeLinear."""
         return self.editor.constant(tensor)
+
+    def weight(self, layer: Linear) -> Tensor:
+        weight = self.constant(layer.weight)
+        assert weight is not None, "only a node with a constant weight counts as a layer"
+        return weight
 
     def position_of(self, tensor: str) -> int:
         node = self.network.producers.get(tensor)
@@ -114,9 +121,13 @@ class Skeleton:
             outputs=(Port.of(output),),
             weights={name: weights[name] for name in read if name in weights},
             header=self._bare_header,
-            overridable=(),
+            overridable=tuple(self._overridable[name] for name in dict.fromkeys(read) if name in self._overridable),
             removed={},
         )
+
+    @cached_property
+    def anatomy(self) -> Anatomy:
+        return Anatomy(self.network)
 
     @cached_property
     def folds(self) -> Mapping[str, list[Change]]:

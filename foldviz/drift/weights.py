@@ -34,11 +34,11 @@ class WeightDrift:
     @cached_property
     def before(self) -> Array:
         """The minimum, the three quartiles and the maximum of each channel's weights: [5, channels]."""
-        return quartiles(self.pair.original.kernel, _weight(self._matching.original, self.pair.original))
+        return quartiles(self.pair.original.kernel, self._matching.original.weight(self.pair.original))
 
     @cached_property
     def after(self) -> Array:
-        return quartiles(self.pair.converted.kernel, _weight(self._matching.converted, self.pair.converted))
+        return quartiles(self.pair.converted.kernel, self._matching.converted.weight(self.pair.converted))
 
     @property
     def factor(self) -> Array:
@@ -83,7 +83,7 @@ class WeightDrift:
     def expected(self) -> float:
         """The error of rounding once: at most half a step of a float, and for integers that of a full-range channel."""
         side, layer = self._matching.converted, self.pair.converted
-        dtype = _weight(side, layer).dtype
+        dtype = side.weight(layer).dtype
         return 2**-7 if side.editor.is_quantised(layer.weight) else float(ml_dtypes.finfo(dtype).eps) / 2
 
     @cached_property
@@ -107,7 +107,7 @@ class WeightDrift:
             exact = self._exact(before, self._folded)
             unscaled = self._exact(before, tuple(change for change in self._folded if change.side == "input"))
             # Below the smallest normal number, the steps of a float no longer shrink with its size.
-            smallest = ml_dtypes.finfo(_weight(self._matching.converted, self.pair.converted).dtype).smallest_normal
+            smallest = ml_dtypes.finfo(self._matching.converted.weight(self.pair.converted).dtype).smallest_normal
             error = _distances(after, exact, float(smallest))
             if self.pair.original.node.op in ("Gemm", "MatMul") and np.median(error) > NEAR:
                 # Behind a channels-last Flatten, a dense layer has the same weights in another order.
@@ -128,7 +128,7 @@ class WeightDrift:
 
     def _filters(self, rows: int | None = None) -> tuple[Array, Array]:
         sides = (self._matching.original, self.pair.original), (self._matching.converted, self.pair.converted)
-        before, after = (_rows(layer.kernel, _weight(side, layer))[:rows].astype(np.float64) for side, layer in sides)
+        before, after = (_rows(layer.kernel, side.weight(layer))[:rows].astype(np.float64) for side, layer in sides)
         return before, after if after.shape == before.shape else np.full_like(before, np.nan)
 
     def __repr__(self) -> str:
@@ -171,12 +171,6 @@ def _distances(actual: Array, exact: Array, smallest: float = 0.0) -> Array:
     difference, energy = actual - exact, np.maximum(np.vecdot(exact, exact), exact.shape[1] * smallest**2)
     distances = np.sqrt(np.vecdot(difference, difference) / np.where(energy > 0, energy, 1))
     return np.where(np.isnan(distances), np.inf, distances)
-
-
-def _weight(side: Skeleton, layer: Linear) -> Tensor:
-    weight = side.constant(layer.weight)
-    assert weight is not None
-    return weight
 
 
 def _rows(kernel: Kernel, weight: Tensor) -> Array:

@@ -12,7 +12,7 @@ from foldviz.drift.skeleton import FUSED, LEADING
 from foldviz.drift.sums import numbers
 from foldviz.drift.weights import WeightDrift
 from foldviz.folding.maps import ARITHMETIC
-from foldviz.graph import Array, Editor, Node
+from foldviz.graph import Array, Node
 from foldviz.text import counted, listed, shape_text
 
 # Folds, layouts and number types add and remove these at will.
@@ -55,18 +55,6 @@ def differences(trial: Trial) -> list[str]:
     if isinstance(block, Block):
         sentences += [*_settings(block), *_weights(block)]
     return list(filter(None, [*sentences, _pattern(trial)]))
-
-
-def bad_constants(side: Editor, nodes: Sequence[Node]) -> Iterator[str]:
-    """Where NaN, infinity or a negative variance is stored."""
-    for node in nodes:
-        for slot, name in enumerate(node.inputs):
-            tensor = side.constant(name) if node.op not in ("Clip", "Max", "Min", "Where") else None
-            values = numbers(tensor.array()) if tensor else np.zeros(0)
-            if bad := int((~np.isfinite(values)).sum()):
-                yield f"{node.title} reads {name!r}, which holds NaN or infinity in {counted(bad, 'place')}."
-            elif node.op == "BatchNormalization" and slot == 4 and (values < 0).any():
-                yield f"{node.title} has a negative variance, first in channel {(values < 0).argmax()}."
 
 
 def _operators(nodes: Sequence[Node]) -> Counter[str]:

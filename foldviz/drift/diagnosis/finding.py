@@ -3,11 +3,10 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from html import escape
 from typing import Any
 
 from foldviz.table import Table
-from foldviz.text import counted, listed, printable
+from foldviz.text import counted, html_text, listed, printable
 
 COLUMNS = ("cause", "layer", "nodes", "converted_nodes", "channels", "explanation", "evidence", "share", "fix")
 
@@ -69,7 +68,7 @@ class Findings(Table[Finding]):
 
     def _repr_html_(self) -> str:
         def text(words: str) -> str:
-            return escape(printable(words)).replace("$", "<span>$</span>")
+            return html_text(printable(words))
 
         paragraphs = (
             f"<p><b>{text(f.cause)}</b>: {text(f.explanation)}<br>{text(f.details)}<br><b>Fix:</b> {text(f.fix)}</p>"

@@ -33,8 +33,8 @@ class Grid(NamedTuple):
 
 def grid_of(side: Skeleton, pair: LinearPair) -> Grid | None:
     layer = pair.converted
-    weight = side.constant(layer.weight)
-    if weight is None or side.editor.is_quantised(layer.weight):
+    weight = side.weight(layer)
+    if side.editor.is_quantised(layer.weight):
         return None
     values = weight.array()
     glance = values.reshape(-1)[:: max(1, values.size // GLANCE)].astype(np.float64)
@@ -58,9 +58,7 @@ def grid_of(side: Skeleton, pair: LinearPair) -> Grid | None:
 def channel_ranges(side: Skeleton, pair: LinearPair, converted: bool = True) -> Array:
     """Each output channel's largest weight."""
     layer = pair[converted]
-    weight = side.constant(layer.weight)
-    assert weight is not None
-    return np.asarray(np.abs(layer.kernel.filters(weight.array())).max(axis=(1, 2)), np.float32)
+    return np.asarray(np.abs(layer.kernel.filters(side.weight(layer).array())).max(axis=(1, 2)), np.float32)
 
 
 def _integer_grids(pair: LinearPair, values: Array) -> Iterator[tuple[str, float, Array]]:

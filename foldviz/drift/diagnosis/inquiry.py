@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,13 +15,15 @@ from foldviz.drift.diagnosis.ranges import Clipping, Overflow, clippings
 from foldviz.drift.diagnosis.search import explain
 from foldviz.drift.diagnosis.trial import Guess, Guesses, Trial, distance, length, patch_of
 from foldviz.drift.recorded import RecordedBench
+from foldviz.drift.slips import Slip
 from foldviz.graph import Node
-from foldviz.mistakes import Mistake
-from foldviz.mistakes.anatomy import Anatomy, Nodes
+from foldviz.mistakes import CATALOGUE, Mistake
+from foldviz.mistakes.anatomy import Nodes
 from foldviz.mistakes.precision import ROUNDINGS
 from foldviz.progress import track
 
 MANY = 3  # blocks with the same cause are one fault; fewer are one only if no other block is free of it
+FAINT = 10  # times its limit: below that, a block's weights tell more than its results
 CLEARLY = 0.7  # one residual is clearly the smaller below this share of the other
 
 
@@ -34,7 +36,7 @@ class Sighting:
     nodes: Nodes
     errors: tuple[float, float] | None = None  # the block's, and what the cause leaves; None where it is too faint
     guess: Guess | None = None
-    detail: Clipping | Overflow | Trial | None = None
+    detail: Clipping | Overflow | Slip | None = None
 
 
 @dataclass(eq=False)
@@ -50,15 +52,18 @@ class Fault:
 
 class Inquiry:
     def __init__(self, bench: Bench | RecordedBench) -> None:
-        self.bench, self.anatomy = bench, Anatomy(bench.original.network)
+        self.bench, self.anatomy = bench, bench.original.anatomy
         self.sightings: list[Sighting] = []
         self._known: dict[Mistake, Mapping[str, Any]] = {}
         self._made: dict[str, list[Guess]] = defaultdict(list)  # the accepted guesses, by each node that they change
         self._baffling: Counter[str] = Counter()
 
     def faults(self) -> list[Fault]:
+        for block in self.bench.blocks:
+            for slip in block.slips if block.slips and _plainness(block) < FAINT else ():
+                self._accept(Guess(CATALOGUE[slip.cause], slip.batchnorm, slip.parameters), block, slip.errors, slip)
         # The plainest blocks go first, since what they show settles the faint ones and those with two faults.
-        suspects: list[Span] = sorted((b for b in self.bench.blocks if b.suspect), key=lambda block: -_plainness(block))
+        suspects: list[Span] = sorted((b for b in self.bench.blocks if b.deviates), key=_plainness, reverse=True)
         left: dict[Span, int] = {}
         for block in track(suspects, "Diagnosing", len(suspects)):
             if not self._examine(block):
@@ -129,7 +134,7 @@ class Inquiry:
             return blocks
         ends = {block.output for block in blocks if not between.isdisjoint(block.inputs)} - between
         for joint in bench.blocks_between([block.output for block in bench.blocks if block.output not in between]):
-            if joint.output in ends and joint.suspect and self._examine(joint):
+            if joint.output in ends and joint.deviates and self._examine(joint):
                 blocks = [block for block in blocks if not set(block.nodes) <= set(joint.nodes)]
         return blocks
 
@@ -145,8 +150,8 @@ class Inquiry:
                 errors = trial.block.own_error, trial.relative(trial.residual(guesses))
                 self._add("activation-range-clipped", trial.block, nodes, errors, clipping)
 
-    def _accept(self, guess: Guess, block: Span, errors: tuple[float, float]) -> None:
-        self.sightings.append(self._sighting(guess, block, errors))
+    def _accept(self, guess: Guess, block: Span, errors: tuple[float, float], slip: Slip | None = None) -> None:
+        self.sightings.append(replace(self._sighting(guess, block, errors), detail=slip))
         self._known.setdefault(guess.mistake, guess.parameters)
         for name in patch_of(self.anatomy, [guess]).nodes:
             self._made[name].append(guess)

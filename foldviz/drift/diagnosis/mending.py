@@ -126,6 +126,8 @@ class Mender:
             if tensor := editor.constant(name):
                 dtype = dtypes[0] if dtypes and is_float(tensor.dtype) else tensor.dtype
                 inputs.append(self._store(f"{old.name}.{slot}", Tensor(tensor.stored, dtype, tensor.factors)))
+            elif name in editor.overridable:
+                inputs.append(old.operand(slot))
             else:
                 inputs.append(name and next(data, ""))
         return replace(node, inputs=tuple(inputs))
@@ -136,7 +138,9 @@ class Mender:
         if end.converted not in self.twin.producers:
             raise FoldvizError(f"The block '{block.name}' has no nodes in {self.twin.name} to replace.")
         names = {name: self._claim(name) for name in (*model.weights, *model.producers)} | {"": ""}
-        self.weights |= {names[name]: tensor for name, tensor in model.weights.items()}
+        shared = {port.name for port in model.overridable} & {port.name for port in self.twin.overridable}
+        self.weights |= {names[name]: tensor for name, tensor in model.weights.items() if name not in shared}
+        names |= {name: name for name in shared}
         nodes: list[Node] = []
         for port, start in zip(block.original.inputs, block.inputs, strict=True):
             names[port.name] = self._chain(nodes, start.converted, self._adapters(start, port.dtype, inward=True))

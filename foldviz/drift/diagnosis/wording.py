@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from foldviz.drift.blocks import Block, Span
-from foldviz.drift.diagnosis.differences import bad_constants, differences
+from foldviz.drift.comparable import bad_constants
+from foldviz.drift.diagnosis.differences import differences
 from foldviz.drift.diagnosis.grids import channel_ranges
 from foldviz.drift.diagnosis.inquiry import Fault, Sighting
 from foldviz.drift.diagnosis.ranges import FLOAT16_MAX, Clipping, Overflow
 from foldviz.drift.diagnosis.trial import Guess, Trial
 from foldviz.drift.matching import LinearPair
+from foldviz.drift.slips import Slip
 from foldviz.mistakes import CATALOGUE
 from foldviz.mistakes.anatomy import Anatomy
 from foldviz.mistakes.patch import Patch
@@ -117,6 +119,11 @@ def _evidence(sighting: Sighting) -> str:
             f"{detail.quantiser.node.title} cuts off {_percent(detail.share)} of its values, which costs "
             f"{detail.cost:.0f} times its rounding. Without that, the block's error falls from {before:.1e} to "
             f"{after:.1e}."
+        )
+    if isinstance(detail, Slip):
+        return (
+            f"The weights of {name} are up to {before:.1e} from the exact fold, and within {after:.1e} of a fold with "
+            "this mistake."
         )
     if isinstance(detail, Overflow):
         exceed = f"{_percent(detail.share)} of its values exceed {FLOAT16_MAX:.0f}."
