@@ -22,10 +22,12 @@ def require_writable(path: PathLike, overwrite: bool = True) -> None:
     target = expanded(path)
     if len(os.fsencode(target.name)) > LONGEST_NAME:
         raise BadFile(path, "this name is too long for a file. Choose a shorter one.")
+    if not os.access(target.parent, os.F_OK):
+        raise BadFile(path, f"the folder {target.parent} does not exist. Create it first.")
+    if not os.access(target.parent, os.W_OK | os.X_OK):
+        raise BadFile(path, "its folder is read-only. Save elsewhere.")
     if target.is_dir():
         raise BadFile(path, "this is a folder. Give the name of a file.")
-    if not target.parent.is_dir():
-        raise BadFile(path, f"the folder {target.parent} does not exist. Create it first.")
     if target.exists() and not overwrite:
         raise BadFile(path, "this file exists already. Choose another name, or allow overwriting (--force).")
     if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
