@@ -57,10 +57,7 @@ def compare(
         samples = sum(samples_in(original, feeds) for feeds in recorded.feeds)
         return Comparison(recorded, recorded.feeds, samples, False, recorded.accuracy)
     converted = _loaded(converted)
-    for network in (original, converted):
-        network.piece().require_complete("compared")
-    matching = Matching(Skeleton(original), Skeleton(converted), pairs)
-    require_deterministic(matching.original)
+    matching = _matched(original, converted, pairs)
     data = Data(_narrowed(matching), inputs, labels)
     kept, parts = _first_batches(data.network, data.parts())
 
@@ -86,13 +83,20 @@ def compare(
 
     with closing(measured(job, parts, executor)) as results:  # an interrupt cancels what workers have not begun
         totals = _added_up(results, data.size)
-    if not any(_equal(totals.worst, feeds) for feeds in tried):
-        tried.append(totals.worst)
-    bench = Bench(matching, Activations(original, tried, providers))
+    bench = Bench(matching, Activations(original, _including(tried, totals.worst), providers))
     bench.boundaries, bench.drift = job.boundaries, dict(zip(job.boundaries, totals.sums, strict=True))
     if data.generated:
         require_fit_for_noise(bench)
     return Comparison(bench, kept, totals.samples, data.generated, totals.accuracy)
+
+
+def compare_batches(
+    original: Network, converted: Network, batches: list[Feeds], generated: bool, providers: Providers = None
+) -> Comparison:
+    """`compare` on a few prepared batches. Each side runs once, and its activations are kept for `against`."""
+    for feeds in batches:
+        require_no_nan(feeds)
+    return Comparison.on(Bench(_matched(original, converted), Activations(original, batches, providers)), generated)
 
 
 def compare_weights(original: Any, converted: Any, *, pairs: Pins | None = None) -> Weights:
@@ -102,6 +106,13 @@ def compare_weights(original: Any, converted: Any, *, pairs: Pins | None = None)
 
 def _loaded(model: Any) -> Network:
     return load(*model) if isinstance(model, tuple) else load(model)
+
+
+def _matched(original: Network, converted: Network, pairs: Pins | None = None) -> Matching:
+    for network in (original, converted):
+        network.piece().require_complete("compared")
+    require_deterministic(skeleton := Skeleton(original))
+    return Matching(skeleton, Skeleton(converted), pairs)
 
 
 def _narrowed(matching: Matching) -> Network:
@@ -175,5 +186,22 @@ def _added_up(parts: Iterable[Totals], samples: int | None) -> Totals:
     return totals[0]
 
 
-def _equal(one: Feeds, other: Feeds) -> bool:
-    return all(np.array_equal(array, other[name]) for name, array in one.items())
+def _including(tried: list[Feeds], worst: Feeds) -> list[Feeds]:
+    """No sample counts twice: the worst batch takes the place of those that it holds."""
+    held = [_holds(worst, feeds) for feeds in tried]
+    if any(twice and _holds(feeds, worst) for feeds, twice in zip(tried, held, strict=True)):
+        return tried
+    first = held.index(True) if any(held) else len(tried)
+    return [
+        *tried[:first],
+        worst,
+        *(feeds for feeds, twice in zip(tried[first:], held[first:], strict=True) if not twice),
+    ]
+
+
+def _holds(batch: Feeds, other: Feeds) -> bool:
+    def among(array: Any, samples: Any) -> bool:
+        rows = samples[:, None] if isinstance(samples, np.ndarray) and samples.ndim else ()
+        return any(np.array_equal(array, row) for row in (samples, *rows))
+
+    return all(among(array, batch.get(name)) for name, array in other.items())

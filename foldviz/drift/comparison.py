@@ -11,6 +11,7 @@ from foldviz.drift.accuracy import Accuracy, Flip
 from foldviz.drift.activations import Activations
 from foldviz.drift.bench import Bench
 from foldviz.drift.blocks import Span
+from foldviz.drift.comparable import require_fit_for_noise
 from foldviz.drift.latency import Latency, measure_latency
 from foldviz.drift.matching import Matching
 from foldviz.drift.recorded import RecordedBench
@@ -53,6 +54,15 @@ class Comparison:
         flips = accuracy.flipped if accuracy else ()
         self._kept = {flip.index: (flip.feeds, flip.row) for flip in flips} | dict(enumerate(places))
         self._latest = bench
+
+    @classmethod
+    def on(cls, bench: Bench, generated: bool) -> "Comparison":
+        """On the bench's own batches alone."""
+        settle(bench)
+        if generated:
+            require_fit_for_noise(bench)
+        samples = sum(samples_in(bench.original.network, feeds) for feeds in bench.feeds)
+        return cls(bench, bench.feeds, samples, generated)
 
     @property
     def blocks(self) -> Sequence[Span]:
@@ -156,7 +166,7 @@ class Comparison:
             feeds, generated = self._place(sample.index if isinstance(sample, Flip) else int(sample))[0], self.generated
         else:
             feeds, generated = prepare(self.original, sample), False
-        return _settled(Bench(bench.matching, Activations(self.original, [feeds], bench.providers)), generated)
+        return Comparison.on(Bench(bench.matching, Activations(self.original, [feeds], bench.providers)), generated)
 
     def against(self, converted: Network) -> "Comparison":
         """The same original against another network, on the first few samples.
@@ -166,7 +176,7 @@ class Comparison:
         bench = self._runnable("followed step by step")
         assert isinstance(self._latest, Bench)
         self._latest = Bench(Matching(bench.original, Skeleton(converted)), bench.originals, self._latest.twins)
-        return _settled(self._latest, self.generated)
+        return Comparison.on(self._latest, self.generated)
 
     def latency(self, rounds: int | None = None) -> Latency:
         """Time both networks on the first batch."""
@@ -285,9 +295,3 @@ class Comparison:
         if not isinstance(self.bench, Bench):
             raise FoldvizError(f"{self.converted.name} holds recorded activations, which cannot be {action}.")
         return self.bench
-
-
-def _settled(bench: Bench, generated: bool) -> Comparison:
-    settle(bench)
-    samples = sum(samples_in(bench.original.network, feeds) for feeds in bench.feeds)
-    return Comparison(bench, bench.feeds, samples, generated)

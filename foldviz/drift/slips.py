@@ -16,7 +16,7 @@ from foldviz.graph import Array, Node
 from foldviz.mistakes.patch import VARIANCE, Patch
 
 ROUNDING = 5e-7  # of a factor, at most: a fold in float32 rounds a handful of times
-VISIBLE = 3 * ROUNDING
+EXPLAINS = 1 / 3  # of their error is left, at most, by a slip that is accepted
 FEWEST_CHANNELS = 4  # a fitted epsilon could match fewer by chance
 TINY = 1e-30  # weights near the end of float32's range have fewer digits
 
@@ -44,10 +44,11 @@ def slip_in(matching: Matching, pair: LinearPair) -> Slip | None:
     right, found = np.abs(before).max(axis=1) * np.abs(scale), np.abs(after).max(axis=1)
     telling = (right > TINY) & (right < np.inf)
     ratios, variance = (found / right)[telling], variance[telling]
-    if len(ratios) < FEWEST_CHANNELS or not VISIBLE < (error := float(np.abs(ratios - 1).max())) < np.inf:
+    if len(ratios) < FEWEST_CHANNELS or not ROUNDING < (error := float(np.abs(ratios - 1).max())) < np.inf:
         return None
     for cause, parameters, divisor in _divisors(ratios, variance, epsilon):
-        if (left := float(np.abs(ratios * divisor / np.sqrt(variance + epsilon) - 1).max())) <= ROUNDING:
+        left = float(np.abs(ratios * divisor / np.sqrt(variance + epsilon) - 1).max())
+        if left <= min(ROUNDING, EXPLAINS * error):
             return Slip(cause, norm[0], parameters, (error, left))
     return None
 

@@ -6,15 +6,12 @@ from itertools import islice, tee
 from typing import Any, NoReturn
 
 from foldviz.drift import Comparison, compare
-from foldviz.drift.activations import Activations
-from foldviz.drift.bench import Bench
-from foldviz.drift.comparable import require_deterministic, require_fit_for_noise
+from foldviz.drift.comparing import compare_batches
 from foldviz.drift.diagnosis import Finding
 from foldviz.drift.latency import Latency
 from foldviz.drift.matching import Matching
-from foldviz.drift.settling import settle
 from foldviz.drift.skeleton import Skeleton
-from foldviz.drift.streaming import copied, require_no_nan, samples_in
+from foldviz.drift.streaming import copied, samples_in
 from foldviz.drift.weights import Weights
 from foldviz.errors import FoldvizError
 from foldviz.graph import Network
@@ -68,14 +65,7 @@ class Follower:
         if self._first:
             return self._first.against(network)
         feeds = list(islice(self._batches(), FIRST_BATCHES if self.original.parameters < LARGE else 1))
-        for batch in feeds:
-            require_no_nan(batch)
-        originals = Activations(self.original, feeds, self._options["providers"])
-        require_deterministic(skeleton := Skeleton(self.original))
-        settle(bench := Bench(Matching(skeleton, Skeleton(network)), originals))
-        if self.generated:
-            require_fit_for_noise(bench)
-        self._first = Comparison(bench, feeds, sum(samples_in(self.original, x) for x in feeds), self.generated)
+        self._first = compare_batches(self.original, network, feeds, self.generated, self._options["providers"])
         return self._first
 
     def _batches(self) -> Iterator[Feeds]:

@@ -3,8 +3,9 @@
 trial, search        planting the catalogue's mistakes in the original's block until one reproduces the converted block
 ranges, grids        what number types do: clipping, overflow, and rounding that nothing declares
 inquiry              from blocks to faults, one for each cause
+narrowing            where in its block a fault of unknown cause lies
 differences, wording what to tell the user
-repair               the converted network with its faults put right
+mending              the converted network with its faults put right
 """
 
 from foldviz.drift.diagnosis.finding import Finding, Findings

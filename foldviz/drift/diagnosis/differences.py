@@ -38,22 +38,11 @@ def structural_difference(block: Span) -> str:
     return f"The converted block has no {lost}." if lost else gained and f"The converted block has an extra {gained}."
 
 
-def telling_nodes(block: Span) -> tuple[Node, ...]:
-    """The block's nodes from the first that is known to differ, and at least from the first that computes."""
-    start = next((node for node in block.nodes if node.op not in LEADING), None)
-    if isinstance(block, Block):
-        stages = (block.bench.original.stage_of[node.outputs[0]] for node in block.nodes if node.outputs[0])
-        single = [stage.head for stage in stages if stage not in block.bench.matching.partner]
-        wrong = [pair.original.node for pair in block.linear if len(block.linear) > 1 and _wrong_channels(block, pair)]
-        start = next((node for node in block.nodes if node in single or node in wrong), start)
-    return block.nodes[block.nodes.index(start) if start else 0 :]
-
-
 def differences(trial: Trial) -> list[str]:
     block = trial.block
     sentences = [structural_difference(block)]
     if isinstance(block, Block):
-        sentences += [*_settings(block), *_weights(block)]
+        sentences += [*differing_settings(block, block.nodes), *_weights(block)]
     return list(filter(None, [*sentences, _pattern(trial)]))
 
 
@@ -62,8 +51,8 @@ def _operators(nodes: Sequence[Node]) -> Counter[str]:
     return Counter(_SAME_OPERATOR.get(op, op) for op in ops if op not in _INCIDENTAL)
 
 
-def _settings(block: Block) -> Iterator[str]:
-    for node in block.nodes:
+def differing_settings(block: Block, nodes: Sequence[Node]) -> Iterator[str]:
+    for node in nodes:
         partners = [other for other in block.converted_nodes if FUSED.get(other.op, other.op) == node.op]
         for name in _SETTINGS if len(partners) == 1 else ():
             this, that = (side.attrs.get(name, _DEFAULTS.get(name)) for side in (node, partners[0]))
@@ -90,13 +79,13 @@ def _weights(block: Block) -> Iterator[str]:
         if np.prod(pair.original.kernel.shape) != np.prod(pair.converted.kernel.shape):
             this, that = (shape_text(layer.kernel.shape) for layer in pair)
             yield f"The weight of {title} is {this}, but its partner's is {that}."
-        elif wrong := _wrong_channels(block, pair):
+        elif wrong := wrong_channels(block, pair):
             yield f"The weights of {title} differ in {wrong} of {counted(pair.original.kernel.outputs, 'channel')}."
         else:
             yield f"The weights of {title} are right."
 
 
-def _wrong_channels(block: Block, pair: LinearPair) -> int:
+def wrong_channels(block: Block, pair: LinearPair) -> int:
     """How many filters are not those of the exact fold."""
     if pair.original.kernel.outputs != pair.converted.kernel.outputs:
         return pair.original.kernel.outputs

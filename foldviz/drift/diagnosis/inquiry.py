@@ -9,8 +9,9 @@ from typing import Any
 
 from foldviz.drift.bench import Bench
 from foldviz.drift.blocks import Block, Span
-from foldviz.drift.diagnosis.differences import structural_difference, telling_nodes
+from foldviz.drift.diagnosis.differences import structural_difference
 from foldviz.drift.diagnosis.grids import grid_of
+from foldviz.drift.diagnosis.narrowing import telling_nodes
 from foldviz.drift.diagnosis.ranges import Clipping, Overflow, clippings
 from foldviz.drift.diagnosis.search import explain
 from foldviz.drift.diagnosis.trial import Guess, Guesses, Trial, distance, length, patch_of

@@ -1,0 +1,68 @@
+"""Where in its block a fault of unknown cause lies: a block may begin with a Concat, a pool or a sound layer."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from foldviz.drift.activations import session
+from foldviz.drift.blocks import Block, Span
+from foldviz.drift.boundaries import Boundary
+from foldviz.drift.diagnosis.differences import differing_settings, wrong_channels
+from foldviz.drift.skeleton import LEADING
+from foldviz.drift.sums import Sums
+from foldviz.errors import CannotRun
+from foldviz.graph import Array, Network, Node
+from foldviz.runtime.feeds import Feeds
+
+LONGEST = 64  # nodes; each tensor of one side is held against each of the other
+AGREES = 0.1  # of the block's error is found, at most, in a tensor that is right
+
+
+def telling_nodes(block: Span) -> tuple[Node, ...]:
+    """The block's nodes from the first layer that may be at fault."""
+    candidates = [node for node in block.nodes if node.op not in LEADING]
+    if not candidates:
+        return block.nodes
+    start = candidates[0]
+    if isinstance(block, Block):
+        right = {node for tensor in _agreeing(block) for node in block.original.piece([tensor]).nodes}
+        candidates = [node for node in candidates if node not in right] or candidates[-1:]
+        start = max(candidates, key=lambda node: _doubt(block, node))
+        start = next(node for node in block.nodes if node in block.bench.original.anatomy.block(start))
+    return block.nodes[block.nodes.index(start) :]
+
+
+def _doubt(block: Block, node: Node) -> int:
+    """2 for a node that is known to differ, 0 for one that has a partner and nothing to get wrong, and else 1."""
+    stage = block.bench.original.stage_of.get(node.outputs[0])
+    if stage is None or stage.head is not node:
+        return 1
+    if stage not in block.bench.matching.partner or any(differing_settings(block, [node])):
+        return 2
+    pair = block.bench.linear.get(node.name)
+    return 1 + bool(wrong_channels(block, pair)) if pair else 0
+
+
+def _agreeing(block: Block) -> Iterator[str]:
+    """The original's tensors that the converted block has too, when both are fed the same."""
+    if not block.converted_nodes or max(len(block.nodes), len(block.converted_nodes)) > LONGEST:
+        return
+    try:
+        these = _results(block, block.original, block.nodes, block.original_feeds()[0])
+        those = _results(block, block.converted, block.converted_nodes, block.converted_feeds()[0])
+    except CannotRun:
+        return
+    tolerance = min(block.limit, AGREES * block.own_error)
+    for name, x in these.items():
+        for other, y in those.items():
+            if x.size == y.size and x.any():
+                boundary = Boundary(name, other).laid_out(block.bench.matching, x.shape, y.shape, y.dtype)
+                if Sums.of(x, boundary.to_original(y), None).overall <= tolerance:
+                    yield name
+                    break
+
+
+def _results(block: Block, piece: Network, nodes: Sequence[Node], feeds: Feeds) -> dict[str, Array]:
+    names = [node.outputs[0] for node in nodes if node.outputs[0] and not node.scope]
+    results = session(piece, block.bench.providers, names).run(feeds)
+    return {name: value for name, value in results.items() if isinstance(value, np.ndarray)}
