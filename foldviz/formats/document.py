@@ -32,14 +32,15 @@ class Document:
         return BadFile(self.path, problem, self.text.count("\n", 0, position) + 1)
 
     def deletion(self, start: int, end: int) -> Splice:
-        """Remove a span, and its lines too if they hold nothing else."""
+        """Remove a span with the space on one side of it, and its lines too if they hold nothing else."""
         text, left, right = self.text, start, end
         while left and text[left - 1] in " \t":
             left -= 1
         while right < len(text) and text[right] in " \t\r":
             right += 1
-        alone = text[left - 1 : left] in ("", "\n") and text[right : right + 1] in ("", "\n")
-        return (left, min(right + 1, len(text)), "") if alone else (start, end, "")
+        if text[left - 1 : left] not in ("", "\n"):
+            return (left if text[end : end + 1].isspace() else start), end, ""
+        return (left, min(right + 1, len(text)), "") if text[right : right + 1] in ("", "\n") else (start, right, "")
 
     def spliced(self, splices: Iterable[Splice], start: int = 0, end: int | None = None) -> str:
         """The text, or a part of it, after splices that do not overlap."""

@@ -25,7 +25,7 @@ def test_only_what_must_change_does(tmp_path):
     net.block(name="conv", extra=" # keep me\n  param { lr_mult: 2 }")
     wanted.conv(name="conv", extra=" # keep me\n  param { lr_mult: 2 }")
     wanted.relu(name="relu4")
-    assert saved(net, tmp_path) == wanted.text.replace("bias_term: false", "")
+    assert saved(net, tmp_path) == wanted.text.replace(" bias_term: false", "")
 
 
 def test_a_folded_layer_takes_over_the_top_of_its_batchnorm(tmp_path):
