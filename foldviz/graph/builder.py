@@ -1,9 +1,10 @@
 """Building a network operator by operator, as the readers of other formats and the examples do."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from foldviz.limits import MAX_ELEMENTS, MAX_NESTING, MAX_NODES, require_within
 
 OPSET, IR_VERSION = 17, 8  # every current runtime takes these
 _SHAPE_KEEPING = ("Relu", "LeakyRelu", "Sigmoid", "Tanh", "Softplus", "Identity")  # no need to ask ONNX about these
+_UNKNOWN = Port.of("")
 
 
 class Builder:
@@ -32,7 +34,9 @@ class Builder:
         self.nodes: list[Node] = []
         self.weights: dict[str, Tensor] = {}
         self._inputs: list[Port] = []
-        self._ports: dict[str, Port] = {}
+        # Networks repeat themselves. Tensors of one type share a nameless port, and like nodes share one inference.
+        self._types: dict[str, Port] = {}
+        self._inferences: dict[Hashable, list[Port | None]] = {}
         self._inferred = 0  # how many nodes have had their shapes inferred
         self._tensors, self._node_names, self._layer_names, self._scope_names = Names(), Names(), Names(), Names()
         self._layer: Layer | None = None
@@ -44,12 +48,12 @@ class Builder:
         sizes = [size for size in shape or () if isinstance(size, int)]
         require_within(f"The size of {name!r}", math.prod(max(abs(size), 1) for size in sizes), MAX_ELEMENTS)
         name = self._tensors.claim(name)
-        self._ports[name] = Port.of(name, dtype, shape)
+        self.assume(name, shape, dtype)
         return name
 
     def input(self, name: str, shape: Sequence[int | str | None] | None, dtype: DTypeLike = np.float32) -> str:
         name = self.declare(name, shape, dtype)
-        self._inputs.append(self._ports[name])
+        self._inputs.append(self._types[name].renamed(name))
         return name
 
     def weight(self, name: str, values: Array | Tensor) -> str:
@@ -117,17 +121,14 @@ class Builder:
 
     def assume(self, tensor: str, shape: Sequence[int | str | None] | None, dtype: DTypeLike = np.float32) -> None:
         """State a shape that inference cannot find, such as that of an opaque layer's, an If's or a Loop's result."""
-        self._ports[tensor] = Port.of(tensor, dtype, shape)
+        self._types[tensor] = _type(dtype, None if shape is None else tuple(shape))
 
     def port(self, tensor: str) -> Port:
         """What is known of a tensor. Layers that do not fit together raise `BadGraph` here."""
-        while self._inferred < len(self.nodes):
-            self._inferred += 1
-            self._infer(self.nodes[self._inferred - 1])
-        return self._known(tensor)
+        return self._inferred_type(tensor).renamed(tensor)
 
     def shape(self, tensor: str) -> Shape | None:
-        return self.port(tensor).shape
+        return self._inferred_type(tensor).shape
 
     def build(
         self, outputs: Sequence[str], source: Source | None = None, renames: Mapping[str, str] | None = None
@@ -153,43 +154,71 @@ class Builder:
         header.opset_import.add(domain="", version=OPSET)
         header.graph.name = self.name or "network"
         # Inference can say nothing of an opaque layer's results, so what was assumed of them is declared.
-        assumed = [self._ports.get(name) for node in self.nodes if node.domain for name in node.outputs]
-        header.graph.value_info.extend(port.proto for port in ports([port for port in assumed if port]))
+        assumed = [name for node in self.nodes if node.domain for name in node.outputs if name in self._types]
+        header.graph.value_info.extend(port.proto for port in ports([self.port(name) for name in assumed]))
         weights = dict(zip(renamed(list(self.weights)), self.weights.values(), strict=True))
         nodes = tuple(map(rewired, self.nodes) if final else self.nodes)
         network = Network(nodes, ports(self._inputs), ends, weights, header, source or Source())
         if any(port.shape is None for port in ends):  # inference over the whole graph follows computed shapes
             network = network.derive(outputs=tuple(network.shapes.port(port.name) for port in ends))
-        known = [self._known(name) for node in self.nodes for name in node.outputs]
-        if not any(node.bodies for node in nodes) and all(port.shape and None not in port.shape for port in known):
-            network.shapes.assume((*network.inputs, *ports(known)))
+        known = {final.get(name, name): self._known(name) for node in self.nodes for name in node.outputs}
+        if not any(node.bodies for node in nodes) and all(t.shape and None not in t.shape for t in known.values()):
+            network.shapes.assume((*network.inputs, *(port.renamed(name) for name, port in known.items())))
         return network
+
+    def _inferred_type(self, tensor: str) -> Port:
+        while self._inferred < len(self.nodes):
+            node = self.nodes[self._inferred]
+            self._inferred += 1
+            for name, result in zip(node.outputs, self._results(node), strict=False):
+                if result:
+                    self._types.setdefault(name, result)
+        return self._known(tensor)
 
     def _known(self, tensor: str) -> Port:
         if (weight := self.weights.get(tensor)) is not None:
-            return Port.of(tensor, weight.dtype, weight.shape)
-        return self._ports.get(tensor) or Port.of(tensor)
+            return _type(weight.dtype, weight.shape)
+        return self._types.get(tensor, _UNKNOWN)
 
-    def _infer(self, node: Node) -> None:
-        if node.is_op(*_SHAPE_KEEPING) and len(node.outputs) == 1:
-            self._ports.setdefault(node.outputs[0], self._known(node.inputs[0]).renamed(node.outputs[0]))
-            return
-        operands = [self._known(name) for name in node.inputs if name]
-        if node.domain or node.bodies or not all(port.proto.HasField("type") for port in operands):
-            return
+    def _results(self, node: Node) -> Sequence[Port | None]:
+        operands = {name: self._known(name) for name in node.inputs if name}
+        if node.is_op(*_SHAPE_KEEPING):
+            return list(operands.values())
+        if node.domain or node.bodies or _UNKNOWN in operands.values():
+            return ()
         # Only operands that can be sizes are worth passing by value.
         values = {
-            name: onnx.numpy_helper.from_array(weight.array(), name)
-            for name in node.inputs
-            if (weight := self.weights.get(name)) and weight.nbytes < BULK_BYTES
-            if weight.dtype.kind == "i" or node.op in ("Resize", "Range")
+            name: weight.array()
+            for name in operands
+            if (weight := self.weights.get(name)) and (weight.dtype.kind == "i" or node.op in ("Resize", "Range"))
+            if weight.nbytes < BULK_BYTES
         }
-        types = {port.name: port.proto.type for port in operands} | {"": onnx.TypeProto()}
-        try:
-            schema = onnx.defs.get_schema(node.op, OPSET)
-            results = onnx.shape_inference.infer_node_outputs(schema, node_proto(node), types, values)
-        except INFERENCE_ERRORS as error:
-            given = ", ".join(map(repr, operands))
-            raise BadGraph(f"{node.title} does not fit its inputs ({given}): {error}") from error
-        for name, kind in results.items():
-            self._ports.setdefault(name, Port(onnx.ValueInfoProto(name=name, type=kind)))
+        key = (
+            (node.op, len(node.outputs), *(proto.SerializeToString() for proto in node.attrs.protos)),
+            *((operands.get(name), values[name].tobytes() if name in values else None) for name in node.inputs),
+        )
+        if key not in self._inferences:
+            self._inferences[key] = _infer(node, operands, values)
+        return self._inferences[key]
+
+
+def _infer(node: Node, operands: Mapping[str, Port], values: Mapping[str, Array]) -> list[Port | None]:
+    types = {name: port.proto.type for name, port in operands.items()} | {"": onnx.TypeProto()}
+    tensors = {name: onnx.numpy_helper.from_array(array, name) for name, array in values.items()}
+    try:
+        schema = onnx.defs.get_schema(node.op, OPSET)
+        results = onnx.shape_inference.infer_node_outputs(schema, node_proto(node), types, tensors)
+    except INFERENCE_ERRORS as error:
+        given = ", ".join(repr(operands[name].renamed(name)) for name in node.inputs if name)
+        raise BadGraph(f"{node.title} does not fit its inputs ({given}): {error}") from error
+    return [_shared(results[name].SerializeToString()) if name in results else None for name in node.outputs]
+
+
+@lru_cache(4096)
+def _type(dtype: DTypeLike, shape: Shape | None) -> Port:
+    return _UNKNOWN if dtype is None else _shared(Port.of("", dtype, shape).proto.type.SerializeToString())
+
+
+@lru_cache(4096)
+def _shared(encoded_type: bytes) -> Port:
+    return Port(onnx.ValueInfoProto(type=onnx.TypeProto.FromString(encoded_type)))
