@@ -1,11 +1,12 @@
 """A network as the boxes that people see: one per layer of the source format, per input and per output."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 from typing import Literal, NamedTuple
 
+from foldviz.drawing.changes import differing
 from foldviz.folding.activations import FORMULAS
 from foldviz.graph import OPAQUE, Network, Node
 
@@ -37,6 +38,7 @@ class Box:
     sources: dict[str, str] = field(default_factory=dict)  # the box that it reads from -> the tensor
     results: list[str] = field(default_factory=list)  # its tensors that other boxes read
     weights: list[str] = field(default_factory=list)
+    tensors: list[str] = field(default_factory=list)  # all that it reads or writes
 
     @property
     def own(self) -> list[Node]:
@@ -62,71 +64,103 @@ class Box:
 
 
 class Boxes:
-    """The boxes in running order. Each group in `collapsed` is one box; expressions over weights get none."""
+    """The boxes in running order. Each group in `collapsed` is one box; expressions over weights get none.
 
-    def __init__(self, network: Network, collapsed: Collection[str] = ()) -> None:
+    A layer that is just as it was `before` keeps its very `Box`, so that comparing two states is quick.
+    """
+
+    def __init__(self, network: Network, collapsed: Collection[str] = (), before: "Boxes | None" = None) -> None:
         self.network = network
         self.roots: dict[str, tuple[str, ...]] = {name: (name,) for name in network.weights}
-        self.layers = self._read()
+        self._paths = _scope_paths(network)
+        self._writers: dict[str, str] = {}  # a tensor -> the box that it comes from
+        self._found = self._read(before if before and before._paths == self._paths else None)
+        self.layers = _without_cycles(self._found)
         _make_groups_whole(self.layers)
-        self.home = {key: _home(box, collapsed) for key, box in self.layers.items()}  # a layer -> the box it is in
+        self.home = {  # a layer -> the box it is in
+            key: _home(box, collapsed) if box.path else key for key, box in self.layers.items()
+        }
         self.shown = self._collapse() if collapsed else self.layers
-        users = Counter(name for box in self.layers.values() for name in box.weights)
+        users = Counter([name for box in self.layers.values() for name in box.weights])
         self.shared = {name for name, count in users.items() if count > 1 and network.weights[name].size > 1}
 
-    def _read(self) -> dict[str, Box]:
-        network, boxes, writers = self.network, dict[str, Box](), dict[str, str]()
-        paths = _scope_paths(network)
+    def _read(self, before: "Boxes | None") -> dict[str, Box]:
+        members = self._members()
+        old, touched = (before._found, self._touched_since(before)) if before else ({}, set())
+        boxes, fresh = dict[str, Box](), list[Box]()
+        for key, nodes in members.items():
+            box = old.get(key)
+            if box is None or box.nodes != nodes or not touched.isdisjoint(box.tensors):
+                still_read = [tensor for tensor in box.results if tensor not in touched] if box else []
+                box = nodes if isinstance(nodes, Box) else self._layer(key, nodes)
+                box.results = still_read
+                fresh.append(box)
+            boxes[key] = box
+        for box in fresh:
+            self._connect(box, boxes)
+        for box in fresh:
+            if len(box.results) > 1:
+                box.results = list(filter(set(box.results).__contains__, dict.fromkeys(box.tensors)))
+        return boxes
 
-        def connect(box: Box, tensors: Iterable[str]) -> None:
-            for tensor in tensors:
-                if tensor in self.roots:
-                    box.weights += [name for name in self.roots[tensor] if name not in box.weights]
-                elif (source := writers.get(tensor, box.key)) != box.key:
-                    box.sources.setdefault(source, tensor)
-                    if tensor not in boxes[source].results:
-                        boxes[source].results.append(tensor)
+    def _members(self) -> dict[str, list[Node] | Box]:
+        """Each layer's nodes, and the boxes of the inputs and outputs."""
+        network, members, writers = self.network, dict[str, list[Node] | Box](), self._writers
 
         def port(name: str, role: Literal["input", "output"], path: tuple[Group, ...] = (), fed: str = "") -> None:
-            box = boxes[f"\n{role} {name}"] = Box(f"\n{role} {name}", name, role, path)
-            connect(box, [fed])
+            key = f"\n{role} {name}"
+            members[key] = Box(key, name, role, path, tensors=[fed])
             if role == "input":
-                writers[name] = box.key
+                writers[name] = key
 
         for start in network.inputs:
             port(start.name, "input")
+        owners = [node for node in network.nodes if node.bodies]
         carried = {
-            start.name: (paths[body.scope][0], node.operand(index))
-            for node in network.nodes
+            start.name: (self._paths[body.scope][0], node.operand(index))
+            for node in owners
             for body in node.bodies
             for index, start in enumerate(body.inputs)
         }
         exposed = {end.name for end in network.outputs}
-        exposed.update(end.name for node in network.nodes for body in node.bodies for end in body.outputs)
+        exposed.update(end.name for node in owners for body in node.bodies for end in body.outputs)
         for node in network.nodes:
-            reads = node.reads()
             if self._is_constant(node) and exposed.isdisjoint(node.outputs):
-                roots = tuple(dict.fromkeys(root for name in reads if name for root in self.roots[name]))
+                roots = tuple(dict.fromkeys(root for name in node.inputs if name for root in self.roots[name]))
                 self.roots.update(dict.fromkeys(filter(None, node.outputs), roots[:_MOST_ROOTS]))
                 continue
-            for name in reads if carried else ():
+            for name in node.reads() if carried else ():
                 if name in carried and name not in writers:
                     port(name, "input", *carried[name])
             key = network.by_name.get(node.fused_into, node).label if node.fused_into else node.label
             # A box moves behind its latest node, so that it follows all that it reads.
-            box = boxes[key] = boxes.pop(key) if key in boxes else Box(key, key, "layer", _path(node, paths))
-            box.nodes.append(node)
-            connect(box, reads)
-            for name in filter(None, node.outputs):
+            nodes = members.pop(key, None)
+            members[key] = [*nodes, node] if isinstance(nodes, list) else [node]
+            for name in node.outputs:
                 writers[name] = key
         for end in network.outputs:
             port(end.name, "output", fed=end.name)
-        earlier: set[str] = set()
-        for key, box in boxes.items():  # layers whose nodes interleave could otherwise form a cycle
-            if not earlier.issuperset(box.sources):
-                box.sources = {source: tensor for source, tensor in box.sources.items() if source in earlier}
-            earlier.add(key)
-        return boxes
+        writers.pop("", None)
+        return members
+
+    def _touched_since(self, before: "Boxes") -> set[str]:
+        """The tensors that have got or lost a reader, or come from somewhere else."""
+        nodes = set(before.network.nodes).symmetric_difference(self.network.nodes)
+        moved = differing(before._writers, self._writers) | differing(before.roots, self.roots)
+        return moved.union(*(node.reads() for node in nodes)) - {""}
+
+    def _layer(self, key: str, nodes: list[Node]) -> Box:
+        tensors = [tensor for node in nodes for tensor in (*node.reads(), *node.outputs)]
+        return Box(key, key, "layer", _path(nodes[0], self._paths), nodes, tensors=tensors)
+
+    def _connect(self, box: Box, boxes: Mapping[str, Box]) -> None:
+        for tensor in box.tensors:
+            if tensor in self.roots:
+                box.weights += [name for name in self.roots[tensor] if name not in box.weights]
+            elif (source := self._writers.get(tensor, box.key)) != box.key:
+                box.sources.setdefault(source, tensor)
+                if tensor not in boxes[source].results:
+                    boxes[source].results.append(tensor)
 
     def _is_constant(self, node: Node) -> bool:
         for name in node.inputs:
@@ -182,7 +216,18 @@ def _home(box: Box, collapsed: Collection[str]) -> str:
     return box.key
 
 
-def _make_groups_whole(boxes: Mapping[str, Box]) -> None:
+def _without_cycles(boxes: Mapping[str, Box]) -> dict[str, Box]:
+    """Layers whose nodes interleave could read from each other."""
+    earlier: dict[str, Box] = {}
+    keys = earlier.keys()
+    for key, box in boxes.items():
+        if not box.sources.keys() <= keys:
+            box = replace(box, sources={source: tensor for source, tensor in box.sources.items() if source in keys})
+        earlier[key] = box
+    return earlier
+
+
+def _make_groups_whole(boxes: dict[str, Box]) -> None:
     """A frame has one top and one bottom, so groups that data leaves and enters again are split into their runs."""
     for depth in range(max((len(box.path) for box in boxes.values()), default=0)):
         unit = {key: box.path[depth].key if len(box.path) > depth else key for key, box in boxes.items()}
@@ -198,4 +243,4 @@ def _make_groups_whole(boxes: Mapping[str, Box]) -> None:
                 previous = unit[key]
                 if runs[previous] > 1:
                     inner = (Group(f"{group.key}\n\n{runs[previous]}", group.title) for group in box.path[depth:])
-                    box.path = (*box.path[:depth], *inner)
+                    boxes[key] = replace(box, path=(*box.path[:depth], *inner))

@@ -5,9 +5,9 @@ its neighbours, so that its frame holds nothing else.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from foldviz.drawing.boxes import Group
 from foldviz.drawing.rows import Edge, Rows
@@ -46,9 +46,11 @@ class Rect(NamedTuple):
         return Rect(self.x - by, self.y - by, self.width + 2 * by, self.height + 2 * by)
 
     @classmethod
-    def around(cls, rects: "Sequence[Rect]") -> "Rect":
-        x, y = min(rect.x for rect in rects), min(rect.y for rect in rects)
-        return cls(x, y, max(rect.x + rect.width for rect in rects) - x, max(rect.bottom for rect in rects) - y)
+    def around(cls, things: Collection[Any]) -> "Rect":
+        """`things` have the fields of a `Rect`."""
+        x, y = min(thing.x for thing in things), min(thing.y for thing in things)
+        right, bottom = max(thing.x + thing.width for thing in things), max(thing.y + thing.height for thing in things)
+        return cls(x, y, right - x, bottom - y)
 
 
 @dataclass(slots=True)

@@ -1,12 +1,13 @@
 """One state of a network as marks to draw."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 from foldviz.drawing import marks
 from foldviz.drawing.boxes import Box, Boxes
+from foldviz.drawing.changes import differing
 from foldviz.drawing.heat import Heat
 from foldviz.drawing.layout import Rect
 from foldviz.drawing.marks import Face, Mark, Strip
@@ -21,37 +22,24 @@ Pattern = Step | Refusal
 _MOST_STRIPS = 4
 
 
-class Memory:
-    """Results that the last picture worked out, so that a step redraws only what it changed."""
-
-    def __init__(self) -> None:
-        self._old: dict[Hashable, Any] = {}
-        self._new: dict[Hashable, Any] = {}
-
-    @property
-    def is_first_turn(self) -> bool:
-        return not self._old
-
-    def turn(self) -> None:
-        self._old, self._new = self._new, {}
-
-    def __call__(self, function: Callable[..., Any], *arguments: Hashable) -> Any:
-        key = function, arguments
-        if (found := self._old.pop(key, None)) is None:
-            found = function(*arguments)
-        self._new[key] = found
-        return found
+class _Outline(NamedTuple):
+    pattern: Pattern
+    marks: dict[str, Mark]  # one for each column that it stands in
+    ties: list[Edge]  # the edges between those
+    places: set[str]  # all that it was worked out from
 
 
 class Picture:
     """A mark's key starts with its level: g for frames, p for patterns, e for edges and b for boxes."""
 
-    def __init__(
-        self, boxes: Boxes, patterns: Sequence[Pattern], taken: Sequence[Step], heat: Heat | None, once: Memory
-    ) -> None:
-        self.boxes, self.heat, self._once = boxes, heat, once
+    def __init__(self, boxes: Boxes, patterns: Sequence[Pattern], taken: Sequence[Step], heat: Heat | None) -> None:
+        self.boxes, self.heat = boxes, heat
+        self.wiring: Wiring | None = None
+        self._outlines: dict[str, _Outline] = {}
+        self._tints: dict[Edge, str] = {}
+        self._room: dict[str, int] = {}  # the empty places below each box that has strips
+        self._traces: dict[str, tuple[Edge, str, str]] = {}  # of each empty place: its edge, its host and its caption
         self.marks: dict[str, Mark] = {}
-        self.gaps = 0  # the places that folded layers have left empty
         self.patterns: dict[str, Pattern] = {}  # the first one at each box
         self._hidden: dict[str, list[Pattern]] = defaultdict(list)  # those inside each collapsed group
         for pattern in patterns:
@@ -64,11 +52,12 @@ class Picture:
         self._spelled = {step.subject[-1].label: step.what for step in taken if step.kind == "activation"}
         self.hosts: dict[str, str] = {}  # a layer that has folded -> the layer that it joined
         self.strips: dict[str, tuple[Strip, ...]] = {}  # what each layer has taken in
-        for key, box in boxes.layers.items():
-            if any(node.absorbed or node.fused_into for node in box.nodes):
-                self._note_joined(key, box)
+        joined = (box for box in boxes.layers.values() for node in box.nodes if node.absorbed or node.fused_into)
+        for box in dict.fromkeys(joined):
+            self._note_joined(box.key, box)
+        self._badges = {key: kind_of(pattern) for key, pattern in self.patterns.items()}
         self._reasons = {
-            key: once(marks.wrapped, pattern.obstacle.reason)
+            key: marks.wrapped(pattern.obstacle.reason)
             for key, pattern in self.patterns.items()
             if isinstance(pattern, Refusal)
         }
@@ -82,15 +71,20 @@ class Picture:
     def network(self) -> Network:
         return self.boxes.network
 
+    @property
+    def gaps(self) -> int:
+        """The places that folded layers have left empty."""
+        return len(self._traces)
+
     @cached_property
     def bounds(self) -> Rect:
-        return Rect.around([Rect(*mark[:4]) for mark in self.marks.values()] or [Rect(0, 0, 1, 1)])
+        return Rect.around(self.marks.values() or [Rect(0, 0, 1, 1)])
 
     @property
     def legend(self) -> list[tuple[str, str, str, int]]:
         """Each kind of pattern that is there, with its tag, its meaning and its count."""
         hidden = (pattern for inside in self._hidden.values() for pattern in inside)
-        counts, meanings = Counter(map(kind_of, (*self.patterns.values(), *hidden))), {**KINDS, "blocked": "blocked"}
+        counts, meanings = Counter((*self._badges.values(), *map(kind_of, hidden))), {**KINDS, "blocked": "blocked"}
         return [(kind, marks.BADGES[kind], meanings[kind], counts[kind]) for kind in meanings if counts[kind]]
 
     @property
@@ -113,26 +107,68 @@ class Picture:
         tall = (key for key in (*self._reasons, *rows) if key in self.boxes.shown)
         return {key: marks.height_with(self._reasons.get(key, ())) + rows.get(key, 0) * marks.STRIP for key in tall}
 
-    def draw(self, wiring: Wiring) -> None:
-        layout, once, first = wiring.layout, self._once, self._once.is_first_turn
-        for group, rect in layout.frames.items():
-            self.marks[f"g{group.key}"] = once(marks.frame, rect, group.title)
-        docked: set[str] = set()
-        shown = self.boxes.shown.items()
-        for key, box in track(shown, "Drawing", len(shown)) if first else shown:
-            vacated = wiring.vacated(key) if key in self.strips else []
-            docked.update(place for place in vacated if self.hosts.get(place) == key)
-            self.marks[f"b{key}"] = once(marks.box, layout.boxes[key], self._face(box, len(vacated)))
+    def draw(self, wiring: Wiring, before: "Picture | None") -> None:
+        """Make the marks. Those that would come out as they were `before` are taken from there."""
+        layout, shown = wiring.layout, self.boxes.shown
+        last = before and before.wiring
+        if not (before and last and last.layout is layout and before.network.shapes is self.network.shapes):
+            before = None
+        self.wiring = wiring
+        self._note_gaps(wiring)
+        if before and last:
+            self.marks, rewired = dict(before.marks), set(last.edges).symmetric_difference(wiring.edges)
+            moved = self._moved_since(before).union(*rewired)
+            stale = sorted(moved | self._restyled_since(before))
+        else:
+            self.marks = {f"g{group.key}": marks.frame(rect, group.title) for group, rect in layout.frames.items()}
+            rewired, moved, stale = set(), set(), [*shown, *self._traces]
+        for key in stale if before else track(stale, "Drawing", len(stale)):
+            if key in shown:
+                self.marks[f"b{key}"] = marks.box(layout.boxes[key], self._face(shown[key]))
+            elif key in self._traces:
+                edge, host, caption = self._traces[key]
+                self.marks[f"b{key}"] = marks.trace(layout.boxes[key], layout.routes[edge][-1][0], host, caption)
+            else:
+                self.marks.pop(f"b{key}", None)
+        self._outline_patterns(wiring, before._outlines if before else {}, moved)
+        for edge in rewired:
+            self.marks.pop(_edge_key(edge), None)
+        tinted = differing(before._tints, self._tints) if before else set()
         for edge in wiring.edges:
-            if (key := edge[1]) not in self.boxes.shown:
-                self.gaps += 1
-                name = self._folded[key][1] if key in self._folded and key not in docked else ""
-                entry = layout.routes[edge][-1][0]
-                self.marks[f"b{key}"] = once(marks.trace, layout.boxes[key], entry, self.locate(key), name)
-        tinted = self._outline_patterns(wiring)
+            if not before or edge[1] in moved or edge in tinted:
+                style = edge[1] in shown, self._tints.get(edge, ""), edge in layout.far
+                self.marks[_edge_key(edge)] = marks.edge(edge, layout.routes[edge], *style)
+
+    def _moved_since(self, before: "Picture") -> set[str]:
+        """The places whose box may have come, gone or changed its size."""
+        return set().union(
+            differing(before.boxes.shown, self.boxes.shown),
+            differing(before.hosts, self.hosts),
+            differing(before.strips, self.strips),
+            differing(before._reasons, self._reasons),
+            differing(before._room, self._room),
+            differing(before._traces, self._traces),
+        )
+
+    def _restyled_since(self, before: "Picture") -> set[str]:
+        shown, shared = self.boxes.shown, before.boxes.shared ^ self.boxes.shared
+        if (before.heat is None) != (self.heat is None):
+            return set(shown)
+        return {key for key, box in shown.items() if not shared.isdisjoint(box.weights)}.union(
+            differing(before._badges, self._badges),
+            differing(before._states, self._states),
+            differing(before.values, self.values),
+        )
+
+    def _note_gaps(self, wiring: Wiring) -> None:
+        shown = self.boxes.shown
+        vacated = {key: wiring.vacated(key) for key in self.strips if key in shown}
+        self._room = {key: len(places) for key, places in vacated.items()}
+        docked = {place for key, places in vacated.items() for place in places if self.hosts.get(place) == key}
         for edge in wiring.edges:
-            style = edge[1] in self.boxes.shown, tinted.get(edge, ""), edge in layout.far
-            self.marks[f"e{edge[0]}\t{edge[1]}"] = once(marks.edge, edge, layout.routes[edge], *style)
+            if (key := edge[1]) not in shown:
+                caption = self._folded[key][1] if key in self._folded and key not in docked else ""
+                self._traces[key] = edge, self.locate(key), caption
 
     def _note_joined(self, key: str, box: Box) -> None:
         absorbed = dict.fromkeys(name for node in box.nodes for name in node.absorbed)
@@ -151,13 +187,13 @@ class Picture:
             nodes = tuple(node for node in step.edit.added if node.name in step.edit.anchors)
         return list(filter(None, dict.fromkeys(self.locate(node.label) for node in nodes)))
 
-    def _face(self, box: Box, vacated: int) -> Face:
+    def _face(self, box: Box) -> Face:
         key, network = box.key, self.network
         if box.role == "group":
             words = group_hint(box, [pattern.status for pattern in self._hidden.get(key, ())])
         else:
             weight = network.weights.get(box.weights[0]) if box.weights else None
-            words = self._once(hint, network.shapes, box.role, box.name, tuple(box.nodes), weight)
+            words = hint(network.shapes, box.role, box.name, box.nodes, weight)
         family = box.family
         return Face(
             "opaque" if family == "opaque" else box.role,
@@ -165,35 +201,56 @@ class Picture:
             box.kind,
             box.name,
             words,
-            self._once(shapes_text, network.shapes, tuple(box.results)),
+            shapes_text(network.shapes, box.results),
             family in ("linear", "norm") and not self.boxes.shared.isdisjoint(box.weights),
             self.strips.get(key, ()),
-            _MOST_STRIPS if vacated else 1,
-            kind_of(self.patterns[key]) if key in self.patterns else "",
+            _MOST_STRIPS if self._room.get(key) else 1,
+            self._badges.get(key, ""),
             self._reasons.get(key, ()),
             self.heat.level(self.values.get(key, 0)) if self.heat else None,
             Heat.text(self.values[key]) if key in self.values else "",
             self._states.get(key, ""),
         )
 
-    def _outline_patterns(self, wiring: Wiring) -> dict[Edge, str]:
-        """Outline each pattern, and return the edges that tie its separate outlines together."""
-        tinted = {}
+    def _outline_patterns(self, wiring: Wiring, old: dict[str, _Outline], moved: set[str]) -> None:
+        """One in several columns is always outlined anew, since a change anywhere between them may join them."""
+        for key, outline in old.items():
+            if (
+                outline.pattern is self.patterns.get(key)
+                and len(outline.marks) == 1
+                and moved.isdisjoint(outline.places)
+            ):
+                self._outlines[key] = outline
+            else:
+                for name in outline.marks:
+                    del self.marks[name]
         for key, pattern in self.patterns.items():
-            nodes = pattern.subject + (pattern.targets + pattern.through if isinstance(pattern, Step) else ())
-            members = {self.locate(node.label) for node in nodes} - {""}
-            kind, title = kind_of(pattern), self._once(_tooltip, pattern)
-            for index, run in enumerate(wiring.runs(members)):
-                top, end = self.marks[f"b{run[0]}"], self.marks[f"b{run[-1]}"]
-                # A longer pattern may hold a shorter one, so it keeps more distance.
-                inside = sum(place in self.boxes.shown for place in run)
-                depth = min(max(inside - 2 + (inside > 1 and not self._reasons.keys().isdisjoint(run)), 0), 2)
-                rect = Rect(top.x, top.y, top.width, end.y + end.height - top.y).grown(3.5 + 3 * depth)
-                self.marks[f"p{index}\t{key}"] = self._once(marks.outline, rect, kind, key, title)
-                for source in wiring.layout.slots[run[0]].sources:
-                    if self.locate(source) in members:
-                        tinted[source, run[0]] = kind
-        return tinted
+            if key not in self._outlines:
+                self._outlines[key] = self._outline(key, pattern, wiring)
+                self.marks |= self._outlines[key].marks
+            for edge in self._outlines[key].ties:
+                self._tints[edge] = self._badges[key]
+
+    def _outline(self, key: str, pattern: Pattern, wiring: Wiring) -> _Outline:
+        nodes = pattern.subject + (pattern.targets + pattern.through if isinstance(pattern, Step) else ())
+        labels = {node.label for node in nodes}
+        members, title = set(map(self.locate, labels)) - {""}, _tooltip(pattern)
+        outline = _Outline(pattern, {}, [], labels)
+        for index, run in enumerate(wiring.runs(members)):
+            top, end = self.marks[f"b{run[0]}"], self.marks[f"b{run[-1]}"]
+            # A longer pattern may hold a shorter one, so it keeps more distance.
+            inside = sum(place in self.boxes.shown for place in run)
+            depth = min(max(inside - 2 + (inside > 1 and not self._reasons.keys().isdisjoint(run)), 0), 2)
+            rect = Rect(top.x, top.y, top.width, end.y + end.height - top.y).grown(3.5 + 3 * depth)
+            outline.marks[f"p{index}\t{key}"] = marks.outline(rect, self._badges[key], key, title)
+            sources = wiring.layout.slots[run[0]].sources
+            outline.ties.extend((source, run[0]) for source in sources if self.locate(source) in members)
+            outline.places.update(run, sources)
+        return outline
+
+
+def _edge_key(edge: Edge) -> str:
+    return f"e{edge[0]}\t{edge[1]}"
 
 
 def kind_of(pattern: Pattern) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from foldviz.drawing.boxes import Boxes
 from foldviz.drawing.heat import Heat
 from foldviz.drawing.layout import Layout
-from foldviz.drawing.picture import Memory, Pattern, Picture
+from foldviz.drawing.picture import Pattern, Picture
 from foldviz.drawing.wiring import Wiring
 from foldviz.errors import FoldvizError
 from foldviz.folding import Stepper
@@ -19,7 +19,7 @@ class Scene:
         self.patterns = patterns
         self.heat: Heat | None = None
         self._original = Boxes(self.stepper.original)
-        self._memory = Memory()
+        self._last: Picture | None = None
         self._first: Layout | None = None  # the original's
         self._other: Layout | None = None  # for a state that the first cannot show, or one with its gaps closed
         self._tight = False
@@ -38,16 +38,20 @@ class Scene:
         self._tight, self._other = True, None
 
     def picture(self) -> Picture:
-        self._memory.turn()
         stepper = self.stepper
         patterns: list[Pattern] = [*stepper.pending, *stepper.refusals] if self.patterns else []
-        picture = Picture(self._boxes(stepper.network), patterns, stepper.taken, self.heat, self._memory)
-        picture.draw(self._wiring(picture))
+        picture = Picture(self._boxes(stepper.network), patterns, stepper.taken, self.heat)
+        picture.draw(self._wiring(picture), self._last)
+        self._last = picture
         return picture
 
     def _boxes(self, network: Network) -> Boxes:
         plain = network is self.stepper.original and not self.collapsed
-        return self._original if plain else Boxes(network, self.collapsed)
+        return (
+            self._original
+            if plain
+            else Boxes(network, self.collapsed, self._last.boxes if self._last else self._original)
+        )
 
     def _wiring(self, picture: Picture) -> Wiring:
         boxes, needed = picture.boxes.shown, picture.heights(strips=False)

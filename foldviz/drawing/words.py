@@ -1,17 +1,23 @@
 """The few words that fit on a box."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from foldviz.drawing.boxes import Box
-from foldviz.graph import OPAQUE, Node, Tensor
+from foldviz.graph import OPAQUE, Node, Shape, Tensor
 from foldviz.graph.shapes import Shapes
 from foldviz.text import counted, shape_text
 
 
-def shapes_text(shapes: Shapes, tensors: tuple[str, ...]) -> str:
+def shapes_text(shapes: Shapes, tensors: Sequence[str]) -> str:
     """The different shapes of a box's results."""
     known = (shape for name in tensors if (shape := shapes.shape(name)) is not None)
-    return ", ".join(dict.fromkeys(shape_text([_size(*size) for size in enumerate(shape)]) for shape in known))
+    return ", ".join(dict.fromkeys(map(_shape_text, known)))
+
+
+@lru_cache(1024)
+def _shape_text(shape: Shape) -> str:
+    return shape_text([_size(*size) for size in enumerate(shape)])
 
 
 def _size(axis: int, size: int | str | None) -> int | str | None:
@@ -27,7 +33,7 @@ def group_hint(box: Box, statuses: Sequence[str]) -> str:
     return layers + f" · {steps} to fold" * bool(steps) + f" · {blocked} blocked" * bool(blocked)
 
 
-def hint(shapes: Shapes, role: str, name: str, nodes: tuple[Node, ...], weight: Tensor | None) -> str:
+def hint(shapes: Shapes, role: str, name: str, nodes: Sequence[Node], weight: Tensor | None) -> str:
     """What tells a box from others of its type, such as "3×3 /2 depthwise"."""
     if role != "layer":
         dtype = shapes.dtype(name)

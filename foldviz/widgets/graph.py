@@ -8,6 +8,7 @@ import anywidget
 import traitlets
 
 from foldviz.drawing import Drawing
+from foldviz.drawing.changes import differing
 from foldviz.drawing.details import Details
 from foldviz.drawing.heat import Heat
 from foldviz.drawing.marks import Mark
@@ -163,9 +164,7 @@ class GraphView(anywidget.AnyWidget):
 
     def _payload(self, problem: str = "") -> dict[str, bytes]:
         marks, sent, traits = self._picture.marks, self._sent, {}
-        changed = {key: mark for key, mark in marks.items() if sent.get(key) != mark} | dict.fromkeys(
-            sent.keys() - marks.keys()
-        )
+        changed = {key: marks.get(key) for key in differing(sent, marks)} if sent else {}
         if not sent or len(changed) > _MOST_CHANGES:
             self._sent, changed, traits = marks, {}, {"_base": packed(marks)}
         facts = summary(self._picture) | {"moves": self._moves, "follow": self._follow, "problem": problem}

@@ -7,11 +7,15 @@ from onnx import helper
 
 import foldviz as fv
 from foldviz.drawing import draw
+from foldviz.drawing.boxes import Boxes
 from foldviz.drawing.details import Details
 from foldviz.drawing.heat import LEVELS, Heat
+from foldviz.drawing.picture import Picture
 from foldviz.drawing.scene import Scene
+from foldviz.drawing.wiring import Wiring
 from foldviz.graph import Builder, Placeholder, Source
 from tests.drawing.pictures import block, boxes, drawn_links, overlap, residual, second_reader, tangle, texts
+from tests.folding.random_graphs import RandomGraph
 from tests.networks import Model
 
 
@@ -43,6 +47,38 @@ def test_every_step_shows_the_true_graph_and_moves_nothing(seed):
         assert not any(overlap(a, b) for a, b in combinations(boxes(picture).values(), 2))
     scene.stepper.goto(0)
     assert scene.picture().marks == first.marks
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_redrawing_what_changed_gives_what_drawing_all_does(seed):
+    rng = np.random.default_rng(seed)
+    graph = RandomGraph(lambda options: options[rng.integers(len(options))], seed)
+    for _ in range(24):
+        graph.grow()
+    scene = Scene(tangle(seed, 16) if seed % 3 == 0 else fv.load(graph.proto()))
+    stepper, layers = scene.stepper, [node.label for node in scene.stepper.original.nodes]
+    for _ in range(16):
+        offers = [*stepper.pending, *(step for node in stepper.network.nodes for step in stepper.offers(node.name))]
+        if offers and rng.random() < 0.6:
+            stepper.apply(offers[rng.integers(len(offers))])
+        else:
+            stepper.goto(int(rng.integers(len(stepper.steps) + 1)))
+        if rng.random() < 0.3:
+            scene.heat = Heat({rng.choice(layers): rng.random()}, "drift") if rng.random() < 0.7 else None
+        if rng.random() < 0.1:
+            scene.collapse(() if scene.collapsed else scene.outermost_groups())
+        redrawn = scene.picture()
+        patterns = [*stepper.pending, *stepper.refusals]
+        whole = Picture(Boxes(stepper.network, scene.collapsed), patterns, stepper.taken, scene.heat)
+        whole.draw(Wiring(redrawn.wiring.layout, whole.boxes.shown), None)
+        assert redrawn.marks == whole.marks
+
+
+def test_a_step_makes_only_the_marks_near_it():
+    scene = Scene(residual(30))
+    first = scene.picture()
+    scene.stepper.apply()
+    assert 0 < sum(mark is not first.marks.get(key) for key, mark in scene.picture().marks.items()) < 20
 
 
 def test_folded_boxes_join_their_layer():
