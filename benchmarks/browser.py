@@ -1,5 +1,7 @@
 """Times in a real browser: the first picture, beside Netron's, and the explorer's answers."""
 
+import json
+import math
 import re
 import statistics
 import time
@@ -7,18 +9,29 @@ import time
 from tests.lab import LAPTOP
 
 BOX = "document.querySelector('.fv-stage [data-key^=b]')"
-# Runs `act`, and gives the seconds until the frame in which each probe's value has changed.
+_NETRON_BOX = "document.body?.classList.contains('default') && document.querySelector('.node')"
+_KERNEL = "window.jupyterapp.shell.currentWidget.sessionContext.session.kernel"
+_CALM = 1  # seconds for the browser and the kernel to finish what came before
+# Runs `act`, and gives the seconds until the frame in which each probe's value has changed. That is null for a probe
+# that is still the same `patience` after the kernel has run `finish`, which it is asked only once an answer is overdue.
 _RACE = """async () => {{
     const probes = [{probes}], before = probes.map((probe) => probe()), times = probes.map(() => null);
+    let end = Infinity;
+    const overdue = setTimeout(async () => {{
+        await {kernel}.requestExecute({{code: {finish!r}, silent: true}}).done;
+        end = performance.now() + {patience};
+    }}, 3000);
     const start = performance.now();
     {act};
-    while (times.includes(null)) {{
+    while (times.includes(null) && performance.now() < end) {{
         await new Promise(requestAnimationFrame);
         if (performance.now() - start > 120000) throw new Error(`no answer: ${{times}}`);
         probes.forEach((probe, i) => {{
-            if (times[i] === null && probe() && probe() !== before[i]) times[i] = (performance.now() - start) / 1000;
+            const value = times[i] === null && probe();
+            if (value && value !== before[i]) times[i] = (performance.now() - start) / 1000;
         }});
     }}
+    clearTimeout(overdue);
     return times;
 }}"""
 _GRAPH = "[...document.querySelectorAll('.fv-stage [data-key]')].map((mark) => mark.outerHTML).join()"
@@ -26,8 +39,10 @@ _PLOTS = """(images => images.every((image) => image.src && image.complete && !i
     && images.map((image) => image.src).join())([...document.querySelectorAll('.fx-panel img[data-picture]')])"""
 
 
-def race(page, act, *probes):
-    return page.evaluate(_RACE.format(act=act, probes=", ".join(f"() => {probe}" for probe in probes)))
+def race(page, act, *probes, finish="pass", patience=math.inf):
+    time.sleep(_CALM)
+    probes, patience = ", ".join(f"() => {probe}" for probe in probes), json.dumps(patience * 1000)
+    return page.evaluate(_RACE.format(act=act, probes=probes, kernel=_KERNEL, finish=finish, patience=patience))
 
 
 def first_picture(lab, model, imported=True):
@@ -47,9 +62,9 @@ def netron_picture(lab, model):
     page = lab.browser.new_page(viewport=LAPTOP)
     page.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())  # it sends usage reports
     page.context.add_cookies([{"name": "consent", "value": "1", "url": f"http://{host}:{port}"}])
+    time.sleep(_CALM)
     page.goto(f"http://{host}:{port}", wait_until="commit")
-    drawn = "document.body?.classList.contains('default') && document.querySelector('.node') && performance.now()"
-    seconds = page.wait_for_function(drawn).json_value() / 1000
+    seconds = page.wait_for_function(f"() => {_NETRON_BOX} && performance.now()").json_value() / 1000
     page.close()
     netron.stop(address)
     return seconds
@@ -61,21 +76,20 @@ def explorer_answers(lab, model, repeats):
     page, times = notebook.page, {}
     page.wait_for_function(BOX)
     layers = notebook.evaluate("[node.name for node in ex.network.nodes if node.op == 'Conv']")
-    kernel = "window.jupyterapp.shell.currentWidget.sessionContext.session.kernel"
     for tab in ("Step", "Weights", "Activations"):
         notebook.execute(f"ex.tab = {tab!r}")
         for index in range(repeats):
             select = f"ex.layer = {layers[-1 - index]!r}"
             acts = {
                 "step": "document.querySelector('[data-action=next]').click()",
-                "selection": f"{kernel}.requestExecute({{code: {select!r}, silent: true}})",
+                "selection": f"{_KERNEL}.requestExecute({{code: {select!r}, silent: true}})",
             }
             for name, act in acts.items():
                 # Every other step only fuses an activation, which changes no plot.
                 notebook.execute("while ex.stepper.pending[0].kind == 'activation': ex.position += 1")
                 notebook.execute("ex.wait()")
-                time.sleep(1)
-                times.setdefault((name, tab), []).append(race(page, act, _GRAPH, _PLOTS))
+                answers = race(page, act, _GRAPH, _PLOTS, finish="ex.wait()", patience=1)
+                times.setdefault((name, tab), []).append(answers)
     notebook.execute("ex.wait()")
     notebook.execute(
         "import onnxruntime, timeit\nfrom foldviz.runtime import random_feeds\n"
@@ -85,6 +99,9 @@ def explorer_answers(lab, model, repeats):
         notebook.evaluate("timeit.repeat(lambda: session.run(None, feeds), number=1, repeat=21)")
     )
     notebook.close()
-    return {
-        key: [statistics.median(column) for column in zip(*rows, strict=True)] for key, rows in times.items()
-    }, inference
+    return {key: list(map(_median, zip(*rows, strict=True))) for key, rows in times.items()}, inference
+
+
+def _median(times):
+    """Of the acts that changed the picture. NaN if none did."""
+    return statistics.median([seconds for seconds in times if seconds is not None] or [math.nan])
