@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from foldviz.drawing.changes import differing
@@ -19,6 +20,7 @@ _FAMILIES = {
 _FAMILY_OF = {op: family for family, ops in _FAMILIES.items() for op in ops}
 _RANDOM = ("RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike", "Bernoulli", "Multinomial")
 _MOST_ROOTS = 16  # weights remembered behind one constant expression
+_contents = attrgetter("path", "nodes", "sources", "results", "weights")
 
 
 class Group(NamedTuple):
@@ -80,7 +82,7 @@ class Boxes:
         self.home = {  # a layer -> the box it is in
             key: _home(box, collapsed) if box.path else key for key, box in self.layers.items()
         }
-        self.shown = self._collapse() if collapsed else self.layers
+        self.shown = self._collapse(before.shown if before else {}) if collapsed else self.layers
         users = Counter([name for box in self.layers.values() for name in box.weights])
         self.shared = {name for name, count in users.items() if count > 1 and network.weights[name].size > 1}
 
@@ -90,7 +92,7 @@ class Boxes:
         boxes, fresh = dict[str, Box](), list[Box]()
         for key, nodes in members.items():
             box = old.get(key)
-            if box is None or box.nodes != nodes or not touched.isdisjoint(box.tensors):
+            if box is None or isinstance(nodes, Box) or box.nodes != nodes or not touched.isdisjoint(box.tensors):
                 still_read = [tensor for tensor in box.results if tensor not in touched] if box else []
                 box = nodes if isinstance(nodes, Box) else self._layer(key, nodes)
                 box.results = still_read
@@ -168,7 +170,7 @@ class Boxes:
                 return False
         return not (node.domain or node.bodies or node.op in _RANDOM)
 
-    def _collapse(self) -> dict[str, Box]:
+    def _collapse(self, before: Mapping[str, Box]) -> dict[str, Box]:
         shown: dict[str, Box] = {}
         for layer in self.layers.values():
             key = self.home[layer.key]
@@ -183,6 +185,9 @@ class Boxes:
                     shown[key].sources.setdefault(writer, tensor)
                     if tensor not in shown[writer].results:
                         shown[writer].results.append(tensor)
+        for key, box in shown.items():
+            if box.role == "layer" and key in before and _contents(before[key]) == _contents(box):
+                shown[key] = before[key]
         return shown
 
 

@@ -74,11 +74,12 @@ def test_redrawing_what_changed_gives_what_drawing_all_does(seed):
         assert redrawn.marks == whole.marks
 
 
-def test_a_step_makes_only_the_marks_near_it():
-    scene = Scene(residual(30))
+@pytest.mark.parametrize("collapsed", [(), ["b9"]])
+def test_a_step_makes_only_the_marks_near_it(collapsed):
+    scene = Scene(residual(30, grouped=True), collapsed=collapsed)
     first = scene.picture()
     scene.stepper.apply()
-    assert 0 < sum(mark is not first.marks.get(key) for key, mark in scene.picture().marks.items()) < 20
+    assert 0 < sum(mark is not first.marks.get(key) for key, mark in scene.picture().marks.items()) < 30
 
 
 def test_folded_boxes_join_their_layer():

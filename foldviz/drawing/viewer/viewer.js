@@ -101,8 +101,9 @@ class Viewer {
     const before = this.summary;
     // If the layout had to change, what was just clicked keeps its place on the screen.
     const spot = (key) => stage.marks.get(`g${key}`) ?? stage.marks.get(`b${key}`);
+    const lasts = (key) => marks.has(key) || marks.has(`${key[0] === "g" ? "b" : "g"}${key.slice(1)}`);
     const lasting = [...stage.marks]
-      .filter(([key]) => "gb".includes(key[0]) && (marks.has(`g${key.slice(1)}`) || marks.has(`b${key.slice(1)}`)))
+      .filter(([key]) => "gb".includes(key[0]) && lasts(key))
       .map(([key, mark]) => [key.slice(1), mark]);
     const anchor = this.toggled ?? stage.nearest(lasting);
     const from = spot(anchor);
