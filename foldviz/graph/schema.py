@@ -63,7 +63,7 @@ def _signature(op: str, opset: int) -> Signature | None:
     return (
         range(schema.min_input, schema.max_input + 1),
         range(schema.min_output, schema.max_output + 1),
-        {name: getattr(onnx.AttributeProto, attribute.type.name) for name, attribute in attributes.items()},
+        {name: attribute.type.value for name, attribute in attributes.items()},  # type: ignore[attr-defined]
         frozenset(name for name, attribute in attributes.items() if attribute.required),
         tuple(index for index, operand in enumerate(schema.inputs[: schema.min_input]) if operand.option != optional),
     )

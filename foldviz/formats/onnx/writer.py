@@ -55,7 +55,7 @@ def _write_inline(model: onnx.ModelProto, bulk: dict[str, Tensor], file: BinaryI
         headers.append(prefix(INITIALIZER, len(header) + tensor.nbytes) + header)
     size = len(graph) + sum(map(len, headers)) + sum(tensor.nbytes for tensor in bulk.values())
     file.write(model.SerializeToString() + prefix(GRAPH, size) + graph)
-    parts = (chain([header], _values(tensor)) for header, tensor in zip(headers, bulk.values(), strict=True))
+    parts = (chain([memoryview(header)], _values(tensor)) for header, tensor in zip(headers, bulk.values(), strict=True))
     _write_all(chain.from_iterable(parts), file)
 
 
@@ -74,7 +74,7 @@ def _values(tensor: Tensor) -> Iterator[memoryview]:
     return (piece.reshape(-1).view(np.uint8).data for piece in tensor.pieces())
 
 
-def _write_all(chunks: Iterable[bytes | memoryview], file: BinaryIO) -> None:
+def _write_all(chunks: Iterable[memoryview], file: BinaryIO) -> None:
     """Folding a piece takes about as long as writing one, so a second thread writes while the next is folded."""
     with ThreadPoolExecutor(1) as writer:
         underway: deque[Future[None]] = deque()
