@@ -85,11 +85,13 @@ def score(
         scores = [float(np.mean(metric(side, batch.labels))) for side in given]
     elif these is None or truth is None:
         raise LabelsDoNotFit(
-            f"Labels of the shape {shape_text(np.shape(batch.labels))} are not the classes of an output of the shape "
+            f"Labels of the shape {shape_text(np.asarray(batch.labels).shape)} are not the classes of an output of the shape "
             f"{shape_text(np.shape(firsts[0]))}. Pass metric=, a function of a batch's outputs and labels."
         )
     else:
-        scores = [float(np.mean(top == truth)) if np.shape(top) == truth.shape else 0.0 for top in (these, those)]
+        scores = [
+            float(np.mean(top == truth)) if np.asarray(top).shape == truth.shape else 0.0 for top in (these, those)
+        ]
     name = "top-1 accuracy" if metric is None else getattr(metric, "__name__", "score").replace("<lambda>", "score")
     if these is None or those is None or these.shape != those.shape:
         return Accuracy(scores[0], scores[1], None, samples, metric=name)

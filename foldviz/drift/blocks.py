@@ -150,10 +150,6 @@ class Span(ABC):
         return self.own.overall
 
     @property
-    def channel_errors(self) -> Array:
-        return self.own.error
-
-    @property
     def limit(self) -> float:
         """The largest own error that rounding explains."""
         return self.number_type.floor + MARGIN * self.expected
@@ -166,10 +162,6 @@ class Span(ABC):
         loose = piece.derive(inputs=tuple(Port.of(port.name, port.dtype) for port in piece.inputs))
         runner = session(loose, self._providers, threads=int(small))
         return [runner.run(batch)[runner.outputs[0]] for batch in feeds]
-
-    def run_original(self, piece: Network | None = None) -> list[Array]:
-        """Run the original's block, or an edited copy of it."""
-        return self.run(piece or self.original, self.original_feeds())
 
     def error_of(self, results: Sequence[Array]) -> float:
         """The relative L2 error against the original's result. It is infinite for NaN, or for another shape."""

@@ -157,7 +157,7 @@ def _before_maps(skeleton: Skeleton, tensor: str) -> str:
 def _rectifies(skeleton: Skeleton, quantiser: Node) -> bool:
     """Whether its range starts at zero, so that it may stand for a Relu."""
     zero = skeleton.constant(quantiser.operand(2))
-    return zero is None or (zero.dtype.kind in "iu" and bool((zero.array() == np.iinfo(zero.dtype).min).all()))
+    return zero is None or (zero.dtype.kind in "iu" and bool(np.all(zero.array() == np.iinfo(zero.dtype.name).min)))
 
 
 def _is_raw(skeleton: Skeleton, tensor: str) -> bool:

@@ -143,9 +143,8 @@ class Comparison:
         def arranged(value: Any) -> Array:
             array = numbers(value)
             if not 0 <= boundary.axis < array.ndim:
-                return array.reshape(count if array.size % count == 0 else 1, 1, -1)[
-                    row if array.size % count == 0 else 0
-                ]
+                samples, place = (count, row) if array.size % count == 0 else (1, 0)
+                return array.reshape(samples, -1)[place : place + 1]
             array = np.moveaxis(array, boundary.axis, 0)
             return array[:, row] if boundary.axis and array.shape[1] == count else array
 
@@ -270,14 +269,14 @@ class Comparison:
     def _rows(self) -> dict[str, LayerDrift]:
         """Where a name could mean several rows, a row's own name wins, and then the original's."""
         rows: dict[str, LayerDrift] = {}
-        for names in (
-            lambda row: [row.name],
-            lambda row: [*row.nodes, *row.labels, row.boundary.original],
-            lambda row: [*row.converted_nodes, *row.converted_labels, row.boundary.converted],
-        ):
-            for row in self.layers:
-                for name in names(row):
-                    rows.setdefault(name, row)
+        named = [(row, (row.name,)) for row in self.layers]
+        original = [(row, (*row.nodes, *row.labels, row.boundary.original)) for row in self.layers]
+        converted = [
+            (row, (*row.converted_nodes, *row.converted_labels, row.boundary.converted)) for row in self.layers
+        ]
+        for row, names in (*named, *original, *converted):
+            for name in names:
+                rows.setdefault(name, row)
         return rows
 
     def _block_of(self, span: Span) -> Span:

@@ -55,7 +55,7 @@ class Matching:
         for one, other in self._lookalikes():
             heapq.heappush(self._queue, (-FILTERS_ALONE, next(self._arrival), one, other))
         self._spread(down_to=0)
-        self.outputs = in_place or self.operand_pairs(*ends, ordered=False)
+        self.outputs = in_place or self.operand_pairs(ends[0], ends[1], ordered=False)
         if not self.outputs:
             names = f"{original.network.name} and {converted.network.name}"
             raise FoldvizError(f"No output of {names} corresponds to one of the other. Are they the same network?")

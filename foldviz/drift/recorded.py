@@ -150,7 +150,7 @@ class RecordedBlock(Span):
         return self._side.feeds(values, self.bench.feeds[:TRIED_BATCHES])
 
     def reference(self) -> list[Array]:
-        return self.run_original()
+        return self.run(self.original, self.original_feeds())
 
     def run_converted(self) -> list[Array]:
         return [self.bench.recorded(self.output, batch) for batch in self._tried]

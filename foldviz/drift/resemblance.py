@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -101,7 +101,7 @@ def _resemblance(x: Array, y: Array, axis: int) -> tuple[float, float]:
         return math.inf, 0.0
     x, y = np.where(finite, x, 0), np.where(finite, y, 0)
     with np.errstate(all="ignore"):
-        distance = float(np.linalg.norm(x - y) / max(np.linalg.norm(x), np.linalg.norm(y), 1e-300))
+        distance = float(np.linalg.norm(x - y) / np.max([np.linalg.norm(x), np.linalg.norm(y), 1e-300]))
         if x.size < PLACES // 2:
             return distance, 0.0
         x, y = (array - array.mean(axis=1, keepdims=True) for array in (x, y))
@@ -117,4 +117,5 @@ def _glance(array: Array, axis: int) -> Array:
     channels = np.moveaxis(array, axis, 0)[:CHANNELS]
     size = channels[0].size
     places = np.unique(np.linspace(0, size - 1, PLACES * CHANNELS // len(channels)).astype(int))
-    return channels[(slice(None), *np.unravel_index(places, channels.shape[1:]))].astype(np.float64)
+    index: Any = (slice(None), *np.unravel_index(places, channels.shape[1:]))
+    return np.asarray(channels[index], np.float64)

@@ -58,7 +58,9 @@ def _declared(network: Network) -> set[str]:
     types = {port.dtype for port in network.inputs} | {
         tensor.dtype for tensor in network.weights.values() if tensor.size > 1
     }
-    names = {dtype.name for dtype in types if dtype is not None} | {HALVES[code] for code in casts & HALVES.keys()}
+    names = {dtype.name for dtype in types if dtype is not None} | {
+        name for code, name in HALVES.items() if code in casts
+    }
     names |= {"float32"} if onnx.TensorProto.FLOAT in casts else set()
     quantised = any(node.op == "DequantizeLinear" or computes_in_integers(node) for node in network.nodes)
     return names - {"int8"} | ({"int8"} if quantised else set())

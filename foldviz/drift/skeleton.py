@@ -18,6 +18,7 @@ from foldviz.graph import Editor, Network, Node, Port, Tensor
 from foldviz.mistakes.anatomy import Anatomy
 
 FUSED = {"FusedConv": "Conv", "FusedGemm": "Gemm", "FusedMatMul": "MatMul"}  # ONNX Runtime's own operators
+WEIGHT_FOLDS = ("backward", "forward", "merge")  # the kinds of step that converters take too
 RESHAPES = frozenset(("Reshape", "Flatten", "Squeeze", "Unsqueeze"))
 LEADING = RESHAPES | {"Transpose", "Identity", "Dropout", "Pad"}  # these prepare a tensor for its reader
 ROUNDERS = frozenset(("Cast", "QuantizeLinear", "DequantizeLinear"))
@@ -133,7 +134,7 @@ class Skeleton:
     def folds(self) -> Mapping[str, list[Change]]:
         """For each linear layer, all that an exact fold would put into it."""
         changes: dict[str, list[Change]] = {}
-        for step in Stepper(self.network, ("backward", "forward", "merge"), target="onnx").steps:
+        for step in Stepper(self.network, WEIGHT_FOLDS, target="onnx").steps:
             for change in step.changes:
                 changes.setdefault(change.node.name, []).append(change)
         return changes

@@ -50,7 +50,8 @@ class Sums:
 
     def total(self) -> "Sums":
         """All channels as one."""
-        return Sums(*(sums.sum(keepdims=True) for sums in (self.xx, self.xd, self.dd)), self.largest.max(keepdims=True))
+        xx, xd, dd = (sums.sum(keepdims=True) for sums in (self.xx, self.xd, self.dd))
+        return Sums(xx, xd, dd, self.largest.max(keepdims=True))
 
     @property
     def error(self) -> Array:
@@ -116,5 +117,5 @@ def _reduce(x: Array, y: Array) -> Array:
         sums[1, rows] = np.vecdot(own, difference)
         sums[2, rows] = np.vecdot(difference, difference)
         sums[3, rows] = np.abs(difference, out=difference).max(axis=1, initial=0)
-    sums = sums.reshape(4, outer, channels)
-    return np.concatenate([sums[:3].sum(axis=1), sums[3:].max(axis=1)])
+    stacked = sums.reshape(4, outer, channels)
+    return np.concatenate([stacked[:3].sum(axis=1), stacked[3:].max(axis=1)])

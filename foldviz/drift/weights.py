@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import combinations
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -46,11 +47,6 @@ class WeightDrift:
         return self._fit[0]
 
     @property
-    def input_factor(self) -> Array:
-        """The same for each input channel, where a map was folded forward into the layer."""
-        return _product(self._folded, "input", self.pair.original.kernel.inputs)
-
-    @property
     def error(self) -> Array:
         """The relative L2 distance from the exact float64 fold."""
         return self._fit[1]
@@ -82,9 +78,14 @@ class WeightDrift:
     @property
     def expected(self) -> float:
         """The error of rounding once: at most half a step of a float, and for integers that of a full-range channel."""
-        side, layer = self._matching.converted, self.pair.converted
-        dtype = side.weight(layer).dtype
-        return 2**-7 if side.editor.is_quantised(layer.weight) else float(ml_dtypes.finfo(dtype).eps) / 2
+        quantised = self._matching.converted.editor.is_quantised(self.pair.converted.weight)
+        return 2**-7 if quantised else float(self._float.eps) / 2
+
+    @property
+    def _float(self) -> Any:
+        """The limits of the converted weight's type."""
+        dtype = self._matching.converted.weight(self.pair.converted).dtype
+        return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
     @cached_property
     def _folded(self) -> tuple[Change, ...]:
@@ -107,8 +108,7 @@ class WeightDrift:
             exact = self._exact(before, self._folded)
             unscaled = self._exact(before, tuple(change for change in self._folded if change.side == "input"))
             # Below the smallest normal number, the steps of a float no longer shrink with its size.
-            smallest = ml_dtypes.finfo(self._matching.converted.weight(self.pair.converted).dtype).smallest_normal
-            error = _distances(after, exact, float(smallest))
+            error = _distances(after, exact, float(self._float.smallest_normal))
             if self.pair.original.node.op in ("Gemm", "MatMul") and np.median(error) > NEAR:
                 # Behind a channels-last Flatten, a dense layer has the same weights in another order.
                 moved = after[:, after[0].argsort()[exact[0].argsort().argsort()]]
@@ -190,7 +190,7 @@ def quartiles(kernel: Kernel, weight: Tensor) -> Array:
 
 def _bias(side: Skeleton, layer: Linear) -> Array:
     node, channels = layer.node, layer.kernel.outputs
-    values = np.zeros(1)
+    values: Array = np.zeros(1)
     if layer.bias and (bias := side.constant(layer.bias)):
         values = bias.exact() * (node.attrs.get("beta", 1.0) if "Gemm" in node.op else 1)
     elif node.op == "MatMul" and (reader := sole_reader(side.editor, node.outputs[0])) and reader.op == "Add":

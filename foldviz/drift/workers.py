@@ -56,7 +56,7 @@ def _result(submit: Submit, part: Part, future: Any) -> Totals:
 def _submitter(job: Job, executor: Any) -> Iterator[Submit]:
     """Each worker gets the networks once, and after that only parts."""
     if isinstance(executor, ThreadPoolExecutor):
-        yield partial(executor.submit, job.measure)
+        yield lambda part: executor.submit(job.measure, part)
     elif hasattr(executor, "scatter"):
         yield _OnDask(job, executor)
     elif isinstance(executor, Executor):
@@ -68,7 +68,7 @@ def _submitter(job: Job, executor: Any) -> Iterator[Submit]:
             except (pickle.PicklingError, AttributeError) as error:
                 problem = f"The metric cannot be sent to other processes ({error}). Define it at the top of a module."
                 raise FoldvizError(problem) from error
-            yield partial(executor.submit, _measure_from, path)
+            yield lambda part: executor.submit(_measure_from, path, part)
     else:
         raise FoldvizError(f"executor= takes a concurrent.futures executor or a Dask client, not {executor!r}.")
 

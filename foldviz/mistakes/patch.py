@@ -24,11 +24,6 @@ class Patch:
         self.nodes: dict[str, Nodes] = {}  # a node's name -> its new version, among any nodes put around it
         self.weights: dict[str, Tensor] = {}
 
-    def copy(self) -> "Patch":
-        other = Patch(self.anatomy)
-        other.nodes, other.weights = dict(self.nodes), dict(self.weights)
-        return other
-
     def applied(self, nodes: Iterable[Node]) -> Nodes:
         return tuple(new for node in nodes for new in self.nodes.get(node.name, (node,)))
 

@@ -11,13 +11,12 @@ from foldviz.drift.bench import Bench
 from foldviz.drift.blocks import Block, Span
 from foldviz.drift.diagnosis.differences import structural_difference
 from foldviz.drift.diagnosis.grids import grid_of
-from foldviz.drift.diagnosis.narrowing import telling_nodes
+from foldviz.drift.diagnosis.narrowing import standing_for, telling_nodes
 from foldviz.drift.diagnosis.ranges import Clipping, Overflow, clippings
 from foldviz.drift.diagnosis.search import explain
 from foldviz.drift.diagnosis.trial import Guess, Guesses, Trial, distance, length, patch_of
 from foldviz.drift.recorded import RecordedBench
 from foldviz.drift.slips import Slip
-from foldviz.graph import Node
 from foldviz.mistakes import CATALOGUE, Mistake
 from foldviz.mistakes.anatomy import Nodes
 from foldviz.mistakes.precision import ROUNDINGS
@@ -60,6 +59,7 @@ class Inquiry:
         self._baffling: Counter[str] = Counter()
 
     def faults(self) -> list[Fault]:
+        block: Span
         for block in self.bench.blocks:
             for slip in block.slips if block.slips and _plainness(block) < FAINT else ():
                 self._accept(Guess(CATALOGUE[slip.cause], slip.batchnorm, slip.parameters), block, slip.errors, slip)
@@ -104,7 +104,7 @@ class Inquiry:
             found = explain(trial, given, list(self._known.items()))
         self._add_clipped(trial, clipped, given + (found or ()))
         if found is None and trial.overflow and block.non_finite:
-            self._add("float16-overflow", block, self._around(block, trial.overflow.node), detail=trial.overflow)
+            self._add("float16-overflow", block, standing_for(block, trial.overflow.node), detail=trial.overflow)
             return True
         if found is None:
             self._baffling[structural_difference(block)] += 1
@@ -112,7 +112,7 @@ class Inquiry:
         residual = trial.residual(given + found)
         if trial.overflow and not found and not given:
             errors = block.own_error, trial.relative(residual)
-            self._add("float16-overflow", block, self._around(block, trial.overflow.node), errors, trial.overflow)
+            self._add("float16-overflow", block, standing_for(block, trial.overflow.node), errors, trial.overflow)
         for guess in found:
             self._accept(guess, block, (trial.relative(trial.error), trial.relative(residual)))
         for grid in trial.grids if residual > trial.rounding else ():
@@ -147,7 +147,7 @@ class Inquiry:
     def _add_clipped(self, trial: Trial, clipped: list[Clipping], guesses: Guesses) -> None:
         for clipping in clipped:
             if not any(seen.detail == clipping for seen in self.sightings):
-                nodes = self._around(trial.block, clipping.quantiser.node)
+                nodes = standing_for(trial.block, clipping.quantiser.node)
                 errors = trial.block.own_error, trial.relative(trial.residual(guesses))
                 self._add("activation-range-clipped", trial.block, nodes, errors, clipping)
 
@@ -163,14 +163,6 @@ class Inquiry:
     def _given(self, block: Span) -> Guesses:
         """The accepted guesses that change this block."""
         return tuple({id(guess): guess for node in block.nodes for guess in self._made.get(node.name, ())}.values())
-
-    def _around(self, block: Span, converted: Node) -> Nodes:
-        """The original's nodes that stand for a node of the converted block."""
-        assert isinstance(self.bench, Bench)
-        stage = self.bench.converted.stage_of.get(converted.outputs[0])
-        partner = self.bench.matching.partner.get(stage) if stage else None
-        head = partner.head if partner else None
-        return block.nodes[block.nodes.index(head) :] if head in block.nodes else block.nodes
 
     def _grouped(self, sightings: list[Sighting]) -> list[Fault]:
         first = sightings[0]

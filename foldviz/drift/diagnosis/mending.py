@@ -12,7 +12,7 @@ from foldviz.drift.blocks import Block
 from foldviz.drift.boundaries import Boundary
 from foldviz.drift.diagnosis.inquiry import Fault
 from foldviz.drift.diagnosis.ranges import Clipping, zero_point
-from foldviz.drift.skeleton import FUSED, Skeleton
+from foldviz.drift.skeleton import FUSED, WEIGHT_FOLDS, Skeleton
 from foldviz.errors import CannotRun, FoldvizError
 from foldviz.folding import fold
 from foldviz.formats import load
@@ -24,7 +24,6 @@ from foldviz.mistakes.anatomy import Anatomy
 Pairs = list[tuple[Node, Node]]  # a converted node, and a right one
 Adapter = tuple[str, tuple[Array, ...], dict[str, object]]  # an operator, its constants and its attributes
 _CARRIERS = ("Transpose", "Cast", "Identity", "Dropout", "Flatten", "Reshape", "QuantizeLinear", "DequantizeLinear")
-_FOLDS = ("backward", "forward", "merge")
 
 
 def mended(bench: Bench, faults: Iterable[Fault]) -> Network:
@@ -37,7 +36,7 @@ def mended(bench: Bench, faults: Iterable[Fault]) -> Network:
             mender.widen(block, clipping)
         blocks |= dict.fromkeys(block for block in fault.blocks if isinstance(block, Block) and not clipped)
     for block in blocks:
-        folded = fold(block.original, _FOLDS, target="onnx")
+        folded = fold(block.original, WEIGHT_FOLDS, target="onnx")
         if not any(mender.copy_values(block, model, pairs) for model, pairs in _alignments(block, folded)):
             mender.graft(block, folded)
     return mender.network()

@@ -1,4 +1,4 @@
-"""Where in its block a fault of unknown cause lies: a block may begin with a Concat, a pool or a sound layer."""
+"""Where in its block a fault lies: a block may begin with a Concat, a pool or a sound layer."""
 
 from collections.abc import Iterator, Sequence
 
@@ -29,6 +29,23 @@ def telling_nodes(block: Span) -> tuple[Node, ...]:
         candidates = [node for node in candidates if node not in right] or candidates[-1:]
         start = max(candidates, key=lambda node: _doubt(block, node))
         start = next(node for node in block.nodes if node in block.bench.original.anatomy.block(start))
+    return block.nodes[block.nodes.index(start) :]
+
+
+def standing_for(block: Span, converted: Node) -> tuple[Node, ...]:
+    """The block's nodes from the layer that stands for a node of the converted block."""
+    assert isinstance(block, Block)
+    original, twin = block.bench.original, block.bench.converted
+    stage = twin.stage_of.get(converted.outputs[0])
+    partner = block.bench.matching.partner.get(stage) if stage else None
+    if stage is None or partner is None or (start := partner.head) not in block.nodes:
+        return block.nodes
+    earlier = twin.between(converted.outputs[0], {twin.first_copy.get(name, name) for name in stage.operands})[0]
+    if not partner.linear and any(
+        node.op in ("BatchNormalization", "Mul") and node is not stage.head for node in earlier
+    ):
+        tail = (node for node in block.nodes if original.stage_of.get(node.outputs[0]) is partner)
+        start = next((node for node in tail if original.anatomy.is_batchnorm(node)), start)
     return block.nodes[block.nodes.index(start) :]
 
 

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import foldviz as fv
-from tests.drift.diagnosis.converter import convert
+from tests.drift.diagnosis.converter import convert, narrowed, quantised
 from tests.drift.diagnosis.test_causes import named
 from tests.drift.twins import optimised
 from tests.networks import Model, error_between, run_ort
@@ -47,6 +47,15 @@ def test_an_unknown_fault_is_placed_behind_what_is_right(place, fault, first):
     x = m.op("Relu", m.bn(m.op("Concat", x, m.conv(x, 4, 4), axis=1), 8))
     model = m.proto(m.bn(m.op("Tanh", m.bn(m.conv(x, 8, 4), 4)), 4))
     assert named(fv.compare(model, convert(model, {place: fault}), m.feeds)) == [("unknown", first)]
+
+
+def test_a_narrow_range_behind_a_concat_is_placed_at_its_batchnorm():
+    m = Model()
+    x = m.input(2, 3, 8, 8)
+    x = m.op("Relu", m.bn(m.op("Concat", m.conv(x, 3, 4), m.conv(x, 3, 4), axis=1), 8))
+    model = m.proto(m.conv(x, 8, 4))
+    twin = narrowed(quantised(model, m.feeds), x, 0.15)
+    assert named(fv.compare(model, twin, m.feeds)) == [("activation-range-clipped", "bn1")]
 
 
 @pytest.mark.parametrize("cause", ["conv-bias-dropped", "kernel-transposed"])
