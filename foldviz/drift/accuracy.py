@@ -84,8 +84,9 @@ def score(
         given = firsts if len(outputs[0]) == 1 else outputs
         scores = [float(np.mean(metric(side, batch.labels))) for side in given]
     elif these is None or truth is None:
+        labels = np.asarray(batch.labels)
         raise LabelsDoNotFit(
-            f"Labels of the shape {shape_text(np.asarray(batch.labels).shape)} are not the classes of an output of the shape "
+            f"Labels of the shape {shape_text(labels.shape)} are not the classes of an output of the shape "
             f"{shape_text(np.shape(firsts[0]))}. Pass metric=, a function of a batch's outputs and labels."
         )
     else:
