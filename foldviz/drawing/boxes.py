@@ -82,7 +82,7 @@ class Boxes:
         self.home = {  # a layer -> the box it is in
             key: _home(box, collapsed) if box.path else key for key, box in self.layers.items()
         }
-        self.shown = self._collapse(before.shown if before else {}) if collapsed else self.layers
+        self.shown: dict[str, Box] = self._collapse(before.shown if before else {}) if collapsed else self.layers
         users = Counter([name for box in self.layers.values() for name in box.weights])
         self.shared = {name for name, count in users.items() if count > 1 and network.weights[name].size > 1}
 

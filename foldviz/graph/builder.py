@@ -121,7 +121,8 @@ class Builder:
 
     def assume(self, tensor: str, shape: Sequence[int | str | None] | None, dtype: DTypeLike = np.float32) -> None:
         """State a shape that inference cannot find, such as that of an opaque layer's, an If's or a Loop's result."""
-        self._types[tensor] = _type(dtype, None if shape is None else tuple(shape))
+        number_type = None if dtype is None else np.dtype(dtype)
+        self._types[tensor] = _type(number_type, None if shape is None else tuple(shape))
 
     def port(self, tensor: str) -> Port:
         """What is known of a tensor. Layers that do not fit together raise `BadGraph` here."""
@@ -215,7 +216,7 @@ def _infer(node: Node, operands: Mapping[str, Port], values: Mapping[str, Array]
 
 
 @lru_cache(4096)
-def _type(dtype: DTypeLike, shape: Shape | None) -> Port:
+def _type(dtype: np.dtype[Any] | None, shape: Shape | None) -> Port:
     return _UNKNOWN if dtype is None else _shared(Port.of("", dtype, shape).proto.type.SerializeToString())
 
 
