@@ -1,6 +1,7 @@
 """Times in a real browser: the first picture, beside Netron's, and the explorer's answers."""
 
 import json
+import logging
 import math
 import re
 import statistics
@@ -58,6 +59,7 @@ def netron_picture(lab, model):
     """From opening the page of a running Netron server to its graph."""
     import netron
 
+    logging.disable(logging.INFO)  # it announces each server
     host, port = address = netron.start(str(model), address=("127.0.0.1", 0), browse=False)
     page = lab.browser.new_page(viewport=LAPTOP)
     page.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())  # it sends usage reports

@@ -13,7 +13,7 @@ from foldviz.text import listed
 Role = Literal["model", "definition", "weights"]
 HEAD_BYTES = 2**16
 
-NAMES = {"onnx": "ONNX", "darknet": "Darknet", "paddle": "Paddle", "caffe": "Caffe", "caffe2": "Caffe2"}
+NAMES = {"onnx": "ONNX", "caffe": "Caffe", "darknet": "Darknet", "paddle": "Paddle", "caffe2": "Caffe2"}
 # The extensions of the files that each writer makes, in the order that it takes them.
 WRITTEN = {"onnx": (".onnx",), "caffe": (".prototxt", ".caffemodel"), "darknet": (".cfg", ".weights")}
 

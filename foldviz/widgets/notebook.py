@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Sequence
+from threading import Timer
 from typing import Any
 
 from IPython.core.getipython import get_ipython
@@ -24,10 +25,19 @@ def with_still(bundle: Any, pictures: Sequence[str | bytes]) -> Any:
     images = "".join(map(_image, pictures))
     if get_ipython() is not None:
         twin = f'{_TWIN_STYLE}<div class="fv-still" hidden style="display:none">{images}</div>'
-        display({"text/html": twin}, raw=True)  # type: ignore[no-untyped-call]
+        if _request().get("metadata", {}).get("cellId"):
+            # Any HTML makes JupyterLab load MathJax, and the live widget would have to wait for that.
+            place = display({}, raw=True, display_id=True)  # type: ignore[no-untyped-call]
+            Timer(1, place.update, [{"text/html": twin}], {"raw": True}).start()
+        else:
+            display({"text/html": twin}, raw=True)  # type: ignore[no-untyped-call]
     first = pictures[0]
     plain = {"image/svg+xml": first} if isinstance(first, str) else {"image/png": base64.b64encode(first).decode()}
     return data | {"text/html": images} | plain, metadata
+
+
+def _request() -> Any:
+    return getattr(get_ipython(), "parent_header", {})
 
 
 def _image(picture: str | bytes) -> str:
@@ -41,7 +51,7 @@ _runs: dict[str, tuple[str, list[Any]]] = {}  # a cell -> its latest run, and th
 
 def close_on_rerun(widget: Any) -> None:
     """Close this widget when its cell runs again and makes another. ipywidgets would keep each one for ever."""
-    request = getattr(get_ipython(), "parent_header", {})
+    request = _request()
     if cell := request.get("metadata", {}).get("cellId"):
         run, widgets = _runs.get(cell, ("", []))
         while widgets and run != request["header"]["msg_id"]:

@@ -147,6 +147,7 @@ def test_in_jupyterlab_and_without_a_kernel(tmp_path):
         notebook.run_all()
         page.wait_for_selector(".fv-box")
         assert notebook.evaluate(widgets) == before
+        page.wait_for_selector(".fv-still", state="attached")
         notebook.save()
         assert notebook.errors == []
         notebook.close()
