@@ -4,7 +4,8 @@ from argparse import Namespace
 
 from foldviz.cli.models import counts, load_model
 from foldviz.cli.output import SAME, report
-from foldviz.folding import Refusal, Step, Stepper, patterns
+from foldviz.folding import Refusal, Step, Stepper
+from foldviz.folding.stepper import pattern_table
 from foldviz.saving import require_writable
 from foldviz.table import Table
 
@@ -13,11 +14,11 @@ def run(arguments: Namespace) -> int:
     if arguments.output:
         require_writable(arguments.output, arguments.force)
     network = load_model(arguments, arguments.model, arguments.weights)
-    found = patterns(network, arguments.target)
+    stepper = Stepper(network, target=arguments.target)
+    found = pattern_table(stepper)
     if arguments.output:
         from foldviz.drawing import draw
 
-        stepper = Stepper(network, target=arguments.target)
         draw(stepper, theme=arguments.theme).save(arguments.output, overwrite=arguments.force)
     steps = [row for row in found if isinstance(row, Step)]
     report(

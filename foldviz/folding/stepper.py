@@ -234,7 +234,10 @@ def fold(network: Network, kinds: Names = None, layers: Names = None, target: st
 
 def patterns(network: Network, target: str | None = None) -> Table[Step | Refusal]:
     """What can fold, and what cannot and why."""
-    stepper = Stepper(network, target=target)
+    return pattern_table(Stepper(network, target=target))
+
+
+def pattern_table(stepper: Stepper) -> Table[Step | Refusal]:
     return Table(
         [*stepper.steps, *stepper.refusals], ("status", "kind", "pattern", "layers", "detail"), summary(stepper)
     )
