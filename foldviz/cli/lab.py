@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import quote
 
 from foldviz.errors import BadFile
-from foldviz.saving import write_file
+from foldviz.saving import expanded, write_file
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel carries the notebooks inside the package; a checkout has them beside it.
@@ -19,7 +19,7 @@ NOTEBOOKS = (_PACKAGE if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent)
 def run(arguments: Namespace) -> int:
     from jupyterlab.labapp import LabApp
 
-    folder, notebook = arguments.dir.expanduser().resolve(), prepare(arguments)
+    folder, notebook = expanded(arguments.dir).resolve(), prepare(arguments)
     options = [f"--ServerApp.root_dir={folder}", f"--LabApp.default_url=/lab/tree/{quote(notebook.name)}"]
     if hasattr(os, "geteuid") and os.geteuid() == 0:  # as in most containers
         options.append("--allow-root")
@@ -31,7 +31,7 @@ def run(arguments: Namespace) -> int:
 def prepare(arguments: Namespace) -> Path:
     """Put the notebooks in place without touching any that is there, and return the one to open."""
     call = _load_call(arguments) if arguments.model else None  # a bad model fails before anything is written
-    folder, lessons = arguments.dir.expanduser(), sorted(NOTEBOOKS.glob("*.ipynb"))
+    folder, lessons = expanded(arguments.dir), sorted(NOTEBOOKS.glob("*.ipynb"))
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -55,7 +55,7 @@ def _load_call(arguments: Namespace) -> str:
     from foldviz.cli.models import load_model
 
     load_model(arguments, arguments.model, arguments.weights)
-    parts = [repr(str(path.expanduser().absolute())) for path in (arguments.model, arguments.weights) if path]
+    parts = [repr(str(expanded(path).absolute())) for path in (arguments.model, arguments.weights) if path]
     return f"fv.load({', '.join(parts + [f'inputs={arguments.shape!r}'] * bool(arguments.shape))})"
 
 

@@ -8,7 +8,6 @@ import math
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,6 +31,7 @@ from foldviz.graph.tensor import is_float
 from foldviz.progress import track
 from foldviz.runtime.data import Batch, Data
 from foldviz.runtime.feeds import Feeds
+from foldviz.saving import expanded
 from foldviz.text import counted, listed
 
 TRIED_BATCHES = 4
@@ -184,8 +184,8 @@ class RecordedBlock(Span):
 
 def _batches(original: Skeleton, recording: Recording, inputs: Any, labels: Any) -> list[Batch]:
     network = original.network
-    if isinstance(inputs, str | PathLike) and is_polygraphy(Path(inputs).expanduser()):
-        inputs = read_polygraphy(Path(inputs).expanduser())
+    if isinstance(inputs, str | PathLike) and is_polygraphy(expanded(inputs)):
+        inputs = read_polygraphy(expanded(inputs))
     if inputs is None:
         if any(port.name not in recording.arrays for port in network.inputs):
             raise FoldvizError(

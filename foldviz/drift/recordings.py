@@ -15,6 +15,7 @@ from foldviz.errors import BadFile
 from foldviz.graph import Array
 from foldviz.runtime.feeds import as_array, read_arrays
 from foldviz.runtime.images import files_in
+from foldviz.saving import expanded
 from foldviz.text import counted
 
 TAIL_BYTES = 4096
@@ -34,7 +35,7 @@ class Recording:
 def is_recording(source: Any) -> bool:
     if not isinstance(source, str | PathLike):
         return isinstance(source, Mapping | Recording)
-    path = Path(source).expanduser()
+    path = expanded(source)
     if path.is_dir():
         return bool(files_in(path, frozenset((".npy",))))
     return path.suffix.lower() in (".npz", ".npy") or is_polygraphy(path)
@@ -53,7 +54,7 @@ def is_polygraphy(path: Path) -> bool:
 def read_recording(source: Mapping[str, Any] | str | PathLike[str]) -> Recording:
     if isinstance(source, Mapping):
         return Recording("the recording", {str(name): as_array(value) for name, value in source.items()})
-    path = Path(source).expanduser()
+    path = expanded(source)
     if path.is_dir():
         arrays = {file.stem: np.asarray(read_arrays(file)) for file in files_in(path, frozenset((".npy",)))}
     elif is_polygraphy(path):

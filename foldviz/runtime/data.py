@@ -14,6 +14,7 @@ from foldviz.errors import BadFile, FoldvizError
 from foldviz.graph import Array, Network, Port
 from foldviz.runtime.feeds import Feeds, as_array, prepare, random_feeds, read_arrays, resizing_advice
 from foldviz.runtime.images import SUFFIXES, Images, files_in
+from foldviz.saving import expanded
 from foldviz.text import counted
 
 RANDOM_BATCHES = 4
@@ -97,7 +98,7 @@ class Data:
                 some = [file.resolve() for file in files[start : start + step]]
                 yield partial(_read_pictures, inputs, some, network.inputs[0]), some.__len__
         elif _is_path(inputs):
-            yield from self._from_files(Path(inputs).expanduser())
+            yield from self._from_files(expanded(inputs))
         elif chunk := _as_chunk(network, inputs):
             feeds = prepare(network, chunk[0], any_batch=True)
             for batch in _divide(network, Batch(feeds, chunk[1]), _part_size(network, feeds), whole_batches=True):

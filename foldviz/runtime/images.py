@@ -8,7 +8,7 @@ import numpy as np
 
 from foldviz.errors import BadFile, FoldvizError
 from foldviz.graph import Array, Port
-from foldviz.saving import PathLike
+from foldviz.saving import PathLike, expanded
 from foldviz.text import shape_text
 
 SUFFIXES = frozenset((".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"))
@@ -46,7 +46,7 @@ class Images:
             )
 
     def files(self) -> list[Path]:
-        if found := files_in(Path(self.folder).expanduser(), SUFFIXES):
+        if found := files_in(expanded(self.folder), SUFFIXES):
             return found
         raise BadFile(self.folder, "there are no pictures here. Check the path.")
 

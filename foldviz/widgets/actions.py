@@ -8,7 +8,7 @@ from foldviz import mistakes
 from foldviz.formats.registry import destination
 from foldviz.report import sections
 from foldviz.report.markup import Html
-from foldviz.saving import require_writable, write_file
+from foldviz.saving import expanded, require_writable, write_file
 from foldviz.text import listed
 from foldviz.widgets.panels.page import button
 from foldviz.widgets.panels.step import patterns_at
@@ -196,7 +196,7 @@ def use_all(explorer: "Explorer") -> None:
 @offered
 def save(explorer: "Explorer", what: str, path: str, overwrite: bool = False, inexact: bool = False) -> None:
     """Replacing a file, and saving a network that is wrong on purpose, each take a second click."""
-    file = Path(path.strip()).expanduser()
+    file = expanded(path.strip())
     files = destination(file)[1] if what in ("network", "repaired") else [file]
     for each in files:
         require_writable(each)

@@ -45,6 +45,13 @@ def test_the_format_comes_from_the_content(tmp_path, name):
     assert fv.load(tmp_path / name).batchnorms == fv.load(tmp_path).batchnorms == 1
 
 
+def test_a_tilde_that_names_no_user_is_an_ordinary_missing_path():
+    net, path = fv.load(conv_bn_relu()[0]), "~no-such-user/x.npy"
+    for given in [(path, net), (net, path), (net, net, path), (net, net, fv.Images(path))]:
+        with pytest.raises(fv.FoldvizError, match="no-such-user"):
+            fv.compare(*given)
+
+
 def test_a_mistyped_name_gets_a_suggestion(tmp_path):
     (tmp_path / "model.onnx").touch()
     with pytest.raises(fv.FoldvizError, match=r"no such file\. Did you mean 'model\.onnx'"):

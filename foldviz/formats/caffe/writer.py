@@ -16,7 +16,7 @@ from foldviz.formats.caffe.weighted import LINEAR_KINDS
 from foldviz.formats.document import Document
 from foldviz.formats.equivalence import first_difference, require_weights
 from foldviz.graph import Network, Node, Tensor
-from foldviz.saving import PathLike, atomic
+from foldviz.saving import PathLike, atomic, expanded
 from foldviz.text import listed
 
 
@@ -47,7 +47,7 @@ def write(
         problem = f"a prototxt cannot store how this network was changed, at or just ahead of {node.title}."
         raise BadFile(prototxt, f"{problem} Save it as .onnx.")
     if deploy is not None:
-        definition, blobs = _filled(rewriting, Path(deploy).expanduser())
+        definition, blobs = _filled(rewriting, expanded(deploy))
     kinds = {entry.name: entry.kind for entry in reversed(definition.layers)}
     layers = [(name, kinds[name], own) for name, own in blobs.items() if name in kinds]
     with atomic(caffemodel, prototxt, overwrite=overwrite) as (weights_file, text_file):
