@@ -7,7 +7,6 @@ what a rounding error, which is 1/√12 of a step on average, would do.
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -90,7 +89,7 @@ def truly_rounded(network: Network) -> Network:
         wide = {name: f"{name} (float32 in {node.name})" for name in node.inputs + node.outputs if name and half(name)}
         inputs, outputs = (tuple(wide.get(name, name) for name in names) for names in (node.inputs, node.outputs))
         nodes += [_cast(node, name, wide[name], onnx.TensorProto.FLOAT) for name in wide if name in node.inputs]
-        nodes.append(replace(node, inputs=inputs, outputs=outputs))
+        nodes.append(node.replaced(inputs=inputs, outputs=outputs))
         nodes += [_cast(node, wide[name], name, halves[name]) for name in wide if name in node.outputs]
     return network.derive(nodes=tuple(nodes))
 
@@ -120,13 +119,13 @@ def shaken(network: Network, constant: Callable[[str], Tensor | None] | None = N
                 moved[name] = f"{name} (shaken)"
                 values = value.array()
                 weights[moved[name]] = Tensor(_moved(values, _grid(network, constant, name, values), generator))
-        nodes.append(replace(node, inputs=tuple(moved.get(name, name) for name in node.inputs)))
+        nodes.append(node.replaced(inputs=tuple(moved.get(name, name) for name in node.inputs)))
         if node.op == "DequantizeLinear" and not constant(node.inputs[0]) and (scale := constant(node.inputs[1])):
             result, reach = node.outputs[0], float(np.abs(scale.exact()).max()) * math.sqrt(3)
             exact, noise = f"{result} (exact)", f"{result} (noise)"
             attrs = Attributes().updated(low=-reach, high=reach, seed=float(generator.integers(2**20)))
             nodes[-1:] = [
-                replace(node, outputs=(exact,)),
+                node.replaced(outputs=(exact,)),
                 Node(noise, "RandomUniformLike", (exact,), (noise,), attrs, scope=node.scope),
                 Node(f"{result} (shaken)", "Add", (exact, noise), (result,), scope=node.scope),
             ]

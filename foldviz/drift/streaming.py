@@ -1,7 +1,7 @@
 """The pass over the data: run both networks on a batch, reduce each pair of tensors to sums, and let them go."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -113,6 +113,6 @@ def require_no_nan(feeds: Feeds) -> None:
 def _portable(network: Network) -> Network:
     """Without the views into a parsed file, which cannot be pickled, and without what only a writer needs."""
     nodes = (
-        replace(node, attrs=Attributes(list(node.attrs.protos)), origin=None, layer=None) for node in network.nodes
+        node.replaced(attrs=Attributes(list(node.attrs.protos)), origin=None, layer=None) for node in network.nodes
     )
     return network.derive(nodes=tuple(nodes), source=Source(network.source.format, network.source.paths))

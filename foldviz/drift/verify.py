@@ -1,7 +1,7 @@
 """Checking a fold by running it, before it is written."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -100,7 +100,7 @@ def _changed_blocks(original: Network, folded: Network) -> Iterator[tuple[Networ
                 and node.name not in found
                 and (name == end or name not in borders)
             ):
-                found[node.name] = replace(node, scope="")
+                found[node.name] = node.replaced(scope="")
                 names += node.inputs
         nodes = tuple(found[name] for name in sorted(found, key=order[network].__getitem__))
         weights = {name: network.weights[name] for name in names if name in network.weights}

@@ -1,6 +1,5 @@
 """How each kind of layer takes an affine map into its weights, on its output side or its input side."""
 
-from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -22,7 +21,7 @@ def absorb(draft: Draft, node: Node, affine: Affine, side: Side) -> None:
     (_into_batchnorm if node.op == "BatchNormalization" else _into_linear)(draft, node, affine, side)
     labels = (name for part in draft.subject for name in (part.label, *part.absorbed) if name != node.label)
     changed = draft.nodes[node.name]
-    draft.put(replace(changed, absorbed=tuple(dict.fromkeys((*changed.absorbed, *labels)))))
+    draft.put(changed.replaced(absorbed=tuple(dict.fromkeys((*changed.absorbed, *labels)))))
 
 
 def absorb_constant(draft: Draft, node: Node, slot: int, affine: Affine, rank: int) -> None:
@@ -40,7 +39,7 @@ def absorb_constant(draft: Draft, node: Node, slot: int, affine: Affine, rank: i
 
 
 def _with_operand(node: Node, slot: int, name: str) -> Node:
-    return replace(node, inputs=(*node.inputs[:slot], name, *node.inputs[slot + 1 :]))
+    return node.replaced(inputs=(*node.inputs[:slot], name, *node.inputs[slot + 1 :]))
 
 
 def _per_channel(node: Node, affine: Affine, axis: int, size: int) -> tuple[Array, Array]:
@@ -153,9 +152,9 @@ def _set_bias(draft: Draft, layer: Linear, bias: Tensor) -> None:
         rank = _rank(draft, layer)
         if rank != 2 or layer.weight_slot == 0 or editor.is_quantised(editor.nodes[node.name].inputs[1]):
             return _add_after(draft, layer, bias, rank)
-        node = replace(node, op="Gemm")
+        node = node.replaced(op="Gemm")
     if node.op == "Gemm":
-        node = replace(node, attrs=node.attrs.updated(beta=None, broadcast=1 if editor.original.opset < 7 else None))
+        node = node.replaced(attrs=node.attrs.updated(beta=None, broadcast=1 if editor.original.opset < 7 else None))
     return draft.put(_with_operand(node, 2, draft.store(node, layer.bias or f"{node.name}.bias", bias)))
 
 
@@ -168,6 +167,6 @@ def _add_after(draft: Draft, layer: Linear, bias: Tensor, rank: int) -> None:
         shift = Affine(1, values.reshape((1,) * (rank - values.ndim) + values.shape))
         return absorb_constant(draft, reader, 1 - reader.inputs.index(result), shift, rank)
     product, name = draft.twin(result, "_product"), draft.store(node, f"{node.name}.bias", Tensor(values, bias.dtype))
-    draft.put(replace(node, outputs=(product,)))
+    draft.put(node.replaced(outputs=(product,)))
     draft.insert(Node(f"{node.name}/bias", "Add", (product, name), (result,), layer=node.layer, group=node.group), node)
     return None

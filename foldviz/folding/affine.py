@@ -26,11 +26,11 @@ class Affine:
     def __init__(self, scale: ArrayLike = 1.0, shift: ArrayLike = 0.0) -> None:
         a, b = np.asarray(scale, np.float64), np.asarray(shift, np.float64)
         if a.shape != b.shape:
-            a, b = np.broadcast_arrays(a, b)
-        shape = a.shape
-        while shape and shape[-1] == 1:
-            shape = shape[:-1]
-        self.scale, self.shift = a.reshape(shape), b.reshape(shape)
+            shape = np.broadcast(a, b).shape
+            a, b = np.full(shape, a), np.full(shape, b)
+        while a.ndim and a.shape[-1] == 1:
+            a, b = a[..., 0], b[..., 0]
+        self.scale, self.shift = a, b
 
     @classmethod
     def batchnorm(cls, gamma: Array, beta: Array, mean: Array, variance: Array, epsilon: float) -> "Affine":

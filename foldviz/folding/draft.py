@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from foldviz.folding.affine import Affine
@@ -65,7 +64,7 @@ class Draft:
     def insert(self, node: Node, after: Node) -> Node:
         """Add a node, under a free name."""
         name = fresh(node.name, lambda name: name in self.editor.order or name in self.nodes)
-        self.nodes[name], self.anchors[name] = replace(node, name=name, scope=after.scope), after.name
+        self.nodes[name], self.anchors[name] = node.replaced(name=name, scope=after.scope), after.name
         return self.nodes[name]
 
     def twin(self, tensor: str, suffix: str = "_folded") -> str:
@@ -118,7 +117,7 @@ class Draft:
         if names.keys().isdisjoint(node.inputs + node.outputs):
             return node
         inputs, outputs = (tuple(names.get(name, name) for name in side) for side in (node.inputs, node.outputs))
-        return replace(node, inputs=inputs, outputs=outputs)
+        return node.replaced(inputs=inputs, outputs=outputs)
 
     def _sweep_constants(self, removed: dict[str, Node], still_read: set[str]) -> int:
         editor, freed, swept = self.editor, 0, set()

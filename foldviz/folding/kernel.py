@@ -6,15 +6,13 @@ For y = W·x + bias:
     W·(a*x + b) = (W*a)·x + (bias + W·b)      a scales each input channel's weights
 """
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from foldviz.graph import Array
 
 
-@dataclass(frozen=True, slots=True)
-class Kernel:
+class Kernel(Struct, frozen=True, gc=False):
     """A weight is [out, in/groups, ...] if `out_first`, as in Conv, and [in, out/groups, ...] otherwise."""
 
     shape: tuple[int, ...]

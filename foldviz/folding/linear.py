@@ -1,6 +1,6 @@
 """The linear layers, described alike: which operand is the weight, and how it is laid out."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from foldviz.folding.kernel import Kernel
 from foldviz.graph import Node, Shape
@@ -8,8 +8,7 @@ from foldviz.graph import Node, Shape
 LINEAR_OPS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 
-@dataclass(frozen=True, slots=True)
-class Linear:
+class Linear(Struct, frozen=True):
     node: Node
     kernel: Kernel
     weight_slot: int = 1

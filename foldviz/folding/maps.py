@@ -1,9 +1,9 @@
 """Reading the affine map out of a BatchNorm, or out of a Mul, Div, Add or Sub by a constant."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 
 import numpy as np
+from msgspec import Struct
 
 from foldviz.folding.affine import MAX_ELEMENTS, Affine
 from foldviz.folding.draft import Draft
@@ -19,14 +19,13 @@ DEFAULT_EPSILON = float(np.float32(1e-5))
 LONGEST_CHAIN = 16  # a longer one takes several steps
 
 
-@dataclass(frozen=True, slots=True)
-class Map:
+class Map(Struct, frozen=True):
     """Nodes that together compute `affine` of the tensor `source`."""
 
     nodes: tuple[Node, ...]
     source: str
     affine: Affine
-    numbers: dict[str, Array] = field(default_factory=dict)
+    numbers: dict[str, Array] = {}
 
     @property
     def result(self) -> str:
@@ -47,18 +46,23 @@ def batchnorm_map(draft: Draft, node: Node) -> Map:
     if node.attrs.get("training_mode") or any(node.outputs[1:]):
         reason = f"{node.title} is in training mode: it uses each batch's own statistics, which no weight can hold."
         raise Blocked("training-mode", node, reason)
-    operands = zip(PARAMETERS, node.inputs[1:], strict=True)
-    tensors = {role: draft.constant(node, name, role) for role, name in operands}
-    if not all(is_float(tensor.dtype) for tensor in tensors.values()):
-        raise Blocked("not-finite", node, f"The parameters of {node.title} are no floating-point numbers.")
-    numbers = {role: tensor.exact() for role, tensor in tensors.items()}
-    if len({array.shape for array in numbers.values()}) > 1 or not (numbers["gamma"].ndim and numbers["gamma"].size):
+    numbers = {}
+    for role, name in zip(PARAMETERS, node.inputs[1:], strict=True):
+        if not is_float((tensor := draft.constant(node, name, role)).dtype):
+            raise Blocked("not-finite", node, f"The parameters of {node.title} are no floating-point numbers.")
+        numbers[role] = tensor.exact()
+    gamma, beta, mean, variance = numbers.values()
+    if not (gamma.shape == beta.shape == mean.shape == variance.shape and gamma.ndim and gamma.size):
         raise Blocked("wrong-axis", node, f"The parameters of {node.title} are not one per channel.")
     epsilon = node.attrs.get("epsilon", DEFAULT_EPSILON)
-    affine = Affine.batchnorm(**numbers, epsilon=epsilon)
-    if not np.isfinite(affine.shift + numbers["variance"]).all() or numbers["variance"].min() < 0:
+    affine = Affine.batchnorm(gamma, beta, mean, variance, epsilon)
+    if not _all_finite(affine.shift + np.sqrt(variance)):
         raise Blocked("not-finite", node, _bad_number(node, numbers))
     return Map((node,), node.inputs[0], affine, {**numbers, "epsilon": np.array(epsilon)})
+
+
+def _all_finite(values: Array) -> bool:
+    return bool(np.count_nonzero(np.isfinite(values)) == values.size)  # on short arrays, `all` takes twice as long
 
 
 def _bad_number(node: Node, numbers: dict[str, Array]) -> str:
@@ -94,7 +98,7 @@ def constant_map(editor: Editor, node: Node) -> Map | None:
     else:
         affine = Affine(1, values) if node.op == "Add" else Affine(-1, values) if on_left else Affine(1, -values)
     # An infinite constant is a mask, not a parameter.
-    return Map((node,), source, affine) if np.isfinite(affine.scale + affine.shift).all() else None
+    return Map((node,), source, affine) if _all_finite(affine.scale + affine.shift) else None
 
 
 def chain(editor: Editor, head: Map) -> Map:

@@ -1,9 +1,9 @@
 """Taking every step there is, in a good order, and collecting the reasons for what is left."""
 
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 
 from foldviz.folding import rules
 from foldviz.folding.linear import LINEAR_OPS

@@ -1,7 +1,5 @@
 """Folding into quantised weights: the integers stay, and the scales of their DequantizeLinear take the factors."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from foldviz.folding.draft import Draft
@@ -56,7 +54,7 @@ def rescale_quantised(draft: Draft, layer: Linear, factor: Array) -> str:
     # Other layers may share the old nodes; if none does, they are swept away.
     for old in (dequantiser, *reversed(between)):
         result = draft.twin(old.outputs[0])
-        twin = replace(old, inputs=tuple(inputs), outputs=(result,), attrs=attrs if old is dequantiser else old.attrs)
+        twin = old.replaced(inputs=tuple(inputs), outputs=(result,), attrs=attrs if old is dequantiser else old.attrs)
         draft.constants.add(draft.insert(twin, old).name)
         inputs = [result]
     return inputs[0]

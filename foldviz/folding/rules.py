@@ -1,10 +1,10 @@
 """The rules. Each looks at one node, and returns a step, a refusal, or None where there is no pattern to speak of."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from msgspec.structs import replace
 
 from foldviz.folding.absorb import absorb
 from foldviz.folding.activations import FIRST_OPS, activation_at
@@ -26,20 +26,24 @@ def may_be_subject(editor: Editor, node: Node) -> bool:
     return node.op == "BatchNormalization" or (node.op in FIRST_OPS and not node.fused_into)
 
 
-def _on_map(attempt: Attempt, editor: Editor, node: Node, direction: str = "", force: bool = False) -> Outcome:
-    """Try a BatchNorm; or a whole chain of constant maps, and then its first link alone."""
+def _candidates(editor: Editor, node: Node) -> list[Map]:
+    """A BatchNorm; or a whole chain of constant maps, and then its first link alone."""
     if node.is_op("BatchNormalization"):
+        return [batchnorm_map(Draft(editor), node)]
+    if not (head := constant_map(editor, node)):
+        return []
+    whole = chain(editor, head)
+    return [head] if whole is head else [whole, head]
+
+
+def _on_map(attempt: Attempt, editor: Editor, node: Node, direction: str = "", force: bool = False) -> Outcome:
+    if node not in editor.memo:
         try:
-            candidates = [batchnorm_map(Draft(editor), node)]
+            editor.memo[node] = _candidates(editor, node)
         except Blocked as blocked:
             return Refusal((node,), (blocked.obstacle,))
-    elif head := constant_map(editor, node):
-        whole = chain(editor, head)
-        candidates = [head] if whole is head else [whole, head]
-    else:
-        return None
     refusal = None
-    for subject in candidates:
+    for subject in editor.memo[node]:
         try:
             step = attempt(Draft(editor, subject.nodes, subject.numbers, force), subject)
             return step and _storable(editor, step)
@@ -98,7 +102,9 @@ def _copy(draft: Draft, subject: Map) -> Step | None:
     if subject.source not in editor.exposed and len(list(value_readers(editor, subject.source))) < 2:
         return None
     name = f"{layer.label}_copy"
-    twin = replace(layer, name=name, outputs=node.outputs, layer=layer.layer and replace(layer.layer, name=name))
+    twin = layer.replaced(
+        name=name, outputs=node.outputs, layer=layer.layer and Layer(name, layer.kind, layer.layer.options)
+    )
     absorb(draft, draft.insert(twin, after=node), subject.affine, "output")
     return replace(_finish(draft, "copy", subject), targets=(layer,))
 
@@ -151,7 +157,7 @@ def activation(editor: Editor, node: Node) -> Outcome:
         return Refusal(nodes, (Obstacle("second-reader", other, reason),), what)
     draft = Draft(editor, nodes)
     for part in nodes:
-        draft.put(replace(part, fused_into=layer.name))
+        draft.put(part.replaced(fused_into=layer.name))
     return draft.step("activation", targets=(layer,), what=what, note=name)
 
 

@@ -1,11 +1,11 @@
 """Steps and refusals as data. The picture, the tables, the command line and the lessons all read these."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from foldviz.errors import FoldvizError
 from foldviz.folding.affine import Affine
@@ -40,8 +40,7 @@ class ChannelScale(NamedTuple):
     power: Array
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Change:
+class Change(Struct, frozen=True, eq=False, gc=False):
     """What one layer absorbed: `scale` and `shift` per channel of its `side`. A BatchNorm's weight is its gamma."""
 
     node: Node
@@ -55,8 +54,7 @@ class Change:
     bias_after: Array | None
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Step:
+class Step(Struct, frozen=True, eq=False, dict=True):
     """One change to the graph. Its nodes are as they stood before it."""
 
     kind: str
@@ -66,7 +64,7 @@ class Step:
     targets: tuple[Node, ...] = ()  # what takes it in
     through: tuple[Node, ...] = ()  # what it crosses on the way
     affine: Affine | None = None
-    numbers: Mapping[str, Array] = field(default_factory=dict)  # a BatchNorm's gamma, beta, mean, variance, epsilon
+    numbers: Mapping[str, Array] = {}  # a BatchNorm's gamma, beta, mean, variance, epsilon
     changes: tuple[Change, ...] = ()
     freed: int = 0  # the parameters that nothing reads afterwards
     what: str = ""  # the subject's type where it takes several nodes, such as Scale or Swish
@@ -152,8 +150,7 @@ class Step:
         return f"<Step {self.title!r}>"
 
 
-@dataclass(frozen=True, slots=True)
-class Obstacle:
+class Obstacle(Struct, frozen=True):
     """The node in the way (None for a network's input), the kind of problem, and the reason in plain words."""
 
     code: str
@@ -169,8 +166,7 @@ class Blocked(Exception):
         self.obstacle = Obstacle(code, node, reason)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Refusal:
+class Refusal(Struct, frozen=True, eq=False):
     """A pattern that stays as it is, with what stands in each way."""
 
     subject: tuple[Node, ...]

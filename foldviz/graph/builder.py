@@ -1,10 +1,10 @@
 """Building a network operator by operator, as the readers of other formats and the examples do."""
 
 import math
+import pickle
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from foldviz.errors import BadGraph
 from foldviz.graph.names import Names
 from foldviz.graph.network import Network, Source
 from foldviz.graph.node import OPAQUE, Attributes, Body, Layer, Node
-from foldviz.graph.port import Port, Shape
+from foldviz.graph.port import UNKNOWN, Port, Shape, nameless, of_type
 from foldviz.graph.proto import BULK_BYTES, node_proto
 from foldviz.graph.shapes import INFERENCE_ERRORS
 from foldviz.graph.tensor import Array, Tensor
@@ -23,7 +23,6 @@ from foldviz.limits import MAX_ELEMENTS, MAX_NESTING, MAX_NODES, require_within
 
 OPSET, IR_VERSION = 17, 8  # every current runtime takes these
 _SHAPE_KEEPING = ("Relu", "LeakyRelu", "Sigmoid", "Tanh", "Softplus", "Identity")  # no need to ask ONNX about these
-_UNKNOWN = Port.of("")
 
 
 class Builder:
@@ -34,9 +33,10 @@ class Builder:
         self.nodes: list[Node] = []
         self.weights: dict[str, Tensor] = {}
         self._inputs: list[Port] = []
-        # Networks repeat themselves. Tensors of one type share a nameless port, and like nodes share one inference.
+        # Networks repeat themselves. Like nodes share their attributes and one inference.
         self._types: dict[str, Port] = {}
         self._inferences: dict[Hashable, list[Port | None]] = {}
+        self._attributes: dict[bytes, Attributes] = {}
         self._inferred = 0  # how many nodes have had their shapes inferred
         self._tensors, self._node_names, self._layer_names, self._scope_names = Names(), Names(), Names(), Names()
         self._layer: Layer | None = None
@@ -108,8 +108,9 @@ class Builder:
         name = self._node_names.claim(name or op)
         operands = tuple(x if isinstance(x, str) else self.weight(f"{name}.{i}", x) for i, x in enumerate(inputs))
         results = tuple(self._tensors.claim(wanted or f"{name}:{i}") for i, wanted in enumerate(outputs))
-        encoded = Attributes().updated(**attrs or {})
-        scope = self._scopes[-1]
+        if (key := pickle.dumps(attrs)) not in self._attributes:  # a key that tells 1 from 1.0, and takes arrays
+            self._attributes[key] = Attributes().updated(**attrs or {})
+        encoded, scope = self._attributes[key], self._scopes[-1]
         self.nodes.append(
             Node(name, op, operands, results, encoded, domain, scope, tuple(bodies), self._layer, self._group)
         )
@@ -122,7 +123,7 @@ class Builder:
     def assume(self, tensor: str, shape: Sequence[int | str | None] | None, dtype: DTypeLike = np.float32) -> None:
         """State a shape that inference cannot find, such as that of an opaque layer's, an If's or a Loop's result."""
         number_type = None if dtype is None else np.dtype(dtype)
-        self._types[tensor] = _type(number_type, None if shape is None else tuple(shape))
+        self._types[tensor] = nameless(number_type, None if shape is None else tuple(shape))
 
     def port(self, tensor: str) -> Port:
         """What is known of a tensor. Layers that do not fit together raise `BadGraph` here."""
@@ -141,14 +142,14 @@ class Builder:
                 final[name] = self._tensors.claim(name)
 
         def renamed(names: Sequence[str]) -> tuple[str, ...]:
-            return tuple(final.get(name, name) for name in names)
+            return tuple(map(final.get, names, names))
 
         def ports(items: Sequence[Port]) -> tuple[Port, ...]:
             return tuple(port.renamed(final[port.name]) if port.name in final else port for port in items)
 
         def rewired(node: Node) -> Node:
             bodies = tuple(replace(b, inputs=ports(b.inputs), outputs=ports(b.outputs)) for b in node.bodies)
-            return replace(node, inputs=renamed(node.inputs), outputs=renamed(node.outputs), bodies=bodies)
+            return node.replaced(inputs=renamed(node.inputs), outputs=renamed(node.outputs), bodies=bodies)
 
         ends = ports([self.port(name) for name in outputs])
         header = onnx.ModelProto(ir_version=IR_VERSION, producer_name="foldviz")
@@ -164,7 +165,7 @@ class Builder:
             network = network.derive(outputs=tuple(network.shapes.port(port.name) for port in ends))
         known = {final.get(name, name): self._known(name) for node in self.nodes for name in node.outputs}
         if not any(node.bodies for node in nodes) and all(t.shape and None not in t.shape for t in known.values()):
-            network.shapes.assume((*network.inputs, *(port.renamed(name) for name, port in known.items())))
+            network.shapes.assume({port.name: port for port in network.inputs} | known)
         return network
 
     def _inferred_type(self, tensor: str) -> Port:
@@ -178,14 +179,14 @@ class Builder:
 
     def _known(self, tensor: str) -> Port:
         if (weight := self.weights.get(tensor)) is not None:
-            return _type(weight.dtype, weight.shape)
-        return self._types.get(tensor, _UNKNOWN)
+            return nameless(weight.dtype, weight.shape)
+        return self._types.get(tensor, UNKNOWN)
 
     def _results(self, node: Node) -> Sequence[Port | None]:
         operands = {name: self._known(name) for name in node.inputs if name}
         if node.is_op(*_SHAPE_KEEPING):
             return list(operands.values())
-        if node.domain or node.bodies or _UNKNOWN in operands.values():
+        if node.domain or node.bodies or UNKNOWN in operands.values():
             return ()
         # Only operands that can be sizes are worth passing by value.
         values = {
@@ -194,10 +195,8 @@ class Builder:
             if (weight := self.weights.get(name)) and (weight.dtype.kind == "i" or node.op in ("Resize", "Range"))
             if weight.nbytes < BULK_BYTES
         }
-        key = (
-            (node.op, len(node.outputs), *(proto.SerializeToString() for proto in node.attrs.protos)),
-            *((operands.get(name), values[name].tobytes() if name in values else None) for name in node.inputs),
-        )
+        given = [(operands.get(name), values[name].tobytes() if name in values else None) for name in node.inputs]
+        key = node.op, len(node.outputs), id(node.attrs), *given
         if key not in self._inferences:
             self._inferences[key] = _infer(node, operands, values)
         return self._inferences[key]
@@ -212,14 +211,4 @@ def _infer(node: Node, operands: Mapping[str, Port], values: Mapping[str, Array]
     except INFERENCE_ERRORS as error:
         given = ", ".join(repr(operands[name].renamed(name)) for name in node.inputs if name)
         raise BadGraph(f"{node.title} does not fit its inputs ({given}): {error}") from error
-    return [_shared(results[name].SerializeToString()) if name in results else None for name in node.outputs]
-
-
-@lru_cache(4096)
-def _type(dtype: np.dtype[Any] | None, shape: Shape | None) -> Port:
-    return _UNKNOWN if dtype is None else _shared(Port.of("", dtype, shape).proto.type.SerializeToString())
-
-
-@lru_cache(4096)
-def _shared(encoded_type: bytes) -> Port:
-    return Port(onnx.ValueInfoProto(type=onnx.TypeProto.FromString(encoded_type)))
+    return [of_type(results[name].SerializeToString()) if name in results else None for name in node.outputs]

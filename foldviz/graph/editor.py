@@ -2,7 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from itertools import chain
+from operator import attrgetter
+from typing import Any
+
+from msgspec import Struct
 
 from foldviz.graph.constants import EVALUABLE, QUANTISERS, evaluate
 from foldviz.graph.network import Network
@@ -11,15 +15,14 @@ from foldviz.graph.port import Shape
 from foldviz.graph.tensor import Tensor
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Edit:
+class Edit(Struct, frozen=True, eq=False, gc=False):
     """Nodes out, nodes in. An added node takes the place of its removed namesake, or follows its anchor."""
 
     removed: tuple[Node, ...] = ()
     added: tuple[Node, ...] = ()
-    weights: Mapping[str, Tensor] = field(default_factory=dict)
-    anchors: Mapping[str, str] = field(default_factory=dict)  # a new node -> the one it runs after; "" for the start
-    aliases: Mapping[str, str] = field(default_factory=dict)  # a new tensor -> an old one of the same shape and type
+    weights: Mapping[str, Tensor] = {}
+    anchors: Mapping[str, str] = {}  # a new node -> the one it runs after; "" for the start
+    aliases: Mapping[str, str] = {}  # a new tensor -> an old one of the same shape and type
     constants: frozenset[str] = frozenset()  # those of its nodes that only prepare weights
 
     @classmethod
@@ -51,6 +54,7 @@ class Editor:
         self.order: dict[str, tuple[int, ...]] = {node.name: (i,) for i, node in enumerate(network.nodes)} | {"": (-1,)}
         bodies = [body for node in network.nodes for body in node.bodies]
         self.exposed = {port.name for ports in (network.outputs, *(body.outputs for body in bodies)) for port in ports}
+        self.memo: dict[Node, Any] = {}  # what matching has worked out about a node; it lasts until the next change
         self._readers: defaultdict[str, dict[str, Node]] = defaultdict(dict)
         self._static: dict[str, bool] = {}  # results computed from weights alone -> whether a quantiser is involved
         self._evaluated: dict[str, Tensor | None] = {}
@@ -66,7 +70,7 @@ class Editor:
     def shape(self, tensor: str) -> Shape | None:
         if tensor in self.weights:
             return self.weights[tensor].shape
-        return self.original.shapes.port(tensor).symbolic
+        return self.original.shapes.symbolic(tensor)
 
     def is_taken(self, tensor: str) -> bool:
         return tensor in self.weights or tensor in self.producers or tensor in self._reserved
@@ -120,7 +124,7 @@ class Editor:
     def network(self, removed: Mapping[str, tuple[int, str]] | None = None, inexact: tuple[str, ...] = ()) -> Network:
         """The present state. Weights that nothing reads any more are left out."""
         original, nodes = self.original, tuple(self.sorted_nodes())
-        used = (*(name for node in nodes for name in node.inputs), *sorted(self.exposed | self.overridable))
+        used = chain(*map(attrgetter("inputs"), nodes), sorted(self.exposed | self.overridable))
         return original.derive(
             shapes=None if inexact else original.shapes,
             nodes=nodes,
@@ -130,6 +134,7 @@ class Editor:
         )
 
     def _swap(self, old: tuple[Node, ...], new: tuple[Node, ...]) -> None:
+        self.memo.clear()
         for node in old:
             del self.nodes[node.name]
             for name in node.inputs:

@@ -196,4 +196,4 @@ class Network:
 def _diverted(node: Node, fed: set[str]) -> Node:
     if fed.isdisjoint(node.outputs):
         return node
-    return replace(node, outputs=tuple(f"{name} (unused)" if name in fed else name for name in node.outputs))
+    return node.replaced(outputs=tuple(f"{name} (unused)" if name in fed else name for name in node.outputs))

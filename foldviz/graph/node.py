@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
 import numpy as np
 import onnx
 
@@ -26,11 +27,19 @@ class Attributes(Mapping[str, Any]):
         kept = [proto for proto in self.protos if proto.name not in values]
         return Attributes(kept + [_encode(name, value) for name, value in values.items() if value is not None])
 
-    def __getitem__(self, name: str) -> Any:
+    def get(self, name: str, default: Any = None) -> Any:
         for proto in self.protos:
             if proto.name == name:
                 return _decode(onnx.helper.get_attribute_value(proto))
-        raise KeyError(name)
+        return default
+
+    def __getitem__(self, name: str) -> Any:
+        if (value := self.get(name)) is None:
+            raise KeyError(name)
+        return value
+
+    def __contains__(self, name: object) -> bool:
+        return any(proto.name == name for proto in self.protos)
 
     def __iter__(self) -> Iterator[str]:
         return (proto.name for proto in self.protos)
@@ -79,15 +88,14 @@ class Body:
     doc_string: str = ""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Node:
+class Node(msgspec.Struct, frozen=True, eq=False, gc=False):
     """Node names are unique in a network, and so are tensor names, across all scopes. An absent operand is ""."""
 
     name: str
     op: str
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    attrs: Attributes = field(default_factory=Attributes)
+    attrs: Attributes = Attributes()
     domain: str = ""
     scope: str = ""
     bodies: tuple[Body, ...] = ()
@@ -95,7 +103,7 @@ class Node:
     group: tuple[str, ...] = ()  # the function calls, name scopes or section around it, outermost first
     fused_into: str = ""  # for an activation: the node whose box it has joined
     absorbed: tuple[str, ...] = ()  # the labels of the layers that were folded into it
-    origin: onnx.NodeProto | None = field(default=None, repr=False)  # carries its doc string and metadata
+    origin: onnx.NodeProto | None = None  # carries its doc string and metadata
 
     @property
     def label(self) -> str:
@@ -111,6 +119,9 @@ class Node:
     def title(self) -> str:
         return printable(f"{self.kind} '{self.label}'")
 
+    def replaced(self, **fields: Any) -> "Node":
+        return msgspec.structs.replace(self, **fields)
+
     def is_op(self, *ops: str) -> bool:
         """Whether it is one of these standard operators, and no namesake from another domain."""
         return self.op in ops and not self.domain
@@ -123,3 +134,6 @@ class Node:
         if not self.bodies:
             return self.inputs
         return self.inputs + tuple(port.name for body in self.bodies for port in body.outputs)
+
+    def __repr__(self) -> str:
+        return f"<Node {self.title}: {self.inputs} → {self.outputs}>"

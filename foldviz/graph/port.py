@@ -1,7 +1,7 @@
 """The name, number type and shape of a tensor that flows through a graph."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -45,18 +45,12 @@ class Port:
     @cached_property
     def shape(self) -> Shape | None:
         """None if even the rank is unknown."""
-        return self._sizes(made_up=False)
+        return _sizes(self.proto.type.SerializeToString(), made_up=False)
 
     @cached_property
     def symbolic(self) -> Shape | None:
         """The shape with inference's own symbols for the sizes that have no name. Equal symbols are equal sizes."""
-        return self._sizes(made_up=True)
-
-    def _sizes(self, made_up: bool) -> Shape | None:
-        tensor = self.proto.type.tensor_type
-        if not tensor.HasField("shape"):
-            return None
-        return tuple([size if (size := dim.dim_value) > 0 else self.size_of(dim, made_up) for dim in tensor.shape.dim])
+        return _sizes(self.proto.type.SerializeToString(), made_up=True)
 
     @staticmethod
     def size_of(dim: onnx.TensorShapeProto.Dimension, made_up: bool = False) -> int | str | None:
@@ -68,3 +62,25 @@ class Port:
 
     def __repr__(self) -> str:
         return f"{self.name}: {self.dtype} {shape_text(self.shape)}"
+
+
+UNKNOWN = Port.of("")
+
+
+@lru_cache(4096)
+def nameless(dtype: np.dtype[Any] | None, shape: Shape | None) -> Port:
+    """The one port that all tensors of this type share."""
+    return UNKNOWN if dtype is None else of_type(Port.of("", dtype, shape).proto.type.SerializeToString())
+
+
+@lru_cache(4096)
+def of_type(encoded_type: bytes) -> Port:
+    return Port(onnx.ValueInfoProto(type=onnx.TypeProto.FromString(encoded_type)))
+
+
+@lru_cache(4096)  # networks repeat their shapes, and reading one from protobuf is slow
+def _sizes(encoded_type: bytes, made_up: bool) -> Shape | None:
+    tensor = onnx.TypeProto.FromString(encoded_type).tensor_type
+    if not tensor.HasField("shape"):
+        return None
+    return tuple([size if (size := dim.dim_value) > 0 else Port.size_of(dim, made_up) for dim in tensor.shape.dim])

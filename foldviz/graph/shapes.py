@@ -1,6 +1,6 @@
 """The number type and shape of every tensor, inferred on first use."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -10,7 +10,7 @@ import onnx
 
 from foldviz.graph.constants import EVALUABLE, evaluate
 from foldviz.graph.node import OPAQUE
-from foldviz.graph.port import MADE_UP, Port, Shape
+from foldviz.graph.port import MADE_UP, UNKNOWN, Port, Shape, nameless
 from foldviz.graph.proto import BULK_BYTES, bulk_weights, to_proto
 from foldviz.graph.tensor import Array, Tensor
 
@@ -30,24 +30,29 @@ class Shapes:
         self.aliases: dict[str, str] = {}
 
     def port(self, name: str) -> Port:
-        known = name
-        while known in self.aliases:
-            known = self.aliases[known]
-        if (weight := self._network.weights.get(known)) is not None:
-            return Port.of(name, weight.dtype, weight.shape)
-        if (port := self._inferred.get(known)) is None:
-            return Port.of(name)
-        return port if known == name else port.renamed(name)
+        port = self._find(name)
+        return port if port.name == name else port.renamed(name)
 
     def shape(self, name: str) -> Shape | None:
-        return self.port(name).shape
+        return self._find(name).shape
+
+    def symbolic(self, name: str) -> Shape | None:
+        return self._find(name).symbolic
 
     def dtype(self, name: str) -> np.dtype[Any] | None:
-        return self.port(name).dtype
+        return self._find(name).dtype
 
-    def assume(self, ports: Iterable[Port]) -> None:
+    def assume(self, types: Mapping[str, Port]) -> None:
         """Take these as all that is known, instead of inferring it."""
-        vars(self)["_inferred"] = {port.name: port for port in ports}
+        vars(self)["_inferred"] = types
+
+    def _find(self, name: str) -> Port:
+        """A port of the tensor's type, under any name."""
+        while name in self.aliases:
+            name = self.aliases[name]
+        if (weight := self._network.weights.get(name)) is not None:
+            return nameless(weight.dtype, weight.shape)
+        return self._inferred.get(name, UNKNOWN)
 
     @cached_property
     def _inferred(self) -> dict[str, Port]:

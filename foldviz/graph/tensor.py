@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, reduce
 from types import EllipsisType
 from typing import Any, NamedTuple
 
@@ -13,8 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from foldviz.limits import MAX_ELEMENTS, require_within
 
 Array = NDArray[Any]
-CACHED_ELEMENTS = 2**16  # so many float64 values stay in the processor's cache
-PIECE_ELEMENTS = 2**19
+PIECE_ELEMENTS = 2**16  # so many values stay in the processor's cache, and reuse memory that is mapped already
 
 
 def is_float(dtype: np.dtype[Any] | None) -> bool:
@@ -38,8 +37,10 @@ class Tensor:
     __slots__ = ("dtype", "factors", "stored")
 
     def __init__(self, stored: Array, dtype: DTypeLike | None = None, factors: tuple[Array, ...] = ()) -> None:
-        self.stored = np.asarray(stored).view()
-        self.stored.flags.writeable = False
+        self.stored = np.asarray(stored)
+        if self.stored.flags.writeable:
+            self.stored = self.stored.view()
+            self.stored.setflags(write=False)
         self.dtype = self.stored.dtype if dtype is None else np.dtype(dtype)
         self.factors = factors
 
@@ -64,8 +65,8 @@ class Tensor:
     def exact(self) -> Array:
         """The values in float64, before rounding."""
         values = self.stored.astype(np.float64)
-        for factor in self.factors:
-            values *= factor
+        if self.factors:
+            values *= reduce(np.multiply, self.factors)
         return values
 
     def array(self) -> Array:
@@ -73,19 +74,20 @@ class Tensor:
         if not self.factors:
             return self.stored.astype(self.dtype, copy=False)
         rounded = np.empty(self.shape, self.dtype)
-        for rows, part in self._parts(CACHED_ELEMENTS):
-            rounded[rows] = part.exact()
+        for rows, part in self._parts():
+            # The product is taken in float64, a few values at a time, and rounded as it is stored.
+            np.multiply(part.stored, reduce(np.multiply, part.factors), rounded[rows], dtype=float, casting="unsafe")
         return rounded
 
     def pieces(self) -> Iterator[Array]:
         """`array()` as contiguous runs of rows, for writing without a second copy in memory."""
-        return (np.ascontiguousarray(part.array()) for _, part in self._parts(PIECE_ELEMENTS))
+        return (np.ascontiguousarray(part.array()) for _, part in self._parts())
 
-    def _parts(self, elements: int) -> Iterator[tuple[slice | EllipsisType, "Tensor"]]:
-        if self.size <= elements:
+    def _parts(self) -> Iterator[tuple[slice | EllipsisType, "Tensor"]]:
+        if self.size <= PIECE_ELEMENTS:
             yield ..., self
             return
-        step = max(1, elements * self.shape[0] // self.size)
+        step = max(1, PIECE_ELEMENTS * self.shape[0] // self.size)
         for start in range(0, self.shape[0], step):
             rows = slice(start, start + step)
             factors = tuple(factor[rows] if len(factor) > 1 else factor for factor in self.factors)
@@ -93,9 +95,8 @@ class Tensor:
 
     def bound(self) -> float:
         """A number that no value's magnitude exceeds, from one quick pass. It is not finite if a value is not."""
-        flat = self.stored.reshape(-1)
-        flat = flat if flat.dtype.itemsize > 2 else flat.astype(np.float32)
-        return math.sqrt(np.vdot(flat, flat)) * math.prod(float(np.abs(factor).max()) for factor in self.factors)
+        stored = self.stored if self.stored.itemsize > 2 else self.stored.astype(np.float32)
+        return math.prod([math.sqrt(np.vdot(array, array)) for array in (stored, *self.factors)])
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.dtype}, {self.shape})"
@@ -112,9 +113,10 @@ class Placeholder(Tensor):
     def __init__(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> None:
         size = math.prod(shape)
         require_within("The size of a declared weight", size, MAX_ELEMENTS)
-        few = size <= 2**14 and size == max(shape, default=1)
-        values = np.linspace(0.4, 0.6, size).reshape(shape) if few else np.array(0.5)
-        super().__init__(np.broadcast_to(values.astype(dtype), shape))
+        if size <= 2**14 and size == max(shape, default=1):
+            super().__init__((0.4 + np.arange(size) * (0.2 / max(size, 1))).astype(dtype).reshape(shape))
+        else:
+            super().__init__(np.broadcast_to(np.array(0.5, dtype), shape))
 
     def scaled(self, factor: Array) -> Tensor:
         return self

@@ -1,7 +1,6 @@
 """Changes to a network's numbers and attributes, kept apart from it so that many can be tried cheaply."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -54,11 +53,11 @@ class Patch:
         if not isinstance(values, Tensor):
             values = Tensor(values, self.tensor(node, slot if inputs[slot] else 1).dtype)
         inputs[slot] = self._store(f"{inputs[slot] or node.name}_changed", values)
-        self._put(node, replace(self.current(node), inputs=tuple(inputs)))
+        self._put(node, self.current(node).replaced(inputs=tuple(inputs)))
 
     def set_attrs(self, node: Node, **attrs: Any) -> None:
         current = self.current(node)
-        self._put(node, replace(current, attrs=current.attrs.updated(**attrs)))
+        self._put(node, current.replaced(attrs=current.attrs.updated(**attrs)))
 
     def prepend(self, node: Node, op: str, *constants: Array, **attrs: Any) -> None:
         """Pass the node's data through a new operator first."""
@@ -66,7 +65,7 @@ class Patch:
         slot = self._data_slot(current)
         new = self._new(node, op, current.inputs[slot], constants, attrs)
         inputs = (*current.inputs[:slot], new.outputs[0], *current.inputs[slot + 1 :])
-        self._put(node, new, replace(current, inputs=inputs))
+        self._put(node, new, current.replaced(inputs=inputs))
 
     def append(self, node: Node, op: str, *constants: Array, **attrs: Any) -> None:
         """Pass the node's result through a new operator, which takes over the result's name."""
@@ -74,8 +73,8 @@ class Patch:
         new = self._new(node, op, "", constants, attrs)
         self.nodes[node.name] = (
             *others,
-            replace(last, outputs=(*new.outputs, *last.outputs[1:])),
-            replace(new, inputs=(*new.outputs, *new.inputs[1:]), outputs=last.outputs[:1]),
+            last.replaced(outputs=(*new.outputs, *last.outputs[1:])),
+            new.replaced(inputs=(*new.outputs, *new.inputs[1:]), outputs=last.outputs[:1]),
         )
 
     # Norms
@@ -99,7 +98,7 @@ class Patch:
         names = [self._store(f"{first.name}.changed", Tensor(ones * x, like.dtype)) for x in (scale, shift, 0, 1)]
         attrs = first.attrs if first.is_op("BatchNormalization") else Attributes()
         inputs = (first.inputs[slot], *names)
-        self._put(norm[0], replace(first, op="BatchNormalization", inputs=inputs, attrs=attrs.updated(epsilon=0.0)))
+        self._put(norm[0], first.replaced(op="BatchNormalization", inputs=inputs, attrs=attrs.updated(epsilon=0.0)))
         self.neutralise(norm[1:])
 
     def neutralise(self, arithmetic: Nodes) -> None:

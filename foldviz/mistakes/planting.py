@@ -1,7 +1,6 @@
 """Making mistakes on purpose: in a network, or as a step of a stepper."""
 
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -134,7 +133,7 @@ def _sharing(changed: Network, current: Network) -> Network:
     def shared(node: Node) -> Node:
         old = current.by_name.get(node.name)
         if any(weights[name] is not current.weights.get(name) for name in node.inputs if name in weights):
-            return replace(node)
+            return node.replaced()
         return old if old and _wiring(old) == _wiring(node) else node
 
     return changed.derive(nodes=tuple(map(shared, changed.nodes)), weights=weights)

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -141,7 +140,7 @@ def test_a_what_if_that_drops_a_layer_shows():
     scene = Scene(network := residual(1))
     scene.picture()
     bn = network.node("b0.bn")
-    nodes = [replace(node, inputs=bn.inputs[:1]) if node.op == "Relu" else node for node in network.nodes]
+    nodes = [node.replaced(inputs=bn.inputs[:1]) if node.op == "Relu" else node for node in network.nodes]
     scene.stepper.what_if(network.derive(nodes=tuple(node for node in nodes if node is not bn)), "dropped")
     assert drawn_links(scene.picture()) == true_links(scene.stepper.network)
 

@@ -1,7 +1,6 @@
 """Rounding that a model does not declare: its weights are floats, but their values lie on a coarser grid."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +26,7 @@ class Grid(NamedTuple):
             signs = generator.integers(2, size=tensor.shape, dtype=np.int8) - np.float32(0.5)
             moved[f"{name} (moved)"] = Tensor(tensor.array() + step * signs, tensor.dtype)
         names = {name: f"{name} (moved)" for name in self.steps}
-        nodes = (replace(node, inputs=tuple(names.get(name, name) for name in node.inputs)) for node in piece.nodes)
+        nodes = (node.replaced(inputs=tuple(names.get(name, name) for name in node.inputs)) for node in piece.nodes)
         return piece.derive(nodes=tuple(nodes), weights={**piece.weights, **moved})
 
 

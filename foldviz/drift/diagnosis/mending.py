@@ -1,7 +1,6 @@
 """Putting converted blocks right, with as little change as does it."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -98,7 +97,7 @@ class Mender:
         )
         for node in self.twin.readers[quantiser.inputs[1]]:
             if node.op.endswith("uantizeLinear") and side.on_data_path(node):
-                self.nodes[node.name] = (replace(node, inputs=(node.inputs[0], *grid)),)
+                self.nodes[node.name] = (node.replaced(inputs=(node.inputs[0], *grid)),)
 
     def copy_values(self, block: Block, model: Network, pairs: Pairs) -> bool:
         """Give converted nodes the weights and attributes of their partners in the model, if that is enough."""
@@ -115,7 +114,7 @@ class Mender:
 
     def _with_values(self, old: Node, side: Skeleton, new: Node, editor: Editor) -> Node:
         fused = [proto for proto in old.attrs.protos if proto.name.startswith("activation")]
-        node = replace(old, attrs=Attributes([*new.attrs.protos, *fused]))
+        node = old.replaced(attrs=Attributes([*new.attrs.protos, *fused]))
         if not any(map(editor.constant, new.inputs)):
             return node
         data = iter(side.data_operands(old))
@@ -129,7 +128,7 @@ class Mender:
                 inputs.append(old.operand(slot))
             else:
                 inputs.append(name and next(data, ""))
-        return replace(node, inputs=tuple(inputs))
+        return node.replaced(inputs=tuple(inputs))
 
     def graft(self, block: Block, model: Network) -> None:
         """Put the model in the converted block's place, in the original's layout and number type."""
@@ -145,16 +144,16 @@ class Mender:
             names[port.name] = self._chain(nodes, start.converted, self._adapters(start, port.dtype, inward=True))
         for node in model.nodes:
             inputs, outputs = (tuple(names[name] for name in side) for side in (node.inputs, node.outputs))
-            nodes.append(replace(node, name=self._claim(node.name), inputs=inputs, outputs=outputs, layer=None))
+            nodes.append(node.replaced(name=self._claim(node.name), inputs=inputs, outputs=outputs, layer=None))
         result = self._chain(nodes, names[end.original], self._adapters(end, block.reference()[0].dtype, inward=False))
         if not nodes or nodes[-1].outputs != (result,):
             self._chain(nodes, result, [("Identity", (), {})])
-        nodes[-1] = replace(nodes[-1], outputs=(end.converted,))
+        nodes[-1] = nodes[-1].replaced(outputs=(end.converted,))
         copies = [name for name, first in block.bench.converted.first_copy.items() if first == end.converted != name]
         for tensor in (end.converted, *copies):
             name = self.twin.producers[tensor].name
             old, *earlier = self.nodes.get(name, (self.twin.by_name[name],))  # a Split ends several blocks
-            idle = replace(old, outputs=tuple(self._claim(own) if own == tensor else own for own in old.outputs))
+            idle = old.replaced(outputs=tuple(self._claim(own) if own == tensor else own for own in old.outputs))
             copy = Node(self._claim(old.name), "Identity", (end.converted,), (tensor,))
             self.nodes[name] = (idle, *earlier, *(nodes if tensor == end.converted else [copy]))
         self.grafted = True
@@ -212,6 +211,6 @@ def _without_hardswish(model: Network) -> Network:
         if node.is_op("HardSwish"):
             gate = f"{node.outputs[0]}/gate"
             nodes.append(Node(gate, "HardSigmoid", node.inputs, (gate,), Attributes().updated(alpha=1 / 6)))
-            node = replace(node, op="Mul", inputs=(*node.inputs, gate))
+            node = node.replaced(op="Mul", inputs=(*node.inputs, gate))
         nodes.append(node)
     return model.derive(nodes=tuple(nodes))

@@ -1,7 +1,6 @@
 """Values that a number type cannot hold: float16 overflows, and a quantiser clips."""
 
 import math
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -123,7 +122,7 @@ def widened(block: Block) -> Network | None:
     nodes = [Node(wide[name], "Cast", (name,), (wide[name],), single) for name in halves]
     for node in piece.nodes:
         attrs = single if node.op == "Cast" and node.attrs["to"] in HALVES else node.attrs
-        nodes.append(replace(node, inputs=tuple(wide.get(name, name) for name in node.inputs), attrs=attrs))
+        nodes.append(node.replaced(inputs=tuple(wide.get(name, name) for name in node.inputs), attrs=attrs))
     weights = {
         name: Tensor(tensor.array(), np.float32) if tensor.dtype.name in HALVES.values() else tensor
         for name, tensor in piece.weights.items()

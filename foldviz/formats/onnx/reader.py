@@ -1,7 +1,6 @@
 """An ONNX model as a `Network`."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -130,7 +129,7 @@ class _Flattener:
             node = Node(name, op, tuple(proto.input[:]), outputs, attrs, domain, scope, group=group, origin=origin)
             if subgraphs := _subgraphs(proto):
                 bodies = tuple(self._body(attribute, name, depth) for attribute in subgraphs)
-                node = replace(node, attrs=attrs.updated(**{body.attribute: None for body in bodies}), bodies=bodies)
+                node = node.replaced(attrs=attrs.updated(**{body.attribute: None for body in bodies}), bodies=bodies)
             self.nodes.append(node)
 
     def _name(self, given: str, fallback: str) -> str:

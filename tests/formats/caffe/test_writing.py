@@ -1,7 +1,5 @@
 """Folded files, judged by OpenCV."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -122,7 +120,7 @@ def test_a_change_that_a_prototxt_cannot_hold_is_not_saved(tmp_path):
     net.block(name="conv")
     network = fv.load(*net.write(tmp_path))
     conv, *rest = network.nodes
-    shifted = network.derive(nodes=(replace(conv, attrs=conv.attrs.updated(pads=[2, 2, 0, 0])), *rest))
+    shifted = network.derive(nodes=(conv.replaced(attrs=conv.attrs.updated(pads=[2, 2, 0, 0])), *rest))
     with pytest.raises(fv.FoldvizError, match=r"cannot store.*Convolution 'conv'.*\.onnx"):
         shifted.save(tmp_path / "out.prototxt")
     assert not list(tmp_path.glob("out*"))

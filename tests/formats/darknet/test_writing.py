@@ -1,7 +1,5 @@
 """Folded files, judged by OpenCV."""
 
-from dataclasses import replace
-
 import pytest
 
 import foldviz as fv
@@ -106,7 +104,7 @@ def test_a_change_that_a_cfg_cannot_hold_is_not_saved(tmp_path):
     net.conv()
     network = fv.load(*net.write(tmp_path))
     conv, batchnorm, leaky = network.nodes
-    changed = network.derive(nodes=(conv, replace(batchnorm, attrs=batchnorm.attrs.updated(epsilon=0.1)), leaky))
+    changed = network.derive(nodes=(conv, batchnorm.replaced(attrs=batchnorm.attrs.updated(epsilon=0.1)), leaky))
     with pytest.raises(fv.FoldvizError, match=r"cannot store.*layer0.*\.onnx"):
         changed.save(tmp_path / "out.cfg")
     assert not list(tmp_path.glob("out*"))
