@@ -26,7 +26,7 @@ def listed(names: Iterable[str], most: int = 4) -> str:
     items = list(names)
     if len(items) > most:
         items = [*items[: most - 1], f"{len(items) - most + 1} more"]
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+    return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

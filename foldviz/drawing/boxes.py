@@ -2,10 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
+from itertools import chain
 from operator import attrgetter
 from typing import Literal, NamedTuple
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from foldviz.drawing.changes import differing
 from foldviz.folding.activations import FORMULAS
@@ -28,8 +31,7 @@ class Group(NamedTuple):
     title: str
 
 
-@dataclass(slots=True, eq=False)
-class Box:
+class Box(Struct, eq=False, gc=False):
     """A layer's key is its name. Other keys start with a line break and their role."""
 
     key: str
@@ -78,13 +80,21 @@ class Boxes:
         self._writers: dict[str, str] = {}  # a tensor -> the box that it comes from
         self._found = self._read(before if before and before._paths == self._paths else None)
         self.layers = _without_cycles(self._found)
-        _make_groups_whole(self.layers)
-        self.home = {  # a layer -> the box it is in
-            key: _home(box, collapsed) if box.path else key for key, box in self.layers.items()
-        }
+        self.depth = max(map(len, map(attrgetter("path"), self.layers.values())), default=0)  # of nested groups
+        _make_groups_whole(self.layers, self.depth)
+        self._collapsed = collapsed
         self.shown: dict[str, Box] = self._collapse(before.shown if before else {}) if collapsed else self.layers
-        users = Counter([name for box in self.layers.values() for name in box.weights])
+        users = Counter(chain.from_iterable(map(attrgetter("weights"), self.layers.values())))
         self.shared = {name for name, count in users.items() if count > 1 and network.weights[name].size > 1}
+
+    def home(self, layer: str) -> str:
+        """The box that a layer is in, or "" if there is no such layer."""
+        if (box := self.layers.get(layer)) is None:
+            return ""
+        for group in box.path:
+            if group.key in self._collapsed:
+                return group.key
+        return layer
 
     def _read(self, before: "Boxes | None") -> dict[str, Box]:
         members = self._members()
@@ -173,7 +183,7 @@ class Boxes:
     def _collapse(self, before: Mapping[str, Box]) -> dict[str, Box]:
         shown: dict[str, Box] = {}
         for layer in self.layers.values():
-            key = self.home[layer.key]
+            key = self.home(layer.key)
             if key == layer.key:
                 shown[key] = Box(key, layer.name, layer.role, layer.path, layer.nodes, weights=layer.weights)
             else:
@@ -181,7 +191,7 @@ class Boxes:
                 shown.setdefault(key, Box(key, layer.path[depth].title, "group", layer.path[:depth]))
                 shown[key].nodes += layer.nodes
             for source, tensor in layer.sources.items():
-                if (writer := self.home[source]) != key:
+                if (writer := self.home(source)) != key:
                     shown[key].sources.setdefault(writer, tensor)
                     if tensor not in shown[writer].results:
                         shown[writer].results.append(tensor)
@@ -214,13 +224,6 @@ def _inside(path: tuple[Group, ...], title: str) -> tuple[Group, ...]:
     return (*path, Group(f"{path[-1].key}\n{title}" if path else f"\ngroup {title}", title))
 
 
-def _home(box: Box, collapsed: Collection[str]) -> str:
-    for group in box.path:
-        if group.key in collapsed:
-            return group.key
-    return box.key
-
-
 def _without_cycles(boxes: Mapping[str, Box]) -> dict[str, Box]:
     """Layers whose nodes interleave could read from each other."""
     earlier: dict[str, Box] = {}
@@ -232,9 +235,9 @@ def _without_cycles(boxes: Mapping[str, Box]) -> dict[str, Box]:
     return earlier
 
 
-def _make_groups_whole(boxes: dict[str, Box]) -> None:
+def _make_groups_whole(boxes: dict[str, Box], deepest: int) -> None:
     """A frame has one top and one bottom, so groups that data leaves and enters again are split into their runs."""
-    for depth in range(max((len(box.path) for box in boxes.values()), default=0)):
+    for depth in range(deepest):
         unit = {key: box.path[depth].key if len(box.path) > depth else key for key, box in boxes.items()}
         sources = defaultdict[str, set[str]](set)
         for key, box in boxes.items():

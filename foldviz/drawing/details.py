@@ -1,7 +1,7 @@
 """What the node panel says of a box, as plain data."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,14 +17,16 @@ _MOST_ROWS, _MOST_CHARACTERS = 40, 240
 
 
 class Details:
-    def __init__(self, picture: Picture) -> None:
+    def __init__(self, picture: Picture, keys: Iterable[str] | None = None) -> None:
+        """`keys` are those of the boxes that will be asked for, by default all."""
         self.picture, self.network = picture, picture.network
-        self.readers: dict[str, list[Box]] = {key: [] for key in picture.boxes.shown}
+        self.readers: dict[str, list[Box]] = {key: [] for key in keys or picture.boxes.shown}
         self.users: dict[str, list[str]] = {name: [] for name in picture.boxes.shared}
         for box in picture.boxes.shown.values():
             for source in box.sources:
-                self.readers[source].append(box)
-        for box in picture.boxes.layers.values():
+                if source in self.readers:
+                    self.readers[source].append(box)
+        for box in picture.boxes.layers.values() if self.users else ():
             for name in picture.boxes.shared.intersection(box.weights):
                 self.users[name].append(box.name)
 
@@ -82,7 +84,8 @@ class Details:
                 lines.append(f"shared with {listed(others)}")
             yield name, "\n".join(lines), ""
         for name in dict.fromkeys(name for node in box.nodes for name in node.inputs if box.role == "layer"):
-            if name in self.picture.boxes.roots and (producer := self.network.producers.get(name)):
+            if name in self.picture.boxes.roots and name not in self.network.weights:
+                producer = self.network.producers[name]
                 value = "".join(f" {_value(value)}" for value in producer.attrs.values() if producer.op == "Constant")
                 yield name, f"constant, from {producer.op}{value}", ""
 

@@ -6,8 +6,10 @@ its neighbours, so that its frame holds nothing else.
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any, NamedTuple
+
+from msgspec import Struct, field
 
 from foldviz.drawing.boxes import Group
 from foldviz.drawing.rows import Edge, Rows
@@ -20,7 +22,7 @@ _LEAVE, _ARRIVE = 23, 11  # straight stretches, for the shape's label and for th
 Point = tuple[float, float]
 
 
-class Slot(NamedTuple):
+class Slot(Struct, frozen=True, gc=False):
     """What the layout needs to know of a box."""
 
     sources: tuple[str, ...]
@@ -53,8 +55,7 @@ class Rect(NamedTuple):
         return cls(x, y, right - x, bottom - y)
 
 
-@dataclass(slots=True)
-class _Block:
+class _Block(Struct):
     """A box, or the inside of a group. Positions within are measured from the middle of its top."""
 
     key: str
@@ -74,7 +75,7 @@ class Layout:
         self.frames: dict[Group, Rect] = {}
         self.far: set[Edge] = set()  # those that got no lane
         edges = [(source, key) for key, slot in slots.items() for source in slot.sources]
-        self._waypoints: dict[Edge, list[tuple[float, float | str]]] = {edge: [] for edge in edges}
+        self._waypoints: dict[Edge, list[tuple[float, float | str]]] = defaultdict(list)
         if slots:
             self._settle(self._arrange(list(slots), edges, None, 0), 0, 0)
         self.routes = {edge: self._route(edge) for edge in edges}
@@ -154,7 +155,9 @@ class Layout:
 
     def _route(self, edge: Edge) -> tuple[Point, ...]:
         source, target = self.boxes[edge[0]], self.boxes[edge[1]]
-        waypoints = [] if edge in self.far else sorted(self._waypoints[edge], key=lambda point: point[0])
+        waypoints = [] if edge in self.far else sorted(self._waypoints.get(edge, ()), key=itemgetter(0))
+        if not waypoints and source.x == target.x:
+            return (source.middle, source.bottom), (target.middle, target.y)
         last = next((x for _, x in reversed(waypoints) if not isinstance(x, str)), source.middle)
         # Several inputs arrive side by side, in the order that they come in.
         lean = (last - target.middle) * (len(self.slots[edge[1]].sources) > 1)

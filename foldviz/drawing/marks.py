@@ -9,6 +9,8 @@ from itertools import pairwise
 from typing import NamedTuple
 from unicodedata import east_asian_width
 
+from msgspec import Struct
+
 from foldviz.drawing.layout import GAP, HEIGHT, WIDTH, Point, Rect
 from foldviz.text import printable
 
@@ -29,8 +31,11 @@ _TEXT = WIDTH - 22
 Strip = tuple[str, str, str]  # a layer that a box took in: the kind of step, its type if known, and its name
 
 
-class Mark(NamedTuple):
-    """One thing to draw. The viewer gets these as arrays, and draws those that are in sight."""
+class Mark(Struct, frozen=True, array_like=True, gc=False):
+    """One thing to draw. The viewer gets these as arrays, and draws those that are in sight.
+
+    The markup is measured from the mark's own corner, so that what repeats in a network is spelled out only once.
+    """
 
     x: float
     y: float
@@ -42,13 +47,12 @@ class Mark(NamedTuple):
     links: tuple[str, ...] = ()  # an edge's ends, a pattern's subject, or the box that a folded one has joined
 
 
-class Face(NamedTuple):
-    """All that shows on a box."""
+class Face(Struct, frozen=True, gc=False):
+    """All that shows on a box besides its name."""
 
     role: str
     family: str
     kind: str
-    name: str
     hint: str = ""
     shape: str = ""
     shared: bool = False
@@ -86,6 +90,7 @@ def text_width(text: str, size: float) -> float:
     return size * sum(map(_advance, text))
 
 
+@lru_cache(1024)
 def _advance(c: str) -> float:
     if c in "iIjl.,:;'|! ":
         return 0.29
@@ -134,20 +139,47 @@ def _title(text: str) -> str:
     return f"<title>{escape(printable(text), quote=False)}</title>"
 
 
-def _placed(rect: Rect, style: str, parts: Sequence[str]) -> str:
-    return f'<g class="{style}" transform="translate({rect.x:.7g} {rect.y:.8g})">{"".join(parts)}</g>'
+def placed(mark: Mark) -> str:
+    return f'<g transform="translate({mark.x:.7g} {mark.y:.8g})">{mark.svg}</g>'
 
 
-def box(slot: Rect, face: Face) -> Mark:
-    strips, room = face.strips, max(face.room, int(slot.height - face.height) // STRIP)
+class _Card(NamedTuple):
+    svg: str
+    height: int
+    tone: str
+    free: float  # the width that is left for the second line
+
+
+def box(slot: Rect, name: str, face: Face) -> Mark:
+    if face.role == "layer":
+        card = _card(face, face.kind, slot.height)
+        second = _second_line(name, card.free, face)
+    elif face.role == "group":
+        card = _card(face, f"+ {name}", slot.height)
+        second = _second_line(face.hint, card.free, face)
+    else:
+        card = _card(face, name, slot.height)
+        kind = clipped(f"{face.kind} · {face.hint}" if face.hint else face.kind, 10, _TEXT - 10, 1)
+        second = label(kind, WIDTH / 2, 30, "fv-name fv-centre")
+    style = f"fv-box fv-{face.state}" if face.state else "fv-box"
+    svg = f'<g class="{style}">{_title(f"{face.kind} {name}")}{card.svg}{second}</g>'
+    text = " ".join((name, face.kind, *(strip[2] for strip in face.strips)))
+    return Mark(slot.x, slot.y, WIDTH, card.height, svg, card.tone, text)
+
+
+@lru_cache(1024)
+def _card(face: Face, heading: str, slot_height: float) -> _Card:
+    """A box without its second line, which is all that tells most layers of a type apart."""
+    strips, room = face.strips, max(face.room, int(slot_height - face.height) // STRIP)
     if len(strips) > room:
         rest = strips[room - 1 :]
         strips = (*strips[: room - 1], (rest[0][0], " + ".join(kind or name for _, kind, name in rest), ""))
     height = face.height + len(strips) * STRIP
     tone = face.family if face.heat is None else f"heat{face.heat}"
-    parts = [_title(f"{face.kind} {face.name}")]
-    if height < slot.height:
-        parts.append(f'<path class="fv-wire" d="M{WIDTH / 2:g} {height}V{slot.height:g}"/>')
+    aside = " ".join(filter(None, ("shared" * face.shared, face.value)))
+    parts = []
+    if height < slot_height:
+        parts.append(f'<path class="fv-wire" d="M{WIDTH / 2:g} {height}V{slot_height:g}"/>')
     if face.role == "group":
         parts.append(rectangle(Rect(4, 4, WIDTH, HEIGHT), 7, "fv-stack"))
     port = face.role in ("input", "output")
@@ -156,7 +188,11 @@ def box(slot: Rect, face: Face) -> Mark:
     if face.role == "opaque":
         stripes = "".join(f"M{x} {HEIGHT - 1}l{HEIGHT - 2} {2 - HEIGHT}" for x in range(4, WIDTH - HEIGHT, 9))
         parts.append(f'<path class="fv-hatch" d="{stripes}"/>')
-    parts += _port_text(face) if port else _layer_text(face)
+    if port:
+        parts.append(label(clipped(heading, 12.5, _TEXT - 14), WIDTH / 2, 17, "fv-kind fv-centre"))
+    else:
+        parts += _first_line(heading, face)
+        parts += [label(aside, WIDTH - 9, 30.5, "fv-value")] * bool(aside)
     if face.reason:
         parts.append(f'<path class="fv-rule" d="M0 {HEIGHT}H{WIDTH}"/>')
         parts += (label(line, 10, HEIGHT + 14 + LINE * i, "fv-reason") for i, line in enumerate(face.reason))
@@ -164,36 +200,27 @@ def box(slot: Rect, face: Face) -> Mark:
         parts.append(_strip(face.height + index * STRIP, *strip, last=index == len(strips) - 1))
     parts.append(rectangle(Rect(0, 0, WIDTH, height), HEIGHT / 2 if port else 7, "fv-ring"))
     if face.shape:
-        below = max(height + 12, slot.height + GAP / 2 + 3.5)
+        below = max(height + 12, slot_height + GAP / 2 + 3.5)
         parts.append(label(clipped(face.shape, 9.5, 104, 1), WIDTH / 2 + 7, below, "fv-shape"))
-    svg = _placed(slot, f"fv-box {f'fv-{face.state}' * bool(face.state)}".strip(), parts)
-    text = " ".join((face.name, face.kind, *(name for _, _, name in face.strips)))
-    return Mark(slot.x, slot.y, WIDTH, height, svg, face.badge if face.badge and face.heat is None else tone, text)
+    tone = face.badge if face.badge and face.heat is None else tone
+    return _Card("".join(parts), height, tone, _TEXT - text_width(aside, 11))
 
 
-def _port_text(face: Face) -> list[str]:
-    kind = clipped(f"{face.kind} · {face.hint}" if face.hint else face.kind, 10, _TEXT - 10, 1)
-    name = clipped(face.name, 12.5, _TEXT - 14)
-    return [label(name, WIDTH / 2, 17, "fv-kind fv-centre"), label(kind, WIDTH / 2, 30, "fv-name fv-centre")]
-
-
-def _layer_text(face: Face) -> list[str]:
+def _first_line(heading: str, face: Face) -> list[str]:
     parts, free = [], float(_TEXT)
-    first, second = (f"+ {face.name}", face.hint) if face.role == "group" else (face.kind, face.name)
-    hint = "" if face.role == "group" else face.hint
-    strong = " fv-strong" * bool(face.heat)
     if face.badge:
         tag, width = badge(face.badge, WIDTH - 6, 5)
         parts.append(tag)
         free -= width
-    first = clipped(first, 12.6, free, 0.6)
-    if hint and not face.badge and (spare := free - text_width(first, 12.6) - 6) > 24:
-        parts.append(label(clipped(hint, 9.5, spare, 1), WIDTH - 9, 16, f"fv-hint{strong}"))
-    aside = " ".join(filter(None, ("shared" * face.shared, face.value)))
-    if aside:
-        parts.append(label(aside, WIDTH - 9, 30.5, "fv-value"))
-    second = clipped(second, 10, _TEXT - text_width(aside, 11))
-    return [*parts, label(first, 10, 16.5, "fv-kind"), label(second, 10, 30.5, f"fv-name{strong}")]
+    heading = clipped(heading, 12.6, free, 0.6)
+    if face.hint and face.role == "layer" and not face.badge and (spare := free - text_width(heading, 12.6) - 6) > 24:
+        style = "fv-hint fv-strong" if face.heat else "fv-hint"
+        parts.append(label(clipped(face.hint, 9.5, spare, 1), WIDTH - 9, 16, style))
+    return [*parts, label(heading, 10, 16.5, "fv-kind")]
+
+
+def _second_line(text: str, free: float, face: Face) -> str:
+    return label(clipped(text, 10, free), 10, 30.5, "fv-name fv-strong" if face.heat else "fv-name")
 
 
 def _strip(top: float, step: str, kind: str, name: str, last: bool) -> str:
@@ -213,7 +240,7 @@ def trace(slot: Rect, entry: float, host: str, name: str) -> Mark:
         parts.append(f'<circle class="fv-was" cx="{(WIDTH / 2 + entry - slot.x) / 2:g}" cy="{slot.height / 2}" r="3"/>')
         parts.append(label(clipped(name, 9.5, 86, 0), WIDTH / 2 + 9, slot.height / 2 - 2, "fv-gone"))
         parts.append(label("folded away", WIDTH / 2 + 9, slot.height / 2 + 9, "fv-gone"))
-    return Mark(*slot, _placed(slot, "fv-trace", parts), links=(host,))
+    return Mark(*slot, f'<g class="fv-trace">{"".join(parts)}</g>', links=(host,))
 
 
 def _curve(points: Sequence[Point]) -> str:
@@ -227,24 +254,33 @@ def _curve(points: Sequence[Point]) -> str:
 def edge(ends: tuple[str, str], points: tuple[Point, ...], arrow: bool, kind: str, far: bool) -> Mark:
     """`kind` is that of the pattern which the edge belongs to. A far edge got no lane, and passes behind the boxes."""
     (x0, y0), (x, y) = points[0], points[-1]
-    xs = [point[0] for point in points]
     if far:
-        xs.append(side := max(x0, x) + WIDTH / 2 + 16 + min((y - y0) / 80, 120))
+        side = max(x0, x) + WIDTH / 2 + 16 + min((y - y0) / 80, 120)
         points = ((x0, y0), (side, y0 + 44), (side, y - 44), (x, y - 8), (x, y))
+    left, right = min(points)[0], max(points)[0]
+    svg = _wire(tuple([(across - left, down - y0) for across, down in points]), arrow, kind, far)
+    return Mark(left, y0, right - left, y - y0, svg, links=ends)
+
+
+@lru_cache(1024)
+def _wire(points: tuple[Point, ...], arrow: bool, kind: str, far: bool) -> str:
+    x, y = points[-1]
     style = f"fv-wire fv-stroke-{kind}" if kind else "fv-wire fv-far" if far else "fv-wire"
     svg = f'<path class="{style}" d="{_curve((*points[:-1], (x, y - 5 * arrow)))}"/>'
     if arrow:
         svg += f'<path class="fv-head{f" fv-fill-{kind}" * bool(kind)}" d="M{x:.7g} {y - 0.5:.8g}l-3.4-6.5h6.8z"/>'
-    return Mark(min(xs), y0, max(xs) - min(xs), y - y0, svg, links=ends)
+    return svg
 
 
 def outline(rect: Rect, kind: str, subject: str, title: str) -> Mark:
-    shape = rectangle(rect, 11, f"fv-outline fv-stroke-{kind} fv-wash-{kind}" + " fv-dashed" * (kind == "blocked"))
+    style = f"fv-outline fv-stroke-{kind} fv-wash-{kind}" + " fv-dashed" * (kind == "blocked")
+    shape = rectangle(Rect(0, 0, rect.width, rect.height), 11, style)
     return Mark(*rect, f"<g>{_title(title)}{shape}</g>", kind, links=(subject,))
 
 
 def frame(rect: Rect, title: str) -> Mark:
     """The title ends short of the edge that enters the first column."""
-    text = label(f"− {clipped(title, 10.2, WIDTH / 2 - 10, 0.2)}", rect.x + 8, rect.y + 16, "fv-heading")
-    grip = rectangle(Rect(rect.x, rect.y, rect.width, 24), 10, "fv-grip")
-    return Mark(*rect, f"{rectangle(rect, 12, 'fv-frame')}<g>{_title(title)}{grip}{text}</g>")
+    border = rectangle(Rect(0, 0, rect.width, rect.height), 12, "fv-frame")
+    text = label(f"− {clipped(title, 10.2, WIDTH / 2 - 10, 0.2)}", 8, 16, "fv-heading")
+    grip = rectangle(Rect(0, 0, rect.width, 24), 10, "fv-grip")
+    return Mark(*rect, f"{border}<g>{_title(title)}{grip}{text}</g>")

@@ -1,35 +1,37 @@
 """What the viewer gets, in a notebook and in an HTML file alike."""
 
 import base64
-import json
 import zlib
 from html import escape
 from typing import Any
+
+import msgspec
 
 from foldviz.drawing.details import Details
 from foldviz.drawing.heat import ENDS, LEVELS
 from foldviz.drawing.palette import palette
 from foldviz.drawing.picture import Picture
 from foldviz.drawing.viewer import script, stylesheet
+from foldviz.text import printable
 
 
 def packed(data: Any) -> bytes:
     """Markup repeats itself, so it shrinks tenfold. Packed, no name can be taken for HTML either."""
-    return zlib.compress(json.dumps(data, separators=(",", ":")).encode(), 1)
+    return zlib.compress(msgspec.json.encode(data), 1)
 
 
 def summary(picture: Picture) -> dict[str, Any]:
     """All that the viewer shows besides the marks."""
     heat, boxes = picture.heat, picture.boxes
     return {
-        "name": picture.network.name,
+        "name": printable(picture.network.name),
         "legend": picture.legend,
-        "notes": picture.notes,
+        "notes": [printable(note) for note in picture.notes],
         "inexact": picture.network.inexact,
         "heat": heat and {"title": heat.title, "low": ENDS[0], "high": ENDS[1], "n": LEVELS},
         "gaps": picture.gaps,
         "latest": picture.latest,
-        "grouped": any(box.path for box in boxes.layers.values()),
+        "grouped": boxes.depth > 0,
     }
 
 

@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from foldviz.drawing import marks
 from foldviz.drawing.boxes import Box, Boxes
@@ -22,7 +23,7 @@ Pattern = Step | Refusal
 _MOST_STRIPS = 4
 
 
-class _Outline(NamedTuple):
+class _Outline(Struct, gc=False):
     pattern: Pattern
     marks: dict[str, Mark]  # one for each column that it stands in
     ties: list[Edge]  # the edges between those
@@ -44,7 +45,7 @@ class Picture:
         self._hidden: dict[str, list[Pattern]] = defaultdict(list)  # those inside each collapsed group
         for pattern in patterns:
             layer = pattern.subject[0].label
-            if (home := boxes.home.get(layer)) == layer:
+            if (home := boxes.home(layer)) == layer:
                 self.patterns.setdefault(layer, pattern)
             elif home:
                 self._hidden[home].append(pattern)
@@ -97,9 +98,9 @@ class Picture:
         """The box in which a layer or node shows now, or "" if there is none."""
         if name in self.boxes.shown:
             return name
-        if name not in self.boxes.home and name not in self.hosts and name in self.network.by_name:
+        if name not in self.boxes.layers and name not in self.hosts and name in self.network.by_name:
             name = self.network.by_name[name].label
-        return self.boxes.home.get(self.hosts.get(name, name), "")
+        return self.boxes.home(self.hosts.get(name, name))
 
     def heights(self, strips: bool) -> dict[str, int]:
         """Of the boxes that are taller than usual."""
@@ -124,7 +125,7 @@ class Picture:
             rewired, moved, stale = set(), set(), [*shown, *self._traces]
         for key in stale if before else track(stale, "Drawing", len(stale)):
             if key in shown:
-                self.marks[f"b{key}"] = marks.box(layout.boxes[key], self._face(shown[key]))
+                self.marks[f"b{key}"] = marks.box(layout.boxes[key], shown[key].name, self._face(shown[key]))
             elif key in self._traces:
                 edge, host, caption = self._traces[key]
                 self.marks[f"b{key}"] = marks.trace(layout.boxes[key], layout.routes[edge][-1][0], host, caption)
@@ -154,7 +155,8 @@ class Picture:
         shown, shared = self.boxes.shown, before.boxes.shared ^ self.boxes.shared
         if (before.heat is None) != (self.heat is None):
             return set(shown)
-        return {key for key, box in shown.items() if not shared.isdisjoint(box.weights)}.union(
+        sharing = {key for key, box in shown.items() if not shared.isdisjoint(box.weights)} if shared else set()
+        return sharing.union(
             differing(before._badges, self._badges),
             differing(before._states, self._states),
             differing(before.values, self.values),
@@ -199,7 +201,6 @@ class Picture:
             "opaque" if family == "opaque" else box.role,
             "other" if family == "opaque" else family,
             box.kind,
-            box.name,
             words,
             shapes_text(network.shapes, box.results),
             family in ("linear", "norm") and not self.boxes.shared.isdisjoint(box.weights),

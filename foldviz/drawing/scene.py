@@ -9,11 +9,13 @@ from foldviz.drawing.picture import Pattern, Picture
 from foldviz.drawing.wiring import Wiring
 from foldviz.errors import FoldvizError
 from foldviz.folding import Stepper
+from foldviz.garbage import collection_paused
 from foldviz.graph import Network
 from foldviz.text import suggestion
 
 
 class Scene:
+    @collection_paused()
     def __init__(self, source: Network | Stepper, patterns: bool = True, collapsed: Iterable[str] = ()) -> None:
         self.stepper = source if isinstance(source, Stepper) else Stepper(source)
         self.patterns = patterns
@@ -37,6 +39,7 @@ class Scene:
         """Lay the present state out afresh. That layout lasts until a step brings a box back."""
         self._tight, self._other = True, None
 
+    @collection_paused()
     def picture(self) -> Picture:
         stepper = self.stepper
         patterns: list[Pattern] = [*stepper.pending, *stepper.refusals] if self.patterns else []

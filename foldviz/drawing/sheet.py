@@ -33,7 +33,8 @@ def sheet(picture: Picture, theme: str, still: bool = False) -> str:
     total = len(picture.boxes.shown)
     header, top = _header(picture, width, f" · {drawn:,} of {total:,} boxes shown" if drawn < total else "")
     height = top + window.height
-    body = f'<g transform="translate({-window.x:g} {top - window.y:.8g})">{"".join(mark.svg for _, mark in inside)}</g>'
+    markup = "".join(marks.placed(mark) for _, mark in inside)
+    body = f'<g transform="translate({-window.x:g} {top - window.y:.8g})">{markup}</g>'
     content = (
         marks.rectangle(Rect(0, 0, width, height), 0, "fv-canvas")
         + body
@@ -56,12 +57,12 @@ def _window(picture: Picture, whole: Rect) -> Rect:
     height, y = min(whole.height, STILL[1]), whole.y
     if latest := picture.marks.get(f"b{picture.latest}"):
         y = min(max(latest.y - height / 3, y), whole.bottom - height)
-    near = [Rect(*mark[:4]) for mark in picture.marks.values() if y <= mark.y < y + height] or [whole]
-    across = Rect.around(near).grown(_PAD)
+    near = [mark for mark in picture.marks.values() if y <= mark.y < y + height]
+    across = Rect.around(near or [whole]).grown(_PAD)
     if across.width <= STILL[0]:
         return Rect(across.x, y, across.width, height)
-    centre = Rect(*latest[:4]) if latest else min(near, key=lambda rect: rect.y)
-    return Rect(centre.middle - STILL[0] / 2, y, STILL[0], height)
+    centre = latest or min(near, key=lambda mark: mark.y, default=whole)
+    return Rect(centre.x + (centre.width - STILL[0]) / 2, y, STILL[0], height)
 
 
 def _header(picture: Picture, width: float, extent: str) -> tuple[str, float]:

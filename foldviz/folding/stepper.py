@@ -1,5 +1,6 @@
 """Walking through a network's folds, forward and back."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 
@@ -8,6 +9,7 @@ from foldviz.folding import rules
 from foldviz.folding.planner import Planner
 from foldviz.folding.savings import Savings
 from foldviz.folding.steps import DEFAULT_KINDS, OPT_IN_KINDS, Refusal, Step
+from foldviz.garbage import collection_paused
 from foldviz.graph import Edit, Editor, Network, Source
 from foldviz.table import Table
 from foldviz.text import counted, listed
@@ -42,6 +44,8 @@ class Stepper:
         self._applied = 0  # how many steps the editor has had; it follows `position` only when it must
         self._position = 0
         self._refusals: list[Refusal] | None = None  # None while the steps ahead are not planned
+        self._indexed: list[Refusal] | None = None
+        self._index: dict[str, list[Step | Refusal]] = {}
 
     @property
     def position(self) -> int:
@@ -101,6 +105,21 @@ class Stepper:
                 self._steps, self._refusals = plan
         self.goto(index + 1)
         return chosen
+
+    def patterns_at(self, layer: str) -> list[Step | Refusal]:
+        """Those that the layer is part of: first its own, and those with numbers ahead of the activations."""
+        refusals = self._plan()
+        if self._indexed is not refusals:  # each plan makes a new list
+            self._indexed, self._index = refusals, defaultdict(list)
+            patterns: list[Step | Refusal] = [*self._steps, *refusals]
+            for pattern in patterns:
+                nodes = pattern.subject + (pattern.targets if isinstance(pattern, Step) else ())
+                for label in {node.label for node in nodes}:
+                    self._index[label].append(pattern)
+        return sorted(
+            self._index.get(layer, ()),
+            key=lambda each: (all(node.label != layer for node in each.subject), each.kind == "activation"),
+        )
 
     def offers(self, layer: str) -> list[Step]:
         """The steps that have to be asked for at this layer: "copy", "scale" and "forced", where they are possible."""
@@ -169,7 +188,8 @@ class Stepper:
             self._seek(len(self._steps))
             planner = Planner(self._editor, self.kinds, self._is_chosen)
             try:
-                self._steps += list(planner)
+                with collection_paused():
+                    self._steps += list(planner)
             except BaseException:  # an interrupt may have struck in the middle of an edit
                 self._editor, self._applied = Editor(self._editor.original), 0
                 raise
@@ -197,8 +217,14 @@ class Stepper:
         self._refusals = None
 
     def _take(self, step: Step) -> Step:
-        self._forget_ahead()
-        self._steps.append(step)
+        """A planned step that shares no node with those that it overtakes leaves the rest of the plan as it is."""
+        self._seek(self._position)
+        rival = next((each for each in self._steps[self._position :] if each.touched & step.touched), None)
+        if rival and rival.kind == step.kind and rival.edit.matches(step.edit):
+            self._steps.remove(step := rival)
+        else:
+            self._forget_ahead()
+        self._steps.insert(self._position, step)
         self._move(self._position + 1)
         return step
 
@@ -277,8 +303,7 @@ def _prerequisites(steps: list[Step]) -> list[Step]:
     needed: list[Step] = []
     touched: set[str] = set()
     for step in reversed(steps):
-        names = {*step.nodes, *(node.name for node in step.edit.added)}
-        if not needed or not touched.isdisjoint(names):
+        if not needed or not touched.isdisjoint(step.touched):
             needed.append(step)
-            touched |= names
+            touched |= step.touched
     return needed[::-1]

@@ -54,7 +54,7 @@ class Change(Struct, frozen=True, eq=False, gc=False):
     bias_after: Array | None
 
 
-class Step(Struct, frozen=True, eq=False, dict=True):
+class Step(Struct, frozen=True, eq=False, dict=True, weakref=True):
     """One change to the graph. Its nodes are as they stood before it."""
 
     kind: str
@@ -81,6 +81,11 @@ class Step(Struct, frozen=True, eq=False, dict=True):
     def nodes(self) -> tuple[str, ...]:
         """The names of all the nodes in the pattern, the subject first."""
         return tuple(dict.fromkeys(node.name for node in (*self.subject, *self.targets, *self.through)))
+
+    @cached_property
+    def touched(self) -> frozenset[str]:
+        """Those, and the names of all the other nodes that it adds, removes or rewires."""
+        return frozenset((*self.nodes, *(node.name for node in self.edit.removed + self.edit.added)))
 
     @property
     def layers(self) -> tuple[str, ...]:

@@ -15,6 +15,7 @@ from foldviz.errors import BadFile, BadGraph, FoldvizError
 from foldviz.formats.foreign import what_it_is
 from foldviz.formats.onnx import from_proto
 from foldviz.formats.registry import HEAD_BYTES, NAMES, Role, module, roles
+from foldviz.garbage import collection_paused
 from foldviz.graph import Network, Port
 from foldviz.saving import expanded
 from foldviz.text import listed, suggestion
@@ -98,6 +99,7 @@ def _survey(folder: Path) -> Iterator[tuple[Path, bytes]]:
                 yield path, _head(path)
 
 
+@collection_paused()
 def _read(name: str, definition: Path, weights: Path | None, inputs: Mapping[str, Port]) -> Network:
     try:
         return module(name).read(definition, weights, inputs)

@@ -121,7 +121,7 @@ class Builder:
         return self.node(kind, inputs, outputs, attrs={"reason": reason or None}, domain=OPAQUE)
 
     def assume(self, tensor: str, shape: Sequence[int | str | None] | None, dtype: DTypeLike = np.float32) -> None:
-        """State a shape that inference cannot find, such as that of an opaque layer's, an If's or a Loop's result."""
+        """State a shape that is known already, or that inference cannot find, as for an opaque layer, If or Loop."""
         number_type = None if dtype is None else np.dtype(dtype)
         self._types[tensor] = nameless(number_type, None if shape is None else tuple(shape))
 
@@ -172,9 +172,10 @@ class Builder:
         while self._inferred < len(self.nodes):
             node = self.nodes[self._inferred]
             self._inferred += 1
-            for name, result in zip(node.outputs, self._results(node), strict=False):
-                if result:
-                    self._types.setdefault(name, result)
+            if not self._types.keys() >= set(node.outputs):
+                for name, result in zip(node.outputs, self._results(node), strict=False):
+                    if result:
+                        self._types.setdefault(name, result)
         return self._known(tensor)
 
     def _known(self, tensor: str) -> Port:

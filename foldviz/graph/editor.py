@@ -41,6 +41,11 @@ class Edit(Struct, frozen=True, eq=False, gc=False):
             anchors=anchors,
         )
 
+    def matches(self, other: "Edit") -> bool:
+        """Whether both take out the very same nodes, and wire the new ones alike."""
+        wiring = attrgetter("name", "op", "inputs", "outputs")
+        return self.removed == other.removed and list(map(wiring, self.added)) == list(map(wiring, other.added))
+
 
 class Editor:
     """A working copy of a network, indexed for matching. The network itself is never touched."""

@@ -82,17 +82,22 @@ class Network:
                 readers[name].append(node)
         return dict(readers)
 
-    @property
-    def batchnorms(self) -> int:
-        return sum(node.is_op("BatchNormalization") for node in self.nodes)
+    @cached_property
+    def by_label(self) -> dict[str, Node]:
+        """The first node of each layer."""
+        return {node.label: node for node in reversed(self.nodes)}
 
-    @property
+    @cached_property
+    def batchnorms(self) -> int:
+        return sum(node.op == "BatchNormalization" and not node.domain for node in self.nodes)
+
+    @cached_property
     def parameters(self) -> int:
-        return sum(tensor.size for tensor in self.weights.values())
+        return sum(tensor.stored.size for tensor in self.weights.values())
 
     def node(self, name: str) -> Node:
         """The node of this name, or the first one of the source layer of this name."""
-        found = self.by_name.get(name) or next((node for node in self.nodes if node.label == name), None)
+        found = self.by_name.get(name) or self.by_label.get(name)
         if found is None:
             raise FoldvizError(f"{self.name} has no layer named {name!r}.{suggestion(name, self.by_name)}")
         return found

@@ -11,7 +11,6 @@ from foldviz.report.markup import Html
 from foldviz.saving import expanded, require_writable, write_file
 from foldviz.text import listed
 from foldviz.widgets.panels.page import button
-from foldviz.widgets.panels.step import patterns_at
 
 if TYPE_CHECKING:
     from foldviz.widgets.explorer import Explorer
@@ -126,7 +125,7 @@ def pick(explorer: "Explorer", picture: str, x: float, y: float) -> None:
 
 @offered
 def pattern(explorer: "Explorer", index: int) -> None:
-    explorer.pattern = next(iter(patterns_at(explorer.stepper, explorer.layer)[index:]), None)
+    explorer.pattern = next(iter(explorer.stepper.patterns_at(explorer.layer)[index:]), None)
 
 
 @offered

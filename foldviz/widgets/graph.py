@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from typing import Any
 
 import anywidget
@@ -13,6 +14,7 @@ from foldviz.drawing.details import Details
 from foldviz.drawing.heat import Heat
 from foldviz.drawing.marks import Mark
 from foldviz.drawing.payload import packed, summary
+from foldviz.drawing.picture import Picture
 from foldviz.drawing.scene import Scene
 from foldviz.drawing.sheet import sheet
 from foldviz.drawing.viewer import script, stylesheet
@@ -59,17 +61,21 @@ class GraphView(anywidget.AnyWidget):
         details: bool = True,
         selected: str = "",
     ) -> None:
-        self._scene = Scene(network, patterns)
-        self._on_fold = on_fold
-        self._picture = self._scene.picture()
-        self._panel: Details | None = None
-        self._sent: dict[str, Mark] = {}
-        self._taken = self.stepper.taken
-        self._serial, self._moves, self._follow = 0, 0, ""
-        super().__init__(height=height, theme=theme, details=details, **self._payload())
+        # The widget opens first, so that the browser loads the viewer while the kernel plans and draws.
+        super().__init__(height=height, theme=theme, details=details)
         self.on_msg(self._receive)
-        self.selected = selected
         close_on_rerun(self)
+        self._on_fold = on_fold
+        self._picture: Picture
+        self._sent: dict[str, Mark] = {}
+        self._serial, self._moves, self._follow = 0, 0, ""
+        with ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            self._scene = Scene(network, patterns)
+            self._taken = self.stepper.taken
+            self._redraw()
+            self.selected = selected
+            on_failure.pop_all()
 
     @property
     def stepper(self) -> Stepper:
@@ -122,10 +128,8 @@ class GraphView(anywidget.AnyWidget):
 
     def _known(self, layer: str) -> str:
         original = self.stepper.original
-        if layer and not self._picture.locate(layer) and layer not in original.by_name:
-            names = {node.label for node in original.nodes}
-            if layer not in names:
-                raise FoldvizError(f"{original.name} has no layer named {layer!r}.{suggestion(layer, names)}")
+        if layer and not (self._picture.locate(layer) or layer in original.by_name or layer in original.by_label):
+            raise FoldvizError(f"{original.name} has no layer named {layer!r}.{suggestion(layer, original.by_label)}")
         return layer
 
     @traitlets.validate("selected")
@@ -141,11 +145,7 @@ class GraphView(anywidget.AnyWidget):
     @traitlets.observe("_picked")
     def _show_picked(self, _: object = None) -> None:
         key = self._picked
-        if key in self._picture.boxes.shown:
-            self._panel = self._panel or Details(self._picture)
-            self._details = self._panel.of(key)
-        else:
-            self._details = {}
+        self._details = Details(self._picture, {key}).of(key) if key in self._picture.boxes.shown else {}
         # A layer that has folded stays selected, although its host's box shows it.
         if self._picture.locate(self.selected) != key:
             self.selected = key if key in self._picture.boxes.layers and not key.startswith("\n") else ""
@@ -155,7 +155,6 @@ class GraphView(anywidget.AnyWidget):
         self._publish(problem)
 
     def _publish(self, problem: str = "") -> None:
-        self._panel = None
         with self.hold_sync():
             for name, value in self._payload(problem).items():
                 setattr(self, name, value)

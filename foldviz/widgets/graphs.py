@@ -49,7 +49,7 @@ class Graphs:
         subject = self._subject
         networks = [subject.original, *([subject.network] if isinstance(subject, Stepper) else [])]
         for network in networks:
-            if node := network.by_name.get(name) or next((n for n in network.nodes if n.label == name), None):
+            if node := network.by_name.get(name) or network.by_label.get(name):
                 return node.label
         if isinstance(subject, Comparison):
             return sections.label_of(subject.layer(name))

@@ -10,7 +10,6 @@ from foldviz.drift.diagnosis import Finding
 from foldviz.errors import FoldvizError
 from foldviz.folding import Refusal, Step, Stepper
 from foldviz.report import sections
-from foldviz.widgets.panels.step import patterns_at
 
 LEAP = 8  # steps; a longer move to either end leaves the selection where it was
 
@@ -50,7 +49,7 @@ def telling_channel(subject: Stepper | Comparison | None, layer: str) -> int:
         with suppress(FoldvizError, ValueError):
             return int(subject.layer(layer).channels.largest.argmax())
     elif subject:
-        for pattern in patterns_at(subject, layer):
+        for pattern in subject.patterns_at(layer):
             if isinstance(pattern, Step) and "gamma" in pattern.numbers:
                 return int(np.abs(pattern.numbers["gamma"]).argmax())
     return 0

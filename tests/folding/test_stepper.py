@@ -34,6 +34,16 @@ def test_a_chosen_step_brings_only_the_steps_that_it_builds_on(net):
     assert subjects(stepper.pending) == ["bn1", "relu1", "bn3", "relu3"]
 
 
+def test_an_independent_step_out_of_turn_keeps_the_plan(net):
+    stepper = fv.Stepper(net)
+    bn1, relu1, bn2, relu2, bn3, relu3 = stepper.steps
+    stepper.apply("relu3")
+    stepper.apply("bn2")
+    assert stepper.steps == [bn3, relu3, bn2, bn1, relu1, relu2]
+    assert stepper.patterns_at("conv2") == [bn2, relu2]
+    assert stepper.finish().to_onnx() == fv.fold(net).to_onnx()
+
+
 def test_fold_takes_a_choice_of_kinds_and_layers(net):
     assert not any(node.fused_into for node in fv.fold(net, kinds="backward").nodes)
     assert [node.name for node in fv.fold(net, layers=["conv1", "bn3"]).nodes if "Batch" in node.op] == ["bn2"]

@@ -3,6 +3,7 @@ import json
 import weakref
 import zlib
 
+import msgspec
 import nbformat
 import pytest
 from nbconvert import HTMLExporter
@@ -42,7 +43,7 @@ def test_the_browser_gets_each_state(monkeypatch, most_changes):
         browser_says(view, *message)
         marks, summary = received(view)
         assert summary["steps"] == [position, 6]
-        assert marks == json.loads(json.dumps(view.draw().picture.marks))
+        assert marks == json.loads(msgspec.json.encode(view.draw().picture.marks))
 
 
 def test_the_view_follows_a_step_and_its_undoing():

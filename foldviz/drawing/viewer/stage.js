@@ -60,7 +60,7 @@ class Stage {
     this.bounds = { x: left - PAD, y: top - PAD, width: right - left + 2 * PAD, height: bottom - top + 2 * PAD };
     for (const [key, element] of this.mounted) {
       const mark = marks.get(key);
-      if (mark?.svg === before.get(key).svg) continue;
+      if (["svg", "x", "y"].every((field) => mark?.[field] === before.get(key)[field])) continue;
       this.mounted.delete(key);
       const host = key[0] === "b" && before.get(key).text && marks.get(`b${mark?.links[0]}`);
       if (host && !calm()) this.merge(element, before.get(key), host);
@@ -103,7 +103,8 @@ class Stage {
   }
 
   mount(key, mark) {
-    const element = Object.assign(svgElement("g"), { innerHTML: mark.svg, mark });
+    const innerHTML = `<g transform="translate(${mark.x} ${mark.y})">${mark.svg}</g>`;
+    const element = Object.assign(svgElement("g"), { innerHTML, mark });
     element.dataset.key = key;
     const level = this.levels[key[0]];
     // Smaller outlines and frames lie on top, where they can be clicked.

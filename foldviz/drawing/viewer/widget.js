@@ -16,6 +16,21 @@ function guard(object, report) {
   }
 }
 
+const states = new WeakMap(); // what each payload unpacks to, for all the views of a widget
+
+function unpacked(bytes, convert) {
+  if (!states.has(bytes)) states.set(bytes, unpack(bytes).then(convert));
+  return states.get(bytes);
+}
+
+const stateOf = (model) =>
+  Promise.all([unpacked(model.get("_base"), toMarks), unpacked(model.get("_change"), (change) => change)]);
+
+/** Unpacking starts as the marks arrive, ahead of the output that shows them. A view reports any failure. */
+function initialize({ model }) {
+  model.on("change:_change", () => stateOf(model).catch(() => {}));
+}
+
 function render({ model, el }) {
   const send = (action, value) => model.send({ action, value });
   let reported;
@@ -34,13 +49,10 @@ function render({ model, el }) {
   });
   for (const part of [viewer, viewer.stage, viewer.minimap, viewer.finder]) guard(part, report);
 
-  let base = {};
   let turn = 0;
   async function update() {
     const mine = ++turn;
-    const [whole, change] = [model.get("_base"), model.get("_change")];
-    if (base.bytes !== whole) base = { bytes: whole, marks: unpack(whole).then(toMarks) };
-    const [known, { marks: changed, summary }] = await Promise.all([base.marks, unpack(change)]);
+    const [known, { marks: changed, summary }] = await stateOf(model);
     if (mine !== turn || viewer.life.signal.aborted) return;
     const marks = new Map(known);
     for (const [key, mark] of toMarks(changed)) mark ? marks.set(key, mark) : marks.delete(key);
@@ -49,7 +61,7 @@ function render({ model, el }) {
   }
 
   const followers = {
-    height: (height) => (el.style.height = `${height}px`),
+    height: (height) => (viewer.root.style.height = `${height}px`), // ipywidgets may clear the style of `el`
     theme: (theme) => viewer.setTheme(theme),
     _picked: (key) => viewer.setSelected(key),
     details: (allowed) => {
@@ -67,4 +79,4 @@ function render({ model, el }) {
   return () => viewer.close();
 }
 
-export default { render };
+export default { initialize, render };

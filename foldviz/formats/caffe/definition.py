@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from foldviz.errors import BadFile
 from foldviz.formats.caffe.prototxt import Message, parse
@@ -27,8 +28,7 @@ _V1_SPELLINGS = {
 }
 
 
-@dataclass(eq=False, slots=True)
-class Entry:
+class Entry(Struct, eq=False):
     """One `layer` block."""
 
     block: Message

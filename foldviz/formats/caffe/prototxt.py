@@ -8,8 +8,9 @@ import codecs
 import math
 import re
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
+
+from msgspec import Struct, field
 
 from foldviz.errors import BadFile
 from foldviz.formats.document import LARGEST_INTEGER, Document, legible
@@ -17,7 +18,7 @@ from foldviz.limits import MAX_NESTING
 
 T = TypeVar("T")
 
-_GAP = r"(?:\s++|#[^\r\n]*+)*+"
+_GAP = r"\s*+(?:#[^\r\n]*+\s*+)*+"
 _STRING = r""""(?:[^"\\\n]++|\\.)*+"|'(?:[^'\\\n]++|\\.)*+'"""
 _SCALAR = rf"(?:{_STRING})(?:{_GAP}(?:{_STRING}))*+|[\w.+-]++"
 _LIST = rf"\[{_GAP}(?:(?:{_SCALAR}){_GAP},?{_GAP})*+\]"
@@ -25,18 +26,17 @@ _ITEM = re.compile(
     rf"{_GAP}(?:(?P<key>[A-Za-z_]\w*+){_GAP}(?::?{_GAP}(?P<open>[{{<])|:{_GAP}(?P<value>{_SCALAR}|{_LIST}))"
     rf"|(?P<close>[}}>]))(?:{_GAP}[,;])?"
 )
-_SKIP, _STRINGS, _SCALARS = (re.compile(x) for x in (_GAP, rf"{_GAP}({_STRING})", rf"{_GAP}({_SCALAR}){_GAP},?"))
+_STRINGS, _SCALARS = rf"{_GAP}({_STRING})", rf"{_GAP}({_SCALAR}){_GAP},?"  # few files need these compiled
 _TRUTHS = {"true": True, "True": True, "t": True, "1": True, "false": False, "False": False, "f": False, "0": False}
 
 
-class Field(NamedTuple):
+class Field(Struct, frozen=True, gc=False):
     value: "str | Message"  # a scalar or a list of them is kept as it was typed
     start: int
     end: int
 
 
-@dataclass(eq=False, slots=True)
-class Message:
+class Message(Struct, eq=False, gc=False):
     document: Document
     start: int = 0  # of its key
     inside: int = 0  # just after its opening brace
@@ -97,7 +97,8 @@ class Message:
 
     def _all(self, key: str, convert: Callable[[str], T], wanted: str) -> list[T]:
         values: list[T] = []
-        for typed, start, _ in self.fields.get(key, ()):
+        for item in self.fields.get(key, ()):
+            typed, start = item.value, item.start
             try:
                 if isinstance(typed, Message):
                     raise ValueError
@@ -137,7 +138,7 @@ def parse(document: Document) -> Message:
 
 def _finished(nest: list[Message], position: int) -> Message:
     document = nest[0].document
-    position = gap.end() if (gap := _SKIP.match(document.text, position)) else position
+    position = gap.end() if (gap := re.compile(_GAP).match(document.text, position)) else position
     if rest := document.text[position : position + 40].splitlines():
         problem = f"{legible(rest[0])!r} is neither `key: value` nor `key {{`. Look for a missing colon, value or quote"
         raise document.error(position, f"{problem}, and check that the file is complete.")
@@ -151,9 +152,9 @@ def quoted(name: str) -> str:
     return f'"{"".join(escaped)}"'
 
 
-def _run(pattern: re.Pattern[str], typed: str, position: int) -> list[str]:
+def _run(pattern: str, typed: str, position: int) -> list[str]:
     found = []
-    while match := pattern.match(typed, position):
+    while match := re.compile(pattern).match(typed, position):
         found.append(match[1])
         position = match.end()
     return found

@@ -8,6 +8,8 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from foldviz.errors import BadFile, BadGraph
 from foldviz.formats.caffe import layout, pointwise, spatial, weighted
 from foldviz.formats.caffe.caffemodel import Blob, read_blobs, starts_caffemodel
@@ -136,10 +138,11 @@ class _Lowering:
             raise BadFile(paths[0], "nothing that it computes is an output. Check that the file is complete.")
         network = self.builder.build(ends, None, final)
         origins = {
-            label: origin._replace(
-                nodes=tuple(network.by_name[node.name] for node in origin.nodes),
-                bottoms=tuple(final[tensor] for tensor in origin.bottoms),
-                tops=tuple(final[tensor] for tensor in origin.tops),
+            label: replace(
+                origin,
+                nodes=tuple([network.by_name[node.name] for node in origin.nodes]),
+                bottoms=tuple([final[tensor] for tensor in origin.bottoms]),
+                tops=tuple([final[tensor] for tensor in origin.tops]),
             )
             for label, origin in self.origins.items()
         }
@@ -198,8 +201,8 @@ def _options(entry: Entry) -> Message:
 
 
 def _require_understood(site: Site) -> None:
-    own = [key for key in site.options.fields.keys() - _KEYS[site.entry.kind] if not key.endswith("filler")]
-    if unknown := sorted([*own, *site.entry.block.fields.keys() - LAYER_KEYS]):
+    own = [key for key in site.options.fields if key not in _KEYS[site.entry.kind] and not key.endswith("filler")]
+    if unknown := sorted([*own, *(key for key in site.entry.block.fields if key not in LAYER_KEYS)]):
         raise Unsupported(f"foldviz does not know its option {listed(unknown)}, which may change its result")
 
 

@@ -120,7 +120,7 @@ class Rewriting:
     def _scale(self, nodes: list[Node], origin: Origin) -> str:
         """Caffe's BatchNorm has no gain of its own, so one that took in a Scale is written as that one Scale."""
         source = nodes[0].inputs[0]
-        scale, shift = (array.T for array in np.broadcast_arrays(*overall_gain(self.network, nodes)))
+        scale, shift = (array.T.copy() for array in np.broadcast_arrays(*overall_gain(self.network, nodes)))
         varying = [axis for axis, size in enumerate(scale.shape) if size > 1] or [1]
         spanned = (self.network.shapes.shape(source) or (None,) * 32)[varying[0] : varying[-1] + 1]
         own = (*scale.shape, 1, 1)[varying[0] : varying[-1] + 1]

@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct, field
 
 from foldviz.errors import BadGraph
 from foldviz.formats.caffe.caffemodel import Blob
@@ -21,8 +20,7 @@ class Misfit(Exception):
     """Weights that are not those which a layer needs."""
 
 
-@dataclass
-class Site:
+class Site(Struct):
     builder: Builder
     entry: Entry
     options: Message
@@ -40,7 +38,7 @@ class Site:
             raise Unsupported("the shape of its input is not known")
         return shape
 
-    @cached_property
+    @property
     def loose_shape(self) -> Shape:
         """Past an unknown layer, the input is taken to be a batch of images."""
         shape = self.builder.shape(self.x)

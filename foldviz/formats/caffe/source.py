@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from foldviz.formats.caffe.caffemodel import Blob
 from foldviz.formats.caffe.definition import Definition, Entry
@@ -12,7 +13,7 @@ from foldviz.graph import Edit, Editor, Node, Source, Tensor
 GAIN_OPS = ("BatchNormalization", "Mul", "Add")
 
 
-class Origin(NamedTuple):
+class Origin(Struct, frozen=True):
     """A layer as it was loaded."""
 
     entry: Entry

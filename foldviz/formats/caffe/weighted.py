@@ -2,6 +2,7 @@
 
 import math
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -86,8 +87,16 @@ def _filled(size: int, value: float) -> Tensor:
 
 def _normalise(site: Site, parameters: list[Tensor], uses_batch: bool = False) -> str:
     operands = map(site.weight, ("gamma", "beta", "mean", "variance"), parameters)
-    attrs = {"epsilon": site.options.number("eps", 1e-5), "training_mode": 1 if uses_batch else None}
-    return site.builder.node("BatchNormalization", [site.x, *operands], [""] * (3 if uses_batch else 1), attrs=attrs)[0]
+    attrs: dict[str, Any] = {"epsilon": site.options.number("eps", 1e-5), "training_mode": 1 if uses_batch else None}
+    return _keeping_shape(site, "BatchNormalization", [site.x, *operands], 3 if uses_batch else 1, **attrs)
+
+
+def _keeping_shape(site: Site, op: str, inputs: list[str], outputs: int = 1, **attrs: Any) -> str:
+    """The weights were taken to fit the input, so there is nothing to infer."""
+    shape = site.builder.shape(inputs[0])
+    result = site.builder.node(op, inputs, [""] * outputs, attrs=attrs)[0]
+    site.builder.assume(result, shape)
+    return result
 
 
 def batchnorm(site: Site) -> str:
@@ -114,7 +123,7 @@ def fork_batchnorm(site: Site) -> str:
 
 def _apply(site: Site, op: str, x: str, weight: Tensor, axis: int = 1) -> str:
     values = aligned(weight, len(site.loose_shape), axis)
-    return site.builder.add(op, x, site.weight("scale" if op == "Mul" else "bias", values))
+    return _keeping_shape(site, op, [x, site.weight("scale" if op == "Mul" else "bias", values)])
 
 
 def scale(site: Site) -> str:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from foldviz.drift.weights import quartiles
-from foldviz.folding import Change, Refusal, Step, Stepper
+from foldviz.folding import Change, Refusal, Step
 from foldviz.folding.formula import Formula, Line
 from foldviz.folding.kernel import Kernel
 from foldviz.folding.stepper import ALREADY_FOLDED, summary
@@ -22,7 +22,7 @@ OFFERS = {"copy": "Fold a copy", "scale": "Make a Scale", "forced": "Force it"}
 def panel(page: Page) -> Html:
     explorer = page.explorer
     stepper, layer = explorer.stepper, explorer.layer
-    found = patterns_at(stepper, layer)
+    found = stepper.patterns_at(layer)
     chosen = next((each for each in found if each is explorer.pattern), found[0] if found else None)
     notes = note(ALREADY_FOLDED) if not stepper.position and ALREADY_FOLDED in summary(stepper) else None
     if chosen is None:
@@ -37,21 +37,11 @@ def panel(page: Page) -> Html:
     return join(notes, body, [tag("h3", "Also at this layer"), others] if others else None, more)
 
 
-def patterns_at(stepper: Stepper, layer: str) -> list[Step | Refusal]:
-    """Those that the layer is part of: first its own, and those with numbers ahead of the activations."""
-    found = [step for step in stepper.steps if any(node.label == layer for node in (*step.subject, *step.targets))]
-    blocked = [refusal for refusal in stepper.refusals if any(node.label == layer for node in refusal.subject)]
-    return sorted(
-        [*found, *blocked],
-        key=lambda each: (all(node.label != layer for node in each.subject), each.kind == "activation"),
-    )
-
-
 def offers(page: Page, kinds: tuple[str, ...]) -> Html:
     """The steps of these kinds that can be asked for at the selected layer, or at a BatchNorm that belongs to it."""
     stepper, layer = page.explorer.stepper, page.explorer.layer
-    subjects = {layer, *(each.subject[0].label for each in patterns_at(stepper, layer))}
-    present = {node.label for node in stepper.network.nodes if node.label in subjects}
+    subjects = {layer, *(each.subject[0].label for each in stepper.patterns_at(layer))}
+    present = subjects & stepper.network.by_label.keys()
     steps = {step.title: step for name in sorted(present) for step in stepper.offers(name) if step.kind in kinds}
     return join(
         tag(
