@@ -107,3 +107,48 @@ def explorer_answers(lab, model, repeats):
 def _median(times):
     """Of the acts that changed the picture. NaN if none did."""
     return statistics.median([seconds for seconds in times if seconds is not None] or [math.nan])
+
+
+_WATCH_STALLS = """window.stalls = [];
+    new PerformanceObserver((list) => stalls.push(...list.getEntries().map((task) => task.duration / 1000)))
+        .observe({type: "longtask"})"""
+_PING = f"""async () => {{
+    const start = performance.now();
+    await {_KERNEL}.requestExecute({{code: "pass", silent: true}}).done;
+    return (performance.now() - start) / 1000;
+}}"""
+_VIEW = "document.querySelector('.fv-stage svg > g').getAttribute('transform')"
+_WHEEL = """const stage = document.querySelector('.fv-stage');
+    stage.focus();
+    stage.dispatchEvent(new WheelEvent('wheel', {deltaY: 5000}))"""
+_STATUS = "document.querySelector('.fx-status').textContent"
+
+
+def large_graph(lab, model):
+    """For each thing that a user does: the seconds until it is answered, and the longest that the page stood still.
+
+    The comparison that the first step starts runs in the background of all that follows.
+    """
+    notebook = lab.open(f"import foldviz as fv\nex = fv.explore({str(model)!r})\nex", run=False)
+    notebook.execute("from foldviz import explore")
+    page, rows = notebook.page, {}
+    page.evaluate(_WATCH_STALLS)
+
+    def record(name, seconds):
+        time.sleep(_CALM)
+        rows[name] = seconds, page.evaluate("Math.max(0, ...stalls.splice(0))")
+
+    def click(action):
+        return f"document.querySelector('[data-action={action}]').click()"
+
+    record("open", *race(page, "window.jupyterapp.commands.execute('notebook:run-all-cells')", BOX))
+    notebook.execute("pass")
+    record("pan", *race(page, _WHEEL, _VIEW))
+    record("first step", *race(page, click("next"), _GRAPH))
+    record("next step", *race(page, click("next"), _GRAPH))
+    record("slowest of 50 empty cells", max(time.sleep(0.1) or page.evaluate(_PING) for _ in range(50)))
+    record("Fold all", *race(page, click("fold_all"), _GRAPH))
+    record("Stop the comparison", *race(page, click("stop"), f"{_STATUS}.includes('stopped')"))
+    record("Measure again", *race(page, click("resume"), f"{_STATUS}.includes('rounding')"))
+    notebook.close()
+    return rows

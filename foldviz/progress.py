@@ -12,6 +12,12 @@ PATIENCE = 1.0  # seconds; quicker work shows nothing, and never pays for import
 watcher: ContextVar[Callable[[str, int, int | None], None] | None] = ContextVar("watcher", default=None)
 
 
+def checkpoint(label: str) -> None:
+    """Let a front that watches call the work off here."""
+    if watch := watcher.get():
+        watch(label, 0, None)
+
+
 def track(items: Iterable[Item], label: str, total: int | None = None) -> Iterator[Item]:
     """Yield `items`, with a bar once the work turns out to be long."""
     remaining, start = iter(items), monotonic()

@@ -69,7 +69,7 @@ class Side:
             sizes = zip(*(batch[name].shape for batch in feeds), strict=False)
             shape = [each[0] if len(set(each)) == 1 else None for each in sizes]
             ports.append(Port.of(name, feeds[0][name].dtype, shape))
-        return self.skeleton.piece(self._whole, ports, self.end)
+        return self.skeleton.network.part(self._whole, ports, [Port.of(self.end)])
 
 
 class Span(ABC):

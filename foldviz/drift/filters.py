@@ -1,13 +1,15 @@
 """Recognising a linear layer by its weights, whatever was folded into them."""
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
 
-from foldviz.drift.skeleton import Skeleton
+from foldviz.drift.skeleton import Skeleton, Stage
 from foldviz.folding.kernel import Kernel
 from foldviz.folding.linear import Linear
-from foldviz.graph import Array
+from foldviz.graph import Array, Tensor
+from foldviz.progress import track
 
 CORNER = 12  # channels of each side that are looked at
 ROUNDS, TINY = 4, 1e-100
@@ -40,7 +42,20 @@ def corner(skeleton: Skeleton, layer: Linear, outputs: int | None, inputs: int) 
     return Kernel(values.shape, kernel.out_first).filters(values)
 
 
-def fingerprint(skeleton: Skeleton, layer: Linear) -> Fingerprint:
+@np.errstate(all="ignore")
+def fingerprints(original: Skeleton, converted: Skeleton) -> dict[Stage, Fingerprint]:
+    """A step changes few layers, so those of the original's last matching are kept by what they were made from."""
+    layers = [(side, stage, stage.linear) for side in (original, converted) for stage in side.stages if stage.linear]
+    known, made, found = original.fingerprints, dict[Hashable, Fingerprint](), {}
+    for side, stage, layer in track(layers, "Matching layers", len(layers)):
+        norm = _gamma_and_variance(side, layer)
+        key = layer.kernel, side.weight(layer), norm
+        found[stage] = made[key] = made.get(key) or known.get(key) or _fingerprint(side, layer, norm)
+    original.fingerprints = made
+    return found
+
+
+def _fingerprint(skeleton: Skeleton, layer: Linear, norm: tuple[Tensor, Tensor] | None) -> Fingerprint:
     kernel, values = layer.kernel, corner(skeleton, layer, CORNER, CORNER)
     values = np.where(np.isfinite(values), values, 0)
 
@@ -49,18 +64,20 @@ def fingerprint(skeleton: Skeleton, layer: Linear) -> Fingerprint:
     for _ in range(ROUNDS):  # give all rows one sum, then all columns, until the factors have cancelled
         columns = 1 / (1 / (totals @ columns + TINY) @ totals + TINY)
     pattern = np.sqrt(energy[..., -TAPS:] * (columns / (totals @ columns + TINY)[:, None])[..., None])
-    gains = values.sum((1, 2)) * _batchnorm_scale(skeleton, layer, len(values))
+    gains = values.sum((1, 2))
+    if norm:
+        gains *= (norm[0].exact() / np.sqrt(norm[1].exact() + 1e-5))[: len(values)]
     size = (kernel.outputs, kernel.inputs // kernel.groups, values.shape[2])
     return Fingerprint(size, _unit(pattern - pattern.mean((0, 1))), _unit(gains))
 
 
-def _batchnorm_scale(skeleton: Skeleton, layer: Linear, channels: int) -> Array | float:
+def _gamma_and_variance(skeleton: Skeleton, layer: Linear) -> tuple[Tensor, Tensor] | None:
     readers = skeleton.network.readers.get(layer.node.outputs[0], [])
     if len(readers) == 1 and readers[0].is_op("BatchNormalization"):
         gamma, variance = (skeleton.constant(readers[0].inputs[slot]) for slot in (1, 4))
         if gamma and variance and gamma.shape == variance.shape == (layer.kernel.outputs,):
-            return np.asarray(gamma.exact()[:channels] / np.sqrt(variance.exact()[:channels] + 1e-5))
-    return 1.0
+            return gamma, variance
+    return None
 
 
 def _unit(values: Array) -> Array:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foldviz.drift.filters import Fingerprint, fingerprint
+from foldviz.drift.filters import fingerprints
 from foldviz.drift.skeleton import Skeleton, Stage
 from foldviz.errors import FoldvizError
 from foldviz.folding.linear import Linear
@@ -35,12 +35,9 @@ class Matching:
         self.original, self.converted = original, converted
         self.partner: dict[Stage, Stage] = {}  # both ways
         self.pinned: list[tuple[str, str]] = []  # tensors
-        self._prints: dict[Stage, Fingerprint] = {}
+        self._prints = fingerprints(original, converted)
         self._queue: list[tuple[float, int, Stage, Stage]] = []
         self._arrival = count()
-        with np.errstate(all="ignore"):
-            for side in (original, converted):
-                self._prints |= {stage: fingerprint(side, stage.linear) for stage in side.stages if stage.linear}
 
         self.inputs = self._inputs()
         for these, those in self.inputs:

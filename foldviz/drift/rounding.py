@@ -149,8 +149,10 @@ def _grid(network: Network, constant: Callable[[str], Tensor | None], tensor: st
 
 def _spacing(values: Array) -> Array:
     with np.errstate(all="ignore"):
-        step = np.abs(np.spacing(values))
-    return np.where(np.isfinite(step), step, np.zeros_like(step))
+        step = np.asarray(np.abs(np.spacing(values)))
+    # In a wide type a zero is exact, and its neighbours are subnormal numbers, on which processors are very slow.
+    step[~np.isfinite(step) | ((values == 0) & (values.itemsize > 2))] = 0
+    return step
 
 
 def _moved(values: Array, step: Any, generator: np.random.Generator) -> Array:

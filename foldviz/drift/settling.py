@@ -50,7 +50,7 @@ def settle(bench: Bench) -> None:
                 bench.boundaries.append(replace(laid_out(boundary), inner=further))
         elif (boundary.original, boundary.converted) in ends:
             bench.boundaries.append(boundary)
-    bench.drift = {boundary: bench.sums(boundary) for boundary in bench.boundaries}
+    bench.drift = {each: bench.sums(each) for each in track(bench.boundaries, "Comparing", len(bench.boundaries))}
 
     blocks = bench.blocks_between(sorted(bench.boundaries, key=lambda b: bench.converted.position_of(b.converted)))
     moved = undone_later(blocks)

@@ -5,16 +5,15 @@ linear layers, pools and joins there are, or which feeds which. Each of those he
 only touch its elements one by one, or rearrange them, trail behind it in the same stage.
 """
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-
-import onnx
+from typing import Any
 
 from foldviz.folding import Change, Stepper
 from foldviz.folding.linear import Linear
 from foldviz.folding.maps import ARITHMETIC
-from foldviz.graph import Editor, Network, Node, Port, Tensor
+from foldviz.graph import Editor, Network, Node, Tensor
 from foldviz.mistakes.anatomy import Anatomy
 
 FUSED = {"FusedConv": "Conv", "FusedGemm": "Gemm", "FusedMatMul": "MatMul"}  # ONNX Runtime's own operators
@@ -61,7 +60,7 @@ class Skeleton:
         self.stage_of: dict[str, Stage] = {}  # for every tensor that carries data, and so not for shapes and weights
         self.axes: dict[str, tuple[int, ...]] = {}  # how a tensor is transposed from channels-first, where it is
         self.first_copy: dict[str, str] = {}  # quantisers are often repeated for each reader
-        self._overridable = {port.name: port for port in network.overridable}
+        self.fingerprints: dict[Hashable, Any] = {}  # of its last matching, since most hold for the next one too
         self._quantisers: dict[tuple[str, ...], str] = {}
         inner = (port for node in network.nodes for body in node.bodies for port in body.inputs)
         for port in (*network.inputs, *inner):
@@ -89,7 +88,7 @@ class Skeleton:
         return [name for name in node.reads() if name in self.stage_of]
 
     def on_data_path(self, node: Node) -> bool:
-        return any(name in self.stage_of for name in node.outputs)
+        return not self.stage_of.keys().isdisjoint(node.outputs)
 
     def channel_axis(self, tensor: str, rank: int) -> int:
         stage, axes = self.stage_of.get(tensor), self.axes.get(tensor, ())
@@ -112,20 +111,6 @@ class Skeleton:
                 waiting += node.reads()
         return sorted(nodes.values(), key=lambda node: self.position[node.name]), list(starts)
 
-    def piece(self, nodes: Iterable[Node], inputs: Iterable[Port], output: str) -> Network:
-        """Like `Network.piece`, but in time proportional to the piece."""
-        nodes, weights = tuple(nodes), self.network.weights
-        read = (output, *(name for node in nodes for name in node.reads()))
-        return self.network.derive(
-            nodes=nodes,
-            inputs=tuple(inputs),
-            outputs=(Port.of(output),),
-            weights={name: weights[name] for name in read if name in weights},
-            header=self._bare_header,
-            overridable=tuple(self._overridable[name] for name in dict.fromkeys(read) if name in self._overridable),
-            removed={},
-        )
-
     @cached_property
     def anatomy(self) -> Anatomy:
         return Anatomy(self.network)
@@ -138,12 +123,6 @@ class Skeleton:
             for change in step.changes:
                 changes.setdefault(change.node.name, []).append(change)
         return changes
-
-    @cached_property
-    def _bare_header(self) -> onnx.ModelProto:
-        header = self.network.header
-        graph = onnx.GraphProto(name="block", sparse_initializer=header.graph.sparse_initializer)
-        return onnx.ModelProto(ir_version=header.ir_version, opset_import=header.opset_import, graph=graph)
 
     def _place(self, node: Node) -> None:
         operands = self.data_operands(node)

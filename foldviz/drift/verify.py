@@ -45,8 +45,6 @@ def verify(original: Network, folded: Network, inputs: Any = None) -> Check:
     ran = sum(error is not None for error in errors)
     alone = f"Run alone on random values, {ran} of {counted(len(blocks), 'changed block')} agree within {worst:.1e}."
     try:
-        if inputs is None:
-            _require_random_inputs(original)
         verdict = compare(original, folded, inputs).verdict
     except CannotRun as error:
         return Check(all(errors), False, worst, f"The network cannot run whole. {alone} ({error})")
@@ -55,28 +53,22 @@ def verify(original: Network, folded: Network, inputs: Any = None) -> Check:
     return Check(all(errors), False, worst, f"These inputs do not suit a run of the whole network. {alone}")
 
 
-def _require_random_inputs(network: Network) -> None:
-    try:
-        random_feeds(network)
-    except FoldvizError as error:
-        raise CannotRun(str(error)) from error
-
-
 class _Error(NamedTuple):
     size: float
     within_rounding: bool
 
 
 def _error_alone(before: Network, after: Network) -> _Error | None:
-    """None if the block as it was cannot run."""
+    """None if the block as it was cannot run, or gives no number to compare with."""
     name = before.outputs[0].name
     try:
         feeds = random_feeds(before)
         expected = Session(before).run(feeds)[name]
     except FoldvizError:
         return None
-    actual, finite = Session(after).run(feeds)[name], np.isfinite(expected)
-    wanted = expected[finite].astype(np.float64)
+    if not (finite := np.isfinite(expected)).any():
+        return None
+    actual, wanted = Session(after).run(feeds)[name], expected[finite].astype(np.float64)
     size = float(np.linalg.norm(actual[finite] - wanted) / (np.linalg.norm(wanted) or 1))
     # Rounding costs a block far fewer than two fifths of its digits.
     return _Error(size, size <= float_range(expected.dtype).epsilon ** 0.6)
@@ -103,10 +95,9 @@ def _changed_blocks(original: Network, folded: Network) -> Iterator[tuple[Networ
                 found[node.name] = node.replaced(scope="")
                 names += node.inputs
         nodes = tuple(found[name] for name in sorted(found, key=order[network].__getitem__))
-        weights = {name: network.weights[name] for name in names if name in network.weights}
-        written = {"", *weights, *(name for node in nodes for name in node.outputs)}
-        inputs = tuple(_port(original, name, nodes) for name in dict.fromkeys(names) if name not in written)
-        return network.derive(nodes=nodes, inputs=inputs, outputs=(Port.of(end),), weights=weights, overridable=())
+        written = {"", *(name for node in nodes for name in node.outputs)}
+        fed = (name for name in dict.fromkeys(names) if name not in written and name not in network.weights)
+        return network.part(nodes, (_port(original, name, nodes) for name in fed), [Port.of(end)])
 
     for name, new in folded.producers.items():
         if name in borders and not new.is_op("Shape", "Size") and new.inputs != original.producers[name].inputs:

@@ -39,7 +39,7 @@ class Stepper:
             )
         self.layers = None if layers is None else {network.node(name).label for name in _names(layers)}
         self.original, self.target = network, target
-        self._editor = Editor(_for_target(network, target))
+        self._start = _for_target(network, target)
         self._steps: list[Step] = []
         self._applied = 0  # how many steps the editor has had; it follows `position` only when it must
         self._position = 0
@@ -77,7 +77,7 @@ class Stepper:
     def network(self) -> Network:
         """The network after the steps taken."""
         if not self._position:
-            return self._editor.original
+            return self._start
         self._seek(self._position)
         taken = self.taken
         removed = {name: (number, step.title) for number, step in enumerate(taken, 1) for name in step.vanished}
@@ -161,6 +161,17 @@ class Stepper:
         self.goto(len(self.steps))
         return self.network
 
+    def copy(self) -> "Stepper":
+        """One that stands where this one does, and goes its own way from there."""
+        twin = Stepper(self.original, self.kinds, self.layers, self.target)
+        twin._start, twin._steps, twin._refusals = self._start, list(self._steps), self._refusals
+        twin._position, twin.network = self._position, self.network
+        return twin
+
+    def adopt(self, copy: "Stepper") -> None:
+        """Take over the steps and the position of a copy, which must not be used afterwards."""
+        self.__dict__ = copy.__dict__
+
     def script(self) -> str:
         """Python that replays the steps taken, and leaves the result in `folded`."""
         if any(step.kind == "what-if" for step in self.taken):
@@ -183,6 +194,10 @@ class Stepper:
     def __repr__(self) -> str:
         return f"<Stepper at step {self._position} of {len(self.steps)}>"
 
+    @cached_property
+    def _editor(self) -> Editor:
+        return Editor(self._start)
+
     def _plan(self) -> list[Refusal]:
         if self._refusals is None:
             self._seek(len(self._steps))
@@ -191,7 +206,8 @@ class Stepper:
                 with collection_paused():
                     self._steps += list(planner)
             except BaseException:  # an interrupt may have struck in the middle of an edit
-                self._editor, self._applied = Editor(self._editor.original), 0
+                del self._editor
+                self._applied = 0
                 raise
             self._applied, self._refusals = len(self._steps), planner.refusals
         return self._refusals

@@ -135,6 +135,32 @@ class Network:
             overridable=overridable,
         )
 
+    def part(self, nodes: Iterable[Node], inputs: Iterable[Port], outputs: Iterable[Port]) -> "Network":
+        """Some of its nodes as a network of their own. Unlike `piece`, this takes time in proportion to them alone."""
+        nodes, outputs = tuple(nodes), tuple(outputs)
+        read = (*(port.name for port in outputs), *(name for node in nodes for name in node.reads()))
+        weights = {name: self.weights[name] for name in read if name in self.weights}
+        return replace(
+            self,
+            nodes=nodes,
+            inputs=tuple(inputs),
+            outputs=outputs,
+            weights=weights,
+            header=self._bare_header,
+            overridable=tuple(self._overridable[name] for name in weights if name in self._overridable),
+            removed={},
+        )
+
+    @cached_property
+    def _overridable(self) -> dict[str, Port]:
+        return {port.name: port for port in self.overridable}
+
+    @cached_property
+    def _bare_header(self) -> onnx.ModelProto:
+        header = self.header
+        graph = onnx.GraphProto(name=header.graph.name, sparse_initializer=header.graph.sparse_initializer)
+        return onnx.ModelProto(ir_version=header.ir_version, opset_import=header.opset_import, graph=graph)
+
     def _end(self, name: str) -> Port:
         if name in self.removed:
             number, title = self.removed[name]

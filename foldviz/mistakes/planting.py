@@ -13,6 +13,7 @@ from foldviz.mistakes.anatomy import Anatomy
 from foldviz.mistakes.catalogue import CATALOGUE, Mistake
 from foldviz.mistakes.patch import Patch
 from foldviz.mistakes.precision import ROUNDINGS
+from foldviz.progress import track
 from foldviz.text import listed, suggestion
 
 _REQUESTS: WeakKeyDictionary[Step, tuple[str, str | None, dict[str, Any]]] = WeakKeyDictionary()
@@ -40,7 +41,7 @@ def plant(network: Network, cause: str | Mistake, layer: str | None = None, **pa
     patch = Patch(anatomy)
     try:
         with np.errstate(all="ignore"):
-            for site in sites:
+            for site in track(sites, "Making the mistake", len(sites)):
                 mistake.make(patch, site, **parameters)
     except (TypeError, ValueError) as error:
         raise FoldvizError(f"The mistake {mistake.cause} cannot be made with {parameters}: {error}") from error
@@ -111,7 +112,7 @@ def _note(mistake: Mistake, layer: str | None, parameters: dict[str, Any]) -> st
 def _replayed(stepper: Stepper, start: Network) -> Network:
     """`start` after the same steps as the stepper has taken."""
     again = Stepper(start, target=stepper.target)
-    for step in stepper.taken:
+    for step in track(stepper.taken, "Taking the steps again", stepper.position):
         if step in _REQUESTS:
             cause, layer, parameters = _REQUESTS[step]
             what_if(again, cause, layer, **parameters)

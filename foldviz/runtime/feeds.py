@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from foldviz.errors import BadFile, FoldvizError
+from foldviz.errors import BadFile, CannotRun, FoldvizError
 from foldviz.graph import Array, Network, Port, Shape
 from foldviz.graph.tensor import is_float
-from foldviz.limits import MAX_ELEMENTS, require_within
 from foldviz.saving import expanded
 from foldviz.text import listed, shape_text, suggestion
 
 Feeds = dict[str, Array]
 OPEN_SIZE = 64  # for a height, width or length that the network leaves open; its usual strides all divide this
+MOST_RANDOM_VALUES = 2**28
 
 
 def random_feeds(network: Network, seed: int = 0, batch: int = 1) -> Feeds:
@@ -25,9 +25,10 @@ def random_feeds(network: Network, seed: int = 0, batch: int = 1) -> Feeds:
     for port in network.inputs:
         shape = network.source.example_shapes.get(port.name, port.shape)
         if shape is None or port.dtype is None:
-            raise FoldvizError(f"{network.name} does not declare a shape for its input {port.name!r}. Give it inputs.")
+            raise CannotRun(f"{network.name} does not declare a shape for its input {port.name!r}. Give it inputs.")
         sizes = [size if isinstance(size, int) else OPEN_SIZE if axis else batch for axis, size in enumerate(shape)]
-        require_within(f"The size of the input {port.name!r}", math.prod(sizes), MAX_ELEMENTS // 16)
+        if math.prod(sizes) > MOST_RANDOM_VALUES:
+            raise CannotRun(f"The input {port.name!r} is {shape_text(sizes)}, too large to fill with random values.")
         values = generator.standard_normal(sizes, np.float32) if is_float(port.dtype) else port.dtype.kind == "b"
         feeds[port.name] = np.full(sizes, values, port.dtype)
     return feeds

@@ -10,7 +10,9 @@ import onnxruntime as ort
 from foldviz.errors import CannotRun, FoldvizError
 from foldviz.graph import Array, Network, Port
 from foldviz.graph.proto import bulk_weights, to_proto
-from foldviz.runtime.feeds import prepare, random_feeds
+from foldviz.progress import track
+from foldviz.runtime.feeds import Feeds, prepare, random_feeds
+from foldviz.runtime.legs import legs
 from foldviz.text import listed
 
 OPSETS, NEWEST_IR = range(7, 29), 10  # what every supported version of ONNX Runtime takes
@@ -21,10 +23,7 @@ Runner = Callable[[dict[str, Array]], Sequence[Any]]
 
 
 class Session:
-    """A network, or the piece of it from `inputs` to `outputs`, ready to run many batches.
-
-    ONNX Runtime runs it where it can, and ONNX's slow reference implementation otherwise; `engine` says which.
-    """
+    """A network, or the piece of it from `inputs` to `outputs`, ready to run many batches."""
 
     def __init__(
         self,
@@ -37,28 +36,18 @@ class Session:
         self.network = piece = network.piece(None if outputs is None else dict.fromkeys(outputs), inputs)
         piece.require_complete("run")
         self.outputs = [port.name for port in piece.outputs]
-        providers = _available(providers)
-        # Feeding the large weights starts a session many times sooner and lifts protobuf's 2 GB limit,
-        # but would copy them to a GPU with every batch, and ONNX Runtime checks its feeds in quadratic time.
-        bulk = bulk_weights(piece)
-        if (providers != [CPU] or len(bulk) > MOST_FED) and sum(tensor.nbytes for tensor in bulk.values()) < 2**30:
-            bulk = {}
-        self._weights = {name: np.ascontiguousarray(tensor.array()) for name, tensor in bulk.items()}
         self._accepted = {port.name for port in (*piece.inputs, *piece.overridable)}
-        model = to_proto(piece, without=bulk, as_inputs=True)
-        del model.graph.value_info[:]  # stale shapes would make a runtime refuse other batch sizes
-        try:
-            self._run, self.engine = _onnxruntime(model, providers, threads), "ONNX Runtime"
-        except Exception as refusal:  # ONNX Runtime's errors have no common base
-            from foldviz.runtime.reference import reference_runner
-
-            self._run, self.engine = reference_runner(model, network.name, str(refusal)), "onnx.reference"
+        providers, parts = _available(providers), legs(piece, network.shapes)
+        waiting = track(parts, "Preparing to run", len(parts)) if parts[1:] else parts
+        self._legs = [_runner(leg, providers, threads) for leg in waiting]
 
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         """`feeds` must have the right types and shapes already. Those that the piece does not need are ignored."""
         own = {name: array for name, array in feeds.items() if name in self._accepted}
+        values = dict(own)
         try:
-            return dict(zip(self.outputs, self._run(self._weights | own), strict=True))
+            for leg in self._legs:
+                values |= leg(values)
         except Exception as error:
             given = listed(f"{name} {np.shape(array)}" for name, array in own.items())
             sizes = (size for port in self.network.inputs for size in (port.shape or ())[1:])
@@ -66,6 +55,7 @@ class Session:
             raise CannotRun(
                 f"{self.network.name} failed on the inputs {given}: {str(error).strip()}{advice}"
             ) from error
+        return {name: values[name] for name in self.outputs}
 
 
 def run(
@@ -81,6 +71,32 @@ def _available(providers: Sequence[Any] | None) -> list[Any]:
         if (name := provider if isinstance(provider, str) else provider[0]) not in ort.get_available_providers():
             raise FoldvizError(f"ONNX Runtime has no {name} here. It has {listed(ort.get_available_providers())}.")
     return chosen
+
+
+def _runner(network: Network, providers: list[Any], threads: int) -> Callable[[Feeds], Feeds]:
+    """ONNX Runtime runs it where it can, and ONNX's slow reference implementation otherwise."""
+    # Feeding the large weights starts a session many times sooner and lifts protobuf's 2 GB limit,
+    # but would copy them to a GPU with every batch, and ONNX Runtime checks its feeds in quadratic time.
+    bulk = bulk_weights(network)
+    if (providers != [CPU] or len(bulk) > MOST_FED) and sum(tensor.nbytes for tensor in bulk.values()) < 2**30:
+        bulk = {}
+    weights = {name: np.ascontiguousarray(tensor.array()) for name, tensor in bulk.items()}
+    inputs = [port.name for port in (*network.inputs, *network.overridable)]
+    outputs = [port.name for port in network.outputs]
+    model = to_proto(network, without=bulk, as_inputs=True)
+    del model.graph.value_info[:]  # stale shapes would make a runtime refuse other batch sizes
+    try:
+        engine = _onnxruntime(model, providers, threads)
+    except Exception as refusal:  # ONNX Runtime's errors have no common base
+        from foldviz.runtime.reference import reference_runner
+
+        engine = reference_runner(model, network.name, str(refusal))
+
+    def run_leg(values: Feeds) -> Feeds:
+        feeds = weights | {name: values[name] for name in inputs if name in values}
+        return dict(zip(outputs, engine(feeds), strict=True))
+
+    return run_leg
 
 
 def _onnxruntime(model: onnx.ModelProto, providers: list[Any], threads: int) -> Runner:

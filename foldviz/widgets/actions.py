@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from foldviz import mistakes
+from foldviz.errors import FoldvizError
 from foldviz.formats.registry import destination
+from foldviz.progress import checkpoint
 from foldviz.report import sections
 from foldviz.report.markup import Html
 from foldviz.saving import expanded, require_writable, write_file
@@ -76,7 +78,21 @@ def take(explorer: "Explorer", number: int = 0, layer: str = "", kind: str | Non
 
 @offered
 def what_if(explorer: "Explorer", cause: str, layer: str | None) -> None:
-    mistakes.what_if(explorer.stepper, cause, layer)
+    """It may round every weight, and the steps ahead are planned again, so it is tried on a copy in the background."""
+
+    def make() -> None:
+        with explorer.changing():
+            stepper, taken = explorer.stepper, explorer.stepper.taken
+            trial = stepper.copy()
+        mistakes.what_if(trial, cause, layer)
+        _ = trial.steps
+        checkpoint("Making the mistake")
+        with explorer.changing():
+            if explorer.stepper is not stepper or stepper.taken != taken:
+                raise FoldvizError("The steps have moved on since the click, so the mistake was not made.")
+            stepper.adopt(trial)
+
+    explorer.chores.run("Making the mistake", make)
 
 
 @offered
@@ -174,7 +190,7 @@ def dismiss(explorer: "Explorer") -> None:
 
 @offered
 def stop(explorer: "Explorer") -> None:
-    explorer.drift.runs.stop()
+    explorer.foremost.stop()
 
 
 @offered
@@ -211,7 +227,7 @@ def save(explorer: "Explorer", what: str, path: str, overwrite: bool = False, in
         question = f"{listed(taken)} {'exists' if len(taken) == 1 else 'exist'} already."
         explorer.notify(question, "warning", confirm("Overwrite", overwrite=True))
     else:
-        explorer.run_and_report("Saving", _writer(explorer, what, file, overwrite))
+        explorer.chores.run("Saving", _writer(explorer, what, file, overwrite))
 
 
 def _writer(explorer: "Explorer", what: str, file: Path, overwrite: bool) -> Callable[[], str]:

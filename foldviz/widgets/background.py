@@ -3,7 +3,8 @@
 import logging
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from threading import Event, Lock
+from threading import Lock
+from time import sleep
 from typing import Any, NamedTuple, TypeVar
 
 from foldviz import progress
@@ -18,7 +19,11 @@ class Pending(Exception):
 
 
 class Stopped(FoldvizError):
-    """The work was called off."""
+    """The result that was asked for will not come, because the user called its work off."""
+
+
+class _Unwanted(BaseException):
+    """Ends work that nobody waits for any more. Like an interrupt, it passes the handlers of ordinary errors."""
 
 
 def explained(error: BaseException) -> str:
@@ -39,11 +44,16 @@ class Jobs:
     """Results by key, each computed once, in order, on one thread. `changed` hears of progress and of each result."""
 
     def __init__(self, changed: Callable[[bool], None]) -> None:
-        self.progress: Progress | None = None
+        self._latest: tuple[Future[Any], Progress] | None = None
         self._changed, self._thread = changed, ThreadPoolExecutor(1, "foldviz")
         self._results: dict[Hashable, Future[Any]] = {}
         self._running: set[Future[Any]] = set()
-        self._stop, self._lock = Event(), Lock()
+        self._lock = Lock()
+
+    @property
+    def progress(self) -> Progress | None:
+        latest = self._latest
+        return latest[1] if latest and self._wanted(latest[0]) else None
 
     def need(self, key: Hashable, label: str, compute: Callable[[], Result], delay: float = 0) -> Result:
         """The result, or the error that computing it raised. Until there is one, this raises `Pending`."""
@@ -58,14 +68,15 @@ class Jobs:
             if key not in self._results:
                 self._results[key] = result = Future[Any]()
                 self._running = {job for job in self._running if not job.done()}
-                self._running.add(self._thread.submit(self._run, result, Progress(label), compute, delay, self._stop))
+                self._running.add(self._thread.submit(self._run, result, Progress(label), compute, delay))
             return self._results[key]
 
     def stop(self) -> None:
-        """Call off what has not finished. Asking for it then raises `Stopped`."""
+        """Call off what has not finished. Asking for it raises `Stopped` at once, while its thread winds down."""
+        stopped = Future[Any]()
+        stopped.set_exception(Stopped("You stopped this measurement."))
         with self._lock:
-            self._stop.set()
-            self._stop = Event()
+            self._results = {key: result if result.done() else stopped for key, result in self._results.items()}
 
     def forget(self, keep: Callable[[Hashable, Future[Any]], bool] = lambda key, result: False) -> None:
         """Drop results. Work on a dropped one ends at its next report of progress."""
@@ -84,23 +95,28 @@ class Jobs:
         self.forget()
         self._thread.shutdown(wait=False)
 
-    def _run(self, result: Future[Any], start: Progress, compute: Callable[[], Any], delay: float, stop: Event) -> None:
+    def _run(self, result: Future[Any], start: Progress, compute: Callable[[], Any], delay: float) -> None:
         def report(*state: Any) -> None:
-            if stop.is_set() or result not in list(self._results.values()):
-                raise Stopped("You stopped this measurement.")
-            self.progress = Progress(*state)
+            if not self._wanted(result):
+                raise _Unwanted
+            self._latest = result, Progress(*state)
             self._changed(False)
 
         watching = progress.watcher.set(report)
         try:
             report(*start)
             for _ in range(round(delay / TICK)):
-                stop.wait(TICK)
+                sleep(TICK)
                 report(*start)
             result.set_result(compute())
+        except _Unwanted:
+            result.cancel()
         except Exception as error:  # whoever asks for the result shows it
             result.set_exception(error)
         progress.watcher.reset(watching)
-        self.progress = None
-        if result in list(self._results.values()):
+        self._latest = None
+        if self._wanted(result):
             self._changed(True)
+
+    def _wanted(self, result: Future[Any]) -> bool:
+        return result in list(self._results.values())

@@ -3,8 +3,7 @@
 All state is here, under one lock. The browser sends actions, and gets back the HTML of what is visible.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
@@ -27,6 +26,7 @@ from foldviz.text import listed, printable
 from foldviz.widgets import header, selection
 from foldviz.widgets.actions import ACTIONS
 from foldviz.widgets.background import Jobs, Pending, explained
+from foldviz.widgets.chores import Chores
 from foldviz.widgets.frame import frame
 from foldviz.widgets.gallery import Gallery
 from foldviz.widgets.graph import GraphView
@@ -77,14 +77,14 @@ class Explorer(anywidget.AnyWidget):
         self.marks: set[int] = set()  # the positions that Undo returns to
         self.options: dict[str, Any] = {"width": 490, "scale": 1.0}
         self.drift, self.gallery = Drift(self._work_changed), Gallery(self._show_pictures)
-        self._chores, self._still = Jobs(lambda finished: None), Still()
+        self.chores, self._still = Chores(self._work_changed, self.notify), Still()
         super().__init__()
         self.on_msg(self._receive)
         close_on_rerun(self)
         self._shell = get_ipython()
         if self._shell:
             self._shell.events.register("post_run_cell", self._cell_ran)
-        with self._changing():
+        with self.changing():
             try:
                 self.load(subject, target)
             except FoldvizError as error:
@@ -126,7 +126,7 @@ class Explorer(anywidget.AnyWidget):
         if isinstance(subject := self._opened(), Comparison):
             return subject
         while True:
-            with suppress(Pending), self._changing():
+            with suppress(Pending), self.changing():
                 self._follow()
                 return self.drift.comparison()
             self.drift.runs.wait()
@@ -146,11 +146,16 @@ class Explorer(anywidget.AnyWidget):
     def tabs(self) -> tuple[str, ...]:
         return tuple(PANELS) if self.folding else COMPARISON_TABS if self._subject else ()
 
+    @property
+    def foremost(self) -> Jobs:
+        """The work whose progress the header shows, and which its Stop calls off."""
+        return self.chores if self.chores.progress else self.drift.runs
+
     def load(self, subject: Any, target: str | None = None) -> None:
         """Show a stepper, a comparison, or anything that `fv.load` takes, in place of what is shown."""
         if not isinstance(subject, Stepper | Comparison):
             subject = Stepper(load(*subject) if isinstance(subject, tuple) else load(subject), target=target)
-        with self._changing():
+        with self.changing():
             views = Graphs(subject, self._fold, self._graph_selected, self.refresh, **self._look)
             if self._views:
                 self._views.close()
@@ -166,7 +171,7 @@ class Explorer(anywidget.AnyWidget):
 
     def act(self, name: str, /, **arguments: Any) -> None:
         """Do what a control does. An error shows in the explorer."""
-        with self._changing():
+        with self.changing():
             if name != "resize" and self._subject:
                 self._notice = Html()
             try:
@@ -178,7 +183,7 @@ class Explorer(anywidget.AnyWidget):
 
     def refresh(self) -> None:
         """Catch up with a stepper that was moved directly. The end of each notebook cell does that too."""
-        with self._changing():
+        with self.changing():
             pass
 
     def wait(self, timeout: float | None = None) -> None:
@@ -187,32 +192,21 @@ class Explorer(anywidget.AnyWidget):
             self.gallery.start()
             self.refresh()
         end = None if timeout is None else monotonic() + timeout
-        lanes = self.drift.runs, self.drift.matches, self.gallery.jobs, self._chores
+        lanes = self.chores, self.drift.runs, self.drift.matches, self.gallery.jobs
         while any([lane.wait(None if end is None else end - monotonic()) for lane in lanes]):  # noqa: C419
             if end is not None and monotonic() > end:
                 return
 
     def notify(self, text: str, tone: str = "", *buttons: Html) -> None:
-        with self._changing():
+        with self.changing():
             dismiss = button("Cancel" if buttons else "Close", "dismiss") if self._subject else None
             self._notice, self._asking = note(tag("span", text), buttons, dismiss, tone=tone), bool(buttons)
-
-    def run_and_report(self, label: str, work: Callable[[], str]) -> None:
-        """Do work in the background, and show the sentence that it returns, or its error."""
-
-        def report(outcome: Future[str]) -> None:
-            error = outcome.exception()
-            self.notify(*((explained(error), "bad") if error else (outcome.result(), "good")))
-            self._chores.forget(keep=lambda key, _: key is not work)
-
-        self.notify(f"{label}…")
-        self._chores.start(work, label, work).add_done_callback(report)
 
     def close(self) -> None:
         """Stop all work and let go of the networks."""
         if self.comm is not None:
             with self._lock:
-                for part in (self.drift, self.gallery, self._chores, self._still, self._views, self.layout):
+                for part in (self.drift, self.gallery, self.chores, self._still, self._views, self.layout):
                     if part:
                         part.close()
                 self._subject = self._views = self._taken = self.follower = self.pattern = None
@@ -241,7 +235,7 @@ class Explorer(anywidget.AnyWidget):
             self.refresh()
 
     def _fold(self, step: Step) -> None:
-        with self._changing():
+        with self.changing():
             if step in self.stepper.pending:
                 self.act("take", number=self.stepper.steps.index(step) + 1)
 
@@ -264,7 +258,7 @@ class Explorer(anywidget.AnyWidget):
 
     @traitlets.observe("layer", "channel", "sample", "tab", "position", "coloured")
     def _changed(self, change: Any) -> None:
-        with self._changing():
+        with self.changing():
             if change.name == "layer":
                 self._seeking = False
                 if not self._channel_chosen:
@@ -284,7 +278,7 @@ class Explorer(anywidget.AnyWidget):
     # What goes out.
 
     @contextmanager
-    def _changing(self) -> Iterator[None]:
+    def changing(self) -> Iterator[None]:
         """Everything that changes in here is shown once, at the end."""
         with self._lock:
             self._depth += 1

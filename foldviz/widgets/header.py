@@ -44,7 +44,7 @@ def status(explorer: "Explorer") -> Html:
         text = _said(str(error)), _link("Measure again", "resume")
     except Exception as error:
         text = _said(f"No drift to show: {explained(error)}", "warning")
-    if progress := explorer.drift.runs.progress:
+    if progress := explorer.foremost.progress:
         bar = tag("progress", max=progress.total, value=progress.done if progress.total else None)
         return join(text, tag("span.last" if text else "span", f"{progress.label}…"), bar, _link("Stop", "stop"))
     if text is None:

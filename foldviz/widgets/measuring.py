@@ -15,6 +15,7 @@ from foldviz.drift.streaming import copied, samples_in
 from foldviz.drift.weights import Weights
 from foldviz.errors import FoldvizError
 from foldviz.graph import Network
+from foldviz.mistakes import Mistake, applicable
 from foldviz.runtime.data import Data
 from foldviz.runtime.feeds import Feeds
 from foldviz.widgets.background import Jobs
@@ -142,6 +143,11 @@ class Drift:
 
     def weights(self) -> Weights:
         return self.matches.need("weights", "Matching the weights", self._weights)
+
+    def mistakes(self, network: Network, layer: str) -> list[Mistake]:
+        return self.matches.need(
+            ("mistakes", layer), "Looking for mistakes to make", partial(applicable, network, layer)
+        )
 
 
 def _closed() -> NoReturn:

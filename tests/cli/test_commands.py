@@ -105,7 +105,7 @@ def test_a_right_fold_is_written_even_if_random_inputs_make_the_original_nan(cli
 @pytest.mark.parametrize("prepare", [lambda: None, lambda: before("Relu"), behind_an_unknown_operator])
 def test_a_wrong_fold_is_not_written(cli, prepare, monkeypatch, tmp_path):
     prepare()
-    monkeypatch.setattr(Affine, "batchnorm", lambda gamma, beta, **_: Affine(gamma[None], beta[None]))
+    monkeypatch.setattr(Affine, "batchnorm", lambda gamma, beta, *_: Affine(gamma[None], beta[None]))
     status, text = cli("fold model.onnx -o folded.onnx")
     assert (status, "failed its check" in text) == (2, True)
     assert not (tmp_path / "folded.onnx").exists()

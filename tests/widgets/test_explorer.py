@@ -302,10 +302,30 @@ def test_long_work_shows_progress_and_can_be_stopped(explore, small):
     explorer.channel = 1
     assert "<progress" in explorer._status
     explorer.act("stop")
+    assert "You stopped" in explorer._status  # although the work is still stuck in the data
     go_on.set()
-    assert "You stopped" in text_of(explorer)
     click(explorer, "Measure again")
     assert "on 120 samples" in text_of(explorer)
+
+
+@pytest.mark.parametrize(("meanwhile", "position", "words"), [("stop", 0, "was stopped"), ("next", 1, "moved on")])
+def test_a_slow_what_if_leaves_the_explorer_usable(explore, small, monkeypatch, meanwhile, position, words):
+    reached, go_on, what_if = threading.Event(), threading.Event(), fv.mistakes.what_if
+
+    def slowly(*arguments):
+        reached.set()
+        go_on.wait(60)
+        what_if(*arguments)
+
+    monkeypatch.setattr(fv.mistakes, "what_if", slowly)
+    explorer = explore(small)
+    explorer.act("what_if", cause="weights-float16", layer=None)
+    assert reached.wait(60)
+    assert "Making the mistake" in explorer._status
+    explorer.act(meanwhile)
+    go_on.set()
+    assert words in text_of(explorer)
+    assert (explorer.position, explorer.network.inexact) == (position, ())
 
 
 def test_a_comparison_opens_on_its_finding_with_linked_graphs(explore):

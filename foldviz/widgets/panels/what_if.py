@@ -16,7 +16,7 @@ def panel(page: Page) -> Html:
     network, layer = explorer.original, explorer.layer
     if not network.source.has_weights:
         raise FoldvizError(f"{network.name} has no weights, so there is nothing to get wrong.")
-    possible = mistakes.applicable(network, layer) if layer in network.by_label else []
+    possible = explorer.drift.mistakes(network, layer) if layer in network.by_label else []
     roundings = (
         button(cause.removeprefix("weights-").replace("-", " "), "what_if", cause=cause, layer=None)
         for cause in ROUNDINGS
