@@ -9,6 +9,7 @@ import numpy as np
 from foldviz.drift import compare
 from foldviz.errors import CannotRun, FoldvizError
 from foldviz.folding.linear import LINEAR_OPS, Linear
+from foldviz.folding.maps import ARITHMETIC
 from foldviz.graph import Network, Node, Port, Shape
 from foldviz.graph.tensor import float_range
 from foldviz.progress import track
@@ -125,6 +126,19 @@ def _port(network: Network, tensor: str, nodes: tuple[Node, ...]) -> Port:
     if reader.is_op("BatchNormalization"):
         guess = (2, *(network.shapes.shape(reader.inputs[1]) or ()), *guess[2:])
     shape = guess if known.shape is None else known.shape
+    if _is_plain_convolution(network, nodes):  # a small image shows all that a large one would
+        shape = (*shape[:2], *(size if isinstance(size, int) and size < GUESSED_SIZE else None for size in shape[2:]))
     if len(shape) == len(guess):
         shape = tuple(size if isinstance(size, int) else other for size, other in zip(shape, guess, strict=True))
     return Port.of(tensor, known.dtype or (parameter.dtype if parameter else np.float32), shape)
+
+
+def _is_plain_convolution(network: Network, nodes: tuple[Node, ...]) -> bool:
+    """Whether it is one Conv with maps per channel, and so does the same at any size of image."""
+
+    def per_channel(node: Node) -> bool:
+        operand = network.weights.get(node.operand(1))
+        return node.op == "BatchNormalization" or bool(node.op in ARITHMETIC and operand and operand.shape[-1:] == (1,))
+
+    others = [node for node in nodes if not per_channel(node)]
+    return [node.op for node in others] == ["Conv"] and "auto_pad" not in others[0].attrs

@@ -4,12 +4,13 @@ import io
 from collections.abc import Callable
 from typing import NamedTuple
 
-from matplotlib.backends.backend_agg import FigureCanvasAgg
+import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.transforms import Affine2D, BboxTransform
 from PIL import Image
 
 from foldviz.drawing.palette import palette
+from foldviz.plots.lettering import Renderer
 
 DPI = 96  # so that sizes are CSS pixels
 ABOVE, BELOW = 26, 36  # the axes: for the title, and for the ticks and their label
@@ -36,8 +37,9 @@ def render(
     ax.xaxis.set_label_coords(0.5, -20 / inner_height)
     ax.yaxis.set_label_coords((15 - left) / inner_width, 0.5)
 
-    pixels, drawn_size = FigureCanvasAgg(figure).print_to_buffer()  # type: ignore[no-untyped-call]
-    image, buffer = Image.frombytes("RGBA", drawn_size, pixels).convert("RGB"), io.BytesIO()
+    renderer = Renderer(round(width * scale), round(height * scale), figure.dpi)
+    figure.draw(renderer)
+    image, buffer = Image.fromarray(np.asarray(renderer.buffer_rgba())).convert("RGB"), io.BytesIO()
     if small:
         image.quantize(64, Image.Quantize.MAXCOVERAGE).save(buffer, "png")
     else:

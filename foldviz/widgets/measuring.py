@@ -102,8 +102,8 @@ class Drift:
         self.matches.forget()
         self._compare, self._weights, self._pause = compare, weights, pause
 
-    def comparison(self) -> Comparison:
-        """With its verdict."""
+    def comparison(self, urgent: bool = False) -> Comparison:
+        """With its verdict. If the visible plots wait for it, it is `urgent`, and starts without a pause."""
         compare = self._compare
 
         def judged() -> Comparison:
@@ -111,11 +111,11 @@ class Drift:
             _ = comparison.verdict
             return comparison
 
-        return self.runs.need("comparison", "Comparing", judged, self._pause)
+        return self.runs.need("comparison", "Comparing", judged, 0 if urgent else self._pause)
 
     def layers(self, sample: int | None = None) -> Comparison:
         """On all the samples or on one, with the rounding that is expected of each layer."""
-        whole = self.comparison()
+        whole = self.comparison(urgent=True)
 
         def detailed() -> Comparison:
             comparison = whole if sample is None else whole.select(sample)

@@ -8,7 +8,9 @@ import pytest
 
 import foldviz as fv
 from foldviz.cli import main
+from foldviz.drift.verify import verify
 from foldviz.folding import Affine
+from foldviz.graph import Tensor
 from tests.networks import Model, conv_bn_relu, error_between, run_ort
 
 
@@ -109,6 +111,15 @@ def test_a_wrong_fold_is_not_written(cli, prepare, monkeypatch, tmp_path):
     status, text = cli("fold model.onnx -o folded.onnx")
     assert (status, "failed its check" in text) == (2, True)
     assert not (tmp_path / "folded.onnx").exists()
+
+
+def test_a_block_that_gives_no_number_does_not_count_as_checked():
+    m = Model()
+    y = m.bn(m.conv(m.op("Mystery", m.input(1, 3, 5, 5), domain="mine"), 3, 4), 4)
+    net = fv.load(m.proto(y))
+    nan = {name: Tensor(np.full(weight.shape, np.nan, "f")) for name, weight in net.weights.items()}
+    check = verify(net.derive(weights=nan), fv.fold(net))
+    assert (check.passed, "0 of 1 changed block" in check.text) == (False, True)
 
 
 def test_compare_exits_0_1_or_2_and_repairs(cli):
