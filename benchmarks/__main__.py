@@ -74,7 +74,7 @@ def in_browser(options):
     from benchmarks import browser
     from tests.lab import jupyter
 
-    (resnet,) = files(options, "resnet50.onnx")
+    resnet, chain = files(options, "resnet50.onnx", "chain-20000.onnx")
     with tempfile.TemporaryDirectory() as folder, jupyter(folder) as lab:
         table("first picture", "foldviz", "Netron", "Netron ÷ foldviz", "foldviz with its imports")
         for model in (resnet, *options.draw):
@@ -92,6 +92,11 @@ def in_browser(options):
         table(f"ResNet-50 in the explorer (one inference: {inference * 1000:.0f} ms)", "the graph", "the plots")
         for (act, tab), times in answers.items():
             row(f"a {act}, {tab} tab", *(f"{t * 1000:.0f} ms, {t / inference:.1f} inferences" for t in times))
+        runs = [browser.large_graph(lab, chain) for _ in range(options.repeats)]
+        table("20,000 nodes in the explorer", "answered after", "longest stall of the page")
+        for act in runs[0]:
+            answer, stall = map(median, zip(*(run[act] for run in runs), strict=True))
+            row(act, f"{answer:.2g} s", f"{stall:.2f} s" if stall else "under 0.05 s")
 
 
 def features(options):

@@ -1,4 +1,7 @@
-"""The time of each other feature, through Python and the command line. Usage: python -m benchmarks.features MODEL"""
+"""The time of each other feature, through Python, the command line and the explorer.
+
+Usage: python -m benchmarks.features MODEL
+"""
 
 import json
 import subprocess
@@ -10,6 +13,7 @@ from pathlib import Path
 import foldviz as fv
 import foldviz.drift.diagnosis
 import foldviz.report
+import foldviz.widgets.opening
 
 
 def measure(model, folder):
@@ -25,19 +29,32 @@ def measure(model, folder):
         line = [sys.executable, "-m", "foldviz", *map(str, words)]
         timed(f"foldviz {words[0]}", lambda: subprocess.run(line, check=True, capture_output=True))
 
+    def click(name, action, **arguments):
+        """Until all that the explorer shows has been measured and drawn."""
+        timed(f"explorer: {name}", lambda: (explorer.act(action, **arguments), explorer.wait()))
+        assert "fx-bad" not in explorer._frame["notice"], explorer._frame["notice"]
+
     net = timed("load", lambda: fv.load(model))
     timed("patterns", lambda: repr(fv.patterns(net)))
     timed("SVG", lambda: net.draw().svg())
     suffix = {"caffe": "prototxt", "darknet": "cfg"}.get(net.source.format, "onnx")
     saved, *_ = timed("fold and save", lambda: fv.fold(net).save(folder / f"folded.{suffix}"))
-    norms = [node.name for node in net.nodes if node.op == "BatchNormalization"]
-    faulty = fv.load(fv.fold(fv.mistakes.plant(net, "mean-not-subtracted", norms[len(norms) // 2])).to_onnx())
+    norms = [node.label for node in net.nodes if node.op == "BatchNormalization"]
+    mistake = {"cause": "mean-not-subtracted", "layer": norms[len(norms) // 2]}
+    faulty = fv.load(fv.fold(fv.mistakes.plant(net, **mistake)).to_onnx())
     result = timed("compare", lambda: fv.compare(net, faulty))
     timed("diagnose one fault", lambda: result.findings)
     timed("report", lambda: result.save_html(folder / "report.html"))
     command("show", model)
     command("fold", model, "-o", saved, "--force")
     command("compare", model, saved)
+    explorer = timed("explorer: open", lambda: fv.explore(model))
+    explorer.wait()
+    click("Fold all, with its verdict", "fold_all")
+    click("save", "save", what="network", path=str(saved), overwrite=True)
+    explorer.tab = "Findings"
+    click("a what-if, with its finding", "what_if", **mistake)
+    explorer.close()
     return times
 
 

@@ -79,6 +79,8 @@ def compare(
         labels is not None,
         batch_size,
     )
+    if executor is None:
+        job.head_start(kept[0], probe.originals.batches[0], probe.twins.batches[0])
     del probe
 
     with closing(measured(job, parts, executor)) as results:  # an interrupt cancels what workers have not begun

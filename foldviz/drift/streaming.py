@@ -62,8 +62,7 @@ class Job:
 
     def measure_batch(self, batch: Batch) -> Totals:
         require_no_nan(batch.feeds)
-        these = self._sessions[0].run(batch.feeds)
-        those = self._sessions[1].run(converted_feeds(self.inputs, self.converted, batch.feeds))
+        these, those = self._run(batch.feeds)
         sums = [Sums.of(these[b.original], b.to_original(those[b.converted]), b.axis) for b in self.boundaries]
         errors = {boundary: each.overall for boundary, each in zip(self.boundaries, sums, strict=True)}
         worst = math.inf if math.inf in errors.values() else max(errors[end] for end in self.outputs)
@@ -80,6 +79,17 @@ class Job:
                     raise
         return Totals(sums, samples, worst, copied(batch.feeds), accuracy)
 
+    def head_start(self, feeds: Feeds, these: Feeds, those: Feeds) -> None:
+        """Both networks' results for a batch that has run already, in case it comes first."""
+        vars(self)["_head_start"] = feeds, these, those
+
+    def _run(self, feeds: Feeds) -> tuple[Feeds, Feeds]:
+        ran, these, those = vars(self).pop("_head_start", ({}, {}, {}))
+        if these and ran.keys() == feeds.keys() and all(np.array_equal(ran[name], feeds[name]) for name in feeds):
+            return these, those
+        original, converted = self._sessions
+        return original.run(feeds), converted.run(converted_feeds(self.inputs, self.converted, feeds))
+
     @cached_property
     def _sessions(self) -> tuple[Session, Session]:
         return (
@@ -88,7 +98,7 @@ class Job:
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if name != "_sessions"}
+        state = {name: value for name, value in vars(self).items() if not name.startswith("_")}
         return state | {"original": _portable(self.original), "converted": _portable(self.converted)}
 
 

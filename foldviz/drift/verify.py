@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from foldviz.drift import compare
+from foldviz.drift.comparing import compare, compare_batches
+from foldviz.drift.results import Verdict
 from foldviz.errors import CannotRun, FoldvizError
 from foldviz.folding.linear import LINEAR_OPS, Linear
 from foldviz.folding.maps import ARITHMETIC
@@ -46,12 +47,19 @@ def verify(original: Network, folded: Network, inputs: Any = None) -> Check:
     ran = sum(error is not None for error in errors)
     alone = f"Run alone on random values, {ran} of {counted(len(blocks), 'changed block')} agree within {worst:.1e}."
     try:
-        verdict = compare(original, folded, inputs).verdict
+        verdict = _whole(original, folded, inputs)
     except CannotRun as error:
         return Check(all(errors), False, worst, f"The network cannot run whole. {alone} ({error})")
-    if verdict.same or (inputs is not None and compare(original, original, inputs).verdict.same):
+    if verdict.same or (inputs is not None and _whole(original, original, inputs).same):
         return Check(verdict.same, True, verdict.output_error, f"{verdict} {alone}")
     return Check(all(errors), False, worst, f"These inputs do not suit a run of the whole network. {alone}")
+
+
+def _whole(original: Network, folded: Network, inputs: Any) -> Verdict:
+    """One random input is enough, since each block has had its own."""
+    if inputs is None:
+        return compare_batches(original, folded, [random_feeds(original)], generated=True).verdict
+    return compare(original, folded, inputs).verdict
 
 
 class _Error(NamedTuple):

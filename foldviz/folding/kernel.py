@@ -44,8 +44,9 @@ class Kernel(Struct, frozen=True, gc=False):
 
     def response(self, weight: Array, levels: Array) -> Array:
         """W·b: what each output channel gives when each input channel holds a constant level."""
-        summed = self.filters(weight).sum(axis=2).reshape(self.groups, self.outputs // self.groups, -1)
-        return np.asarray(summed @ levels.reshape(self.groups, -1, 1)).reshape(-1)
+        filters = self.filters(weight)
+        grouped = filters.reshape(self.groups, self.outputs // self.groups, -1)
+        return np.asarray(grouped @ levels.repeat(filters.shape[2]).reshape(self.groups, -1, 1)).reshape(-1)
 
     def _spread(self, values: Array, leading: bool) -> Array:
         table = values.reshape(-1, 1) if leading else values.reshape(self.groups, -1)

@@ -166,13 +166,14 @@ class Backward(Sweep):
 class Forward(Sweep):
     def run(self, tensor: str, affine: Affine) -> None:
         self._push(tensor, affine)
+        layers = []  # a shift costs a pass over a layer's weights, so they wait until the way is known to be clear
         for node, maps in self._visits(forward=True):
             if node.op in SUMS:
                 self._through_sum(node, maps)
             elif node.op == "Concat":
                 self._push(node.outputs[0], self._join(node, maps, node.inputs))
             elif node.op in ABSORBERS:
-                self._into_layer(node, maps)
+                layers.append((node, maps))
             elif (carried := maps.get(node.inputs[0])) is None or not maps.keys().isdisjoint(node.inputs[1:]):
                 raise impassable(node)
             elif node.op == "Split":
@@ -180,6 +181,8 @@ class Forward(Sweep):
                     self._push(output, part)
             else:
                 self._push(node.outputs[0], RULES[node.op](self.draft, node, carried, True))
+        for node, maps in layers:
+            self._into_layer(node, maps)
 
     def _into_layer(self, node: Node, maps: dict[str, Affine]) -> None:
         slot = 1 if node.op == "MatMul" and self.editor.is_constant(node.inputs[0]) else 0

@@ -1,6 +1,7 @@
 """What the explorer's controls do. The browser sends an action's name and its arguments."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -97,12 +98,12 @@ def what_if(explorer: "Explorer", cause: str, layer: str | None) -> None:
 
 @offered
 def target(explorer: "Explorer", target: str | None) -> None:
-    explorer.load(explorer.original, target)
+    explorer.chores.run("Opening", partial(explorer.load, explorer.original, target))
 
 
 @offered
 def open_(explorer: "Explorer", path: str) -> None:
-    explorer.load(path.strip().strip("'\""))
+    explorer.chores.run("Opening", partial(explorer.load, path.strip().strip("'\"")))
 
 
 def _rewind(explorer: "Explorer", position: int) -> None:

@@ -155,8 +155,11 @@ class Explorer(anywidget.AnyWidget):
         """Show a stepper, a comparison, or anything that `fv.load` takes, in place of what is shown."""
         if not isinstance(subject, Stepper | Comparison):
             subject = Stepper(load(*subject) if isinstance(subject, tuple) else load(subject), target=target)
+        views = Graphs(subject, self._fold, self._graph_selected, self.refresh, **self._look)
         with self.changing():
-            views = Graphs(subject, self._fold, self._graph_selected, self.refresh, **self._look)
+            if self.comm is None:  # it was closed while the graph was being drawn
+                views.close()
+                return
             if self._views:
                 self._views.close()
             self._subject, self._views, self._taken, self.marks = subject, views, None, set()
@@ -272,8 +275,7 @@ class Explorer(anywidget.AnyWidget):
         elif monotonic() - self._reported > PROGRESS_INTERVAL:
             with self._lock:
                 self._reported = monotonic()
-                if self._subject:
-                    self._status = header.status(self)
+                self._status = header.status(self)
 
     # What goes out.
 
@@ -304,7 +306,7 @@ class Explorer(anywidget.AnyWidget):
         self._suggest_channel(page.channel)
         self.gallery.show(page.plots, self._views.theme if self._views else "light", self.options["scale"])
         with self.hold_sync():
-            self._frame, self._status = shown, header.status(self) if self._subject else ""
+            self._frame, self._status = shown, header.status(self)
             self._show_pictures()
 
     def _show_pictures(self) -> None:

@@ -37,7 +37,7 @@ def head(explorer: "Explorer") -> Html:
 
 def status(explorer: "Explorer") -> Html:
     try:
-        text = _verdict(explorer)
+        text = _verdict(explorer) if explorer.tabs else None
     except Pending:
         text = None
     except Stopped as error:
@@ -48,7 +48,7 @@ def status(explorer: "Explorer") -> Html:
         bar = tag("progress", max=progress.total, value=progress.done if progress.total else None)
         return join(text, tag("span.last" if text else "span", f"{progress.label}…"), bar, _link("Stop", "stop"))
     if text is None:
-        return join(tag("span", "Comparing…"), tag("progress"))
+        return join(tag("span", "Comparing…"), tag("progress")) if explorer.tabs else Html()
     colours = "Colour by type" if explorer.coloured else "Colour by drift"
     return join(text, _link(colours, "colour", "last") if _has_drift(explorer) else None)
 

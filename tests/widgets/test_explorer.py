@@ -194,6 +194,7 @@ def test_a_pair_of_files_is_saved_in_its_own_format(explore, tmp_path):
     explorer.wait()
     assert fv.load("out.cfg").batchnorms == explorer.network.batchnorms < explorer.original.batchnorms
     click(explorer, "Fold for ONNX")
+    explorer.wait()
     assert explorer.stepper.target == "onnx"
 
 
@@ -206,6 +207,7 @@ def test_folding_for_onnx_lifts_a_formats_refusal(explore, tmp_path):
     explorer = explore("net.cfg")
     assert "borrows the weights" in text_of(explorer)
     click(explorer, "Fold for ONNX")
+    explorer.wait()
     explorer.act("fold_all")
     assert explorer.network.batchnorms == 0
 
