@@ -96,7 +96,7 @@ def compare_polygraphy():
     from polygraphy import constants
     from polygraphy.backend.onnx import BytesFromOnnx, ModifyOutputs, OnnxFromPath
     from polygraphy.backend.onnxrt import OnnxrtRunner, SessionFromOnnx
-    from polygraphy.comparator import Comparator, CompareFunc
+    from polygraphy.comparator import Comparator, SimpleCompareFunc
     from polygraphy.logger import G_LOGGER
 
     G_LOGGER.module_severity = G_LOGGER.CRITICAL
@@ -109,7 +109,7 @@ def compare_polygraphy():
         def namesake(name, index, others):
             return [name] if name in others else None
 
-        return Comparator.compare_accuracy(results, compare_func=CompareFunc.simple(find_output_func=namesake))
+        return Comparator.compare_accuracy(results, compare_func=SimpleCompareFunc(find_output_func=namesake))
 
     return work
 

@@ -2,32 +2,66 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from contextvars import ContextVar
 from time import monotonic
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
+Watcher = Callable[[str, int, int | None], None]  # gets the label, the items done and their total; may raise to stop
 PATIENCE = 1.0  # seconds; quicker work shows nothing, and never pays for importing tqdm
-# A front with a bar of its own sets this. It gets the label, the items done and their total, and may raise to stop.
-watcher: ContextVar[Callable[[str, int, int | None], None] | None] = ContextVar("watcher", default=None)
-
-
-def checkpoint(label: str) -> None:
-    """Let a front that watches call the work off here."""
-    if watch := watcher.get():
-        watch(label, 0, None)
+watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)  # a front with a bar of its own sets this
 
 
 def track(items: Iterable[Item], label: str, total: int | None = None) -> Iterator[Item]:
     """Yield `items`, with a bar once the work turns out to be long."""
-    remaining, start = iter(items), monotonic()
-    watch = watcher.get()
-    for done, item in enumerate(remaining, 1):
-        if watch:
-            watch(label, done - 1, total)
-        yield item
-        if not watch and monotonic() - start > PATIENCE:
+    with _watching() as watch:
+        for done, item in enumerate(items):
+            watch(label, done, total)
+            yield item
+
+
+def checkpoint(label: str) -> None:
+    """Name a part of the work that cannot be counted. A front that watches can call the work off here."""
+    if watch := watcher.get():
+        watch(label, 0, None)
+
+
+@contextmanager
+def one_bar() -> Iterator[None]:
+    """The parts of the work within share a bar. Each alone may be too quick for one, and leave the user waiting."""
+    with _watching() as watch:
+        token = watcher.set(watch)
+        try:
+            yield
+        finally:
+            watcher.reset(token)
+
+
+def _watching() -> AbstractContextManager[Watcher]:
+    return nullcontext(watch) if (watch := watcher.get()) else closing(_Bar())
+
+
+class _Bar:
+    def __init__(self) -> None:
+        self._due = monotonic() + PATIENCE
+        self._tqdm: Any = None
+        self._part: tuple[str, int | None] | None = None
+
+    def __call__(self, label: str, done: int, total: int | None) -> None:
+        if self._tqdm is None:
+            if monotonic() < self._due or not ("ipykernel" in sys.modules or sys.stderr.isatty()):
+                return
             from tqdm.auto import tqdm
 
-            watched = "ipykernel" in sys.modules or sys.stderr.isatty()
-            yield from tqdm(remaining, desc=label, total=total, initial=done, leave=False, disable=not watched)
+            self._tqdm = tqdm(desc=label, total=total, leave=False, miniters=1)
+        if (label, total) != self._part:
+            self._part = label, total
+            self._tqdm.desc, self._tqdm.total = label, total
+            self._tqdm.reset(total)
+        self._tqdm.update(done - self._tqdm.n)
+
+    def close(self) -> None:
+        if self._tqdm is not None:
+            self._tqdm.total = None  # in a notebook, a bar that is short of its total would stay behind, in red
+            self._tqdm.close()

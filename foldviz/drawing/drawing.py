@@ -14,6 +14,7 @@ from foldviz.drawing.sheet import sheet
 from foldviz.errors import BadFile, FoldvizError
 from foldviz.folding import Stepper
 from foldviz.graph import Network
+from foldviz.progress import one_bar
 from foldviz.saving import PathLike, require_writable, write_file
 from foldviz.text import counted, printable
 
@@ -81,6 +82,7 @@ class Drawing:
         )
 
 
+@one_bar()
 def draw(
     network: Network | Stepper,
     *,

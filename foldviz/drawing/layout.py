@@ -13,6 +13,7 @@ from msgspec import Struct, field
 
 from foldviz.drawing.boxes import Group
 from foldviz.drawing.rows import Edge, Rows
+from foldviz.progress import checkpoint
 
 WIDTH, HEIGHT = 196, 38  # of a box
 GAP, BEND, MARGIN = 36, 22, 10
@@ -70,6 +71,7 @@ class _Block(Struct):
 
 class Layout:
     def __init__(self, slots: Mapping[str, Slot]) -> None:
+        checkpoint("Laying out")
         self.slots = slots
         self.boxes: dict[str, Rect] = {}
         self.frames: dict[Group, Rect] = {}

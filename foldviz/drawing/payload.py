@@ -12,6 +12,7 @@ from foldviz.drawing.heat import ENDS, LEVELS
 from foldviz.drawing.palette import palette
 from foldviz.drawing.picture import Picture
 from foldviz.drawing.viewer import script, stylesheet
+from foldviz.progress import track
 from foldviz.text import printable
 
 
@@ -42,7 +43,9 @@ def embedded(picture: Picture, height: int | str, theme: str, selected: str) -> 
     data = {
         "marks": picture.marks,
         "summary": summary(picture),
-        "details": [details.of(key) for key in picture.boxes.shown],
+        "details": [
+            details.of(key) for key in track(picture.boxes.shown, "Describing layers", len(picture.boxes.shown))
+        ],
         "homes": [(name, home) for name in names if (home := picture.locate(name)) != name],
         "theme": theme,
         "selected": selected,

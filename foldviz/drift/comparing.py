@@ -23,7 +23,7 @@ from foldviz.drift.workers import measured
 from foldviz.errors import CannotRun, FoldvizError
 from foldviz.formats import load
 from foldviz.graph import Network, Port
-from foldviz.progress import track
+from foldviz.progress import one_bar, track
 from foldviz.runtime.data import Data, Part
 from foldviz.runtime.feeds import Feeds
 
@@ -32,6 +32,7 @@ TRIED_BATCHES, TRIED_BYTES = 4, 2**25  # of activations, on which blocks run alo
 BATCH_SAMPLES, BATCH_BYTES = 32, 2**22  # of activations; a small network runs several samples at once
 
 
+@one_bar()
 def compare(
     original: Any,
     converted: Any,

@@ -13,7 +13,7 @@ from foldviz.folding.linear import LINEAR_OPS, Linear
 from foldviz.folding.maps import ARITHMETIC
 from foldviz.graph import Network, Node, Port, Shape
 from foldviz.graph.tensor import float_range
-from foldviz.progress import track
+from foldviz.progress import one_bar, track
 from foldviz.runtime import Session, random_feeds
 from foldviz.text import counted
 
@@ -28,6 +28,7 @@ class Check:
     text: str
 
 
+@one_bar()
 def verify(original: Network, folded: Network, inputs: Any = None) -> Check:
     """Run the whole networks, and also each changed block alone.
 

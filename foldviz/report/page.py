@@ -10,7 +10,7 @@ from foldviz.drift.diagnosis import Finding
 from foldviz.drift.results import LayerDrift
 from foldviz.errors import FoldvizError
 from foldviz.graph import Network
-from foldviz.progress import track
+from foldviz.progress import one_bar, track
 from foldviz.report import figures, sections
 from foldviz.report.figures import Plot
 from foldviz.report.markup import Html, facts, join, note, png_url, tag
@@ -30,6 +30,7 @@ def save_html(result: Comparison, path: PathLike, overwrite: bool = True) -> Pat
     return Path(path)
 
 
+@one_bar()
 def page(result: Comparison) -> str:
     title = f"{result.original.name} against {result.converted.name}"
     found = () if result.verdict.same else result.findings

@@ -87,8 +87,8 @@ def what_if(explorer: "Explorer", cause: str, layer: str | None) -> None:
             trial = stepper.copy()
         mistakes.what_if(trial, cause, layer)
         _ = trial.steps
-        checkpoint("Making the mistake")
         with explorer.changing():
+            checkpoint("Making the mistake")  # Stop needs the lock too, so from here on the mistake is made
             if explorer.stepper is not stepper or stepper.taken != taken:
                 raise FoldvizError("The steps have moved on since the click, so the mistake was not made.")
             stepper.adopt(trial)

@@ -21,6 +21,7 @@ from foldviz.drawing.viewer import script, stylesheet
 from foldviz.errors import FoldvizError
 from foldviz.folding import Step, Stepper
 from foldviz.graph import Network
+from foldviz.progress import one_bar
 from foldviz.text import suggestion
 from foldviz.widgets.notebook import close_on_rerun, with_still
 
@@ -69,7 +70,7 @@ class GraphView(anywidget.AnyWidget):
         self._picture: Picture
         self._sent: dict[str, Mark] = {}
         self._serial, self._moves, self._follow = 0, 0, ""
-        with ExitStack() as on_failure:
+        with one_bar(), ExitStack() as on_failure:
             on_failure.callback(self.close)
             self._scene = Scene(network, patterns)
             self._taken = self.stepper.taken

@@ -8,9 +8,11 @@ from typing import Any
 from foldviz.drift import Comparison
 from foldviz.errors import FoldvizError
 from foldviz.folding import Stepper
+from foldviz.progress import one_bar
 from foldviz.widgets.explorer import Explorer
 
 
+@one_bar()
 def explore(
     subject: Any,
     inputs: Any = None,

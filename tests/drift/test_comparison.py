@@ -11,6 +11,7 @@ import foldviz as fv
 from foldviz import progress
 from foldviz.drift import activations
 from foldviz.progress import watcher
+from foldviz.runtime import Session
 from foldviz.table import to_json
 from tests.drift import twins
 from tests.drift.twins import anonymous, edited, optimised, residual, suspects
@@ -226,6 +227,15 @@ def test_a_watcher_sees_progress_and_can_stop_it():
     finally:
         watcher.reset(token)
     assert len(taken) == 41
+
+
+def test_each_network_runs_once_on_each_sample(monkeypatch):
+    model, feeds = residual()
+    net, ran, run = fv.load(model), [], Session.run
+    monkeypatch.setattr(Session, "run", lambda session, batch: ran.append(session) or run(session, batch))
+    samples = np.concatenate([feeds["x1"][:1] * factor for factor in (1, 2, 3)])
+    assert len(fv.compare(net, fv.fold(net), samples).layers) > 1
+    assert len(ran) == 2 * len(samples)
 
 
 def test_following_steps_reruns_only_what_changed(monkeypatch):

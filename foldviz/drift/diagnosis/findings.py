@@ -15,7 +15,7 @@ from foldviz.drift.diagnosis.wording import COLLAPSE, describe, missing_output, 
 from foldviz.drift.streaming import samples_in
 from foldviz.errors import FoldvizError
 from foldviz.graph import Network
-from foldviz.progress import track
+from foldviz.progress import one_bar, track
 from foldviz.text import listed
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ COSTLIEST = 0.6  # a collapse names the blocks that together have this share of 
 ROUNDS = 6  # of repair: putting a block right can push the values after it out of their quantisers' ranges
 
 
+@one_bar()
 @np.errstate(all="ignore")
 def diagnose(comparison: "Comparison") -> Findings:
     """One finding for each fault, in the original's order."""
