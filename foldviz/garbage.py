@@ -8,8 +8,8 @@ from contextlib import contextmanager
 @contextmanager
 def collection_paused() -> Iterator[None]:
     """A graph is many small objects that all stay alive, and the collector would search them again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    if was_enabled := gc.isenabled():  # if it is off, another thread may be about to turn it on for good
+        gc.disable()
     try:
         yield
     finally:

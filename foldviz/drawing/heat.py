@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 
 from foldviz.drawing.palette import LIGHT
+from foldviz.text import printable
 
 LEVELS = len(LIGHT.heat)
 STEPS = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1)  # the first is about what float32 costs, so an exact fold looks cold
@@ -15,7 +16,7 @@ class Heat:
 
     def __init__(self, values: Mapping[str, float], title: str) -> None:
         self.values = {name: abs(float(value)) for name, value in values.items()}
-        self.title = title
+        self.title = printable(str(title))
 
     @staticmethod
     def level(value: float) -> int:

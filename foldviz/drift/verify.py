@@ -1,6 +1,6 @@
 """Checking a fold by running it, before it is written."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -94,7 +94,7 @@ def _changed_blocks(original: Network, folded: Network) -> Iterator[tuple[Networ
             constants.update(node.outputs)
     borders = shared - constants
 
-    def block(network: Network, end: str) -> Network:
+    def block(network: Network, end: str, ports: Iterable[Port] = ()) -> Network:
         found, names = {}, [end]
         for name in names:
             if (
@@ -107,12 +107,13 @@ def _changed_blocks(original: Network, folded: Network) -> Iterator[tuple[Networ
         nodes = tuple(found[name] for name in sorted(found, key=order[network].__getitem__))
         written = {"", *(name for node in nodes for name in node.outputs)}
         fed = (name for name in dict.fromkeys(names) if name not in written and name not in network.weights)
-        return network.part(nodes, (_port(original, name, nodes) for name in fed), [Port.of(end)])
+        given = {port.name: port for port in ports}
+        return network.part(nodes, (given.get(name) or _port(original, name, nodes) for name in fed), [Port.of(end)])
 
     for name, new in folded.producers.items():
         if name in borders and not new.is_op("Shape", "Size") and new.inputs != original.producers[name].inputs:
             before = block(original, name)
-            yield before, block(folded, name)
+            yield before, block(folded, name, before.inputs)
 
 
 def _port(network: Network, tensor: str, nodes: tuple[Node, ...]) -> Port:
@@ -144,10 +145,9 @@ def _port(network: Network, tensor: str, nodes: tuple[Node, ...]) -> Port:
 
 def _is_plain_convolution(network: Network, nodes: tuple[Node, ...]) -> bool:
     """Whether it is one Conv with maps per channel, and so does the same at any size of image."""
-
-    def per_channel(node: Node) -> bool:
-        operand = network.weights.get(node.operand(1))
-        return node.op == "BatchNormalization" or bool(node.op in ARITHMETIC and operand and operand.shape[-1:] == (1,))
-
-    others = [node for node in nodes if not per_channel(node)]
-    return [node.op for node in others] == ["Conv"] and "auto_pad" not in others[0].attrs
+    layers = [node for node in nodes if node.op not in ("BatchNormalization", *ARITHMETIC)]
+    if [node.op for node in layers] != ["Conv"] or "auto_pad" in layers[0].attrs:
+        return False
+    spatial_axes = len(network.shapes.shape(layers[0].inputs[1]) or ()) - 2
+    operands = (network.weights.get(name) for node in nodes if node.op in ARITHMETIC for name in node.inputs)
+    return spatial_axes > 0 and all(set(operand.shape[-spatial_axes:]) <= {1} for operand in operands if operand)

@@ -93,7 +93,7 @@ def _into_linear(draft: Draft, original: Node, affine: Affine, side: Side) -> No
             require_no_cancelling(node, weight, draft.numbers)
             new_bias = new_bias + node.attrs.get("alpha", 1.0) * kernel.response(weight.exact(), shift)
 
-    new_weight = weight
+    new_weight, quantised = weight, draft.editor.is_quantised(original.inputs[slot])
     if affine.scales:
         new_weight = weight.scaled(factor)
         if draft.editor.is_quantised(layer.weight):
@@ -105,7 +105,7 @@ def _into_linear(draft: Draft, original: Node, affine: Affine, side: Side) -> No
         node = _with_operand(node, slot, name)
     draft.put(node)
     if (bias is not None and side == "output") or affine.shifts:
-        _set_bias(draft, Linear(node, kernel, slot), Tensor(new_bias, weight.dtype))
+        _set_bias(draft, Linear(node, kernel, slot), Tensor(new_bias, weight.dtype), quantised)
     draft.changes.append(Change(original, side, scale, shift, kernel, weight, new_weight, bias, new_bias))
 
 
@@ -146,11 +146,11 @@ def _require_whole_windows(draft: Draft, layer: Linear) -> None:
         draft.forbid("padding", node, reason)
 
 
-def _set_bias(draft: Draft, layer: Linear, bias: Tensor) -> None:
+def _set_bias(draft: Draft, layer: Linear, bias: Tensor, quantised: bool) -> None:
     node, editor = layer.node, draft.editor
     if node.op == "MatMul":
         rank = _rank(draft, layer)
-        if rank != 2 or layer.weight_slot == 0 or editor.is_quantised(editor.nodes[node.name].inputs[1]):
+        if rank != 2 or layer.weight_slot == 0 or quantised:
             return _add_after(draft, layer, bias, rank)
         node = node.replaced(op="Gemm")
     if node.op == "Gemm":

@@ -170,7 +170,7 @@ class Stepper:
 
     def adopt(self, copy: "Stepper") -> None:
         """Take over the steps and the position of a copy, which must not be used afterwards."""
-        self.__dict__ = copy.__dict__
+        self.__dict__ = vars(copy).copy()
 
     def script(self) -> str:
         """Python that replays the steps taken, and leaves the result in `folded`."""
@@ -236,7 +236,7 @@ class Stepper:
         """A planned step that shares no node with those that it overtakes leaves the rest of the plan as it is."""
         self._seek(self._position)
         rival = next((each for each in self._steps[self._position :] if each.touched & step.touched), None)
-        if rival and rival.kind == step.kind and rival.edit.matches(step.edit):
+        if rival and (rival.kind, rival.freed) == (step.kind, step.freed) and rival.edit.matches(step.edit):
             self._steps.remove(step := rival)
         else:
             self._forget_ahead()

@@ -1,7 +1,6 @@
 """What the explorer's controls do. The browser sends an action's name and its arguments."""
 
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -80,11 +79,11 @@ def take(explorer: "Explorer", number: int = 0, layer: str = "", kind: str | Non
 @offered
 def what_if(explorer: "Explorer", cause: str, layer: str | None) -> None:
     """It may round every weight, and the steps ahead are planned again, so it is tried on a copy in the background."""
+    stepper = explorer.stepper
 
     def make() -> None:
         with explorer.changing():
-            stepper, taken = explorer.stepper, explorer.stepper.taken
-            trial = stepper.copy()
+            taken, trial = stepper.taken, stepper.copy()
         mistakes.what_if(trial, cause, layer)
         _ = trial.steps
         with explorer.changing():
@@ -98,12 +97,12 @@ def what_if(explorer: "Explorer", cause: str, layer: str | None) -> None:
 
 @offered
 def target(explorer: "Explorer", target: str | None) -> None:
-    explorer.chores.run("Opening", partial(explorer.load, explorer.original, target))
+    explorer.chores.run("Opening", lambda: explorer.load(explorer.original, target))
 
 
 @offered
 def open_(explorer: "Explorer", path: str) -> None:
-    explorer.chores.run("Opening", partial(explorer.load, path.strip().strip("'\"")))
+    explorer.chores.run("Opening", lambda: explorer.load(path.strip().strip("'\"")))
 
 
 def _rewind(explorer: "Explorer", position: int) -> None:

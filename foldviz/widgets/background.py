@@ -102,19 +102,24 @@ class Jobs:
             self._latest = result, Progress(*state)
             self._changed(False)
 
-        watching = progress.watcher.set(report)
-        try:
-            report(*start)
-            for _ in range(round(delay / TICK)):
-                sleep(TICK)
+        def watched() -> Any:
+            watching = progress.watcher.set(report)
+            try:
                 report(*start)
-            result.set_result(compute())
+                for _ in range(round(delay / TICK)):
+                    sleep(TICK)
+                    report(*start)
+                return compute()
+            finally:  # before the result is set, since its callbacks are no part of the work
+                progress.watcher.reset(watching)
+                self._latest = None
+
+        try:
+            result.set_result(watched())
         except _Unwanted:
             result.cancel()
         except Exception as error:  # whoever asks for the result shows it
             result.set_exception(error)
-        progress.watcher.reset(watching)
-        self._latest = None
         if self._wanted(result):
             self._changed(True)
 

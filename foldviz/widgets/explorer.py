@@ -4,7 +4,7 @@ All state is here, under one lock. The browser sends actions, and gets back the 
 """
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from os import PathLike
 from pathlib import Path
 from threading import RLock
@@ -20,6 +20,7 @@ from foldviz.errors import FoldvizError
 from foldviz.folding import Refusal, Step, Stepper
 from foldviz.formats import load
 from foldviz.graph import Network
+from foldviz.progress import checkpoint
 from foldviz.report import sections
 from foldviz.report.markup import Html, note, tag
 from foldviz.text import listed, printable
@@ -157,9 +158,10 @@ class Explorer(anywidget.AnyWidget):
             subject = Stepper(load(*subject) if isinstance(subject, tuple) else load(subject), target=target)
         views = Graphs(subject, self._fold, self._graph_selected, self.refresh, **self._look)
         with self.changing():
-            if self.comm is None:  # it was closed while the graph was being drawn
-                views.close()
-                return
+            with ExitStack() as if_stopped:
+                if_stopped.callback(views.close)
+                checkpoint("Opening")
+                if_stopped.pop_all()
             if self._views:
                 self._views.close()
             self._subject, self._views, self._taken, self.marks = subject, views, None, set()

@@ -65,7 +65,6 @@ class GraphView(anywidget.AnyWidget):
         # The widget opens first, so that the browser loads the viewer while the kernel plans and draws.
         super().__init__(height=height, theme=theme, details=details)
         self.on_msg(self._receive)
-        close_on_rerun(self)
         self._on_fold = on_fold
         self._picture: Picture
         self._sent: dict[str, Mark] = {}
@@ -219,4 +218,5 @@ class GraphView(anywidget.AnyWidget):
 
 def show(network: Network | Stepper, **options: Any) -> GraphView:
     """The graph with its patterns. This is what a network displays in a notebook."""
-    return GraphView(network, **options)
+    close_on_rerun(view := GraphView(network, **options))
+    return view

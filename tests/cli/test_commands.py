@@ -113,6 +113,18 @@ def test_a_wrong_fold_is_not_written(cli, prepare, monkeypatch, tmp_path):
     assert not (tmp_path / "folded.onnx").exists()
 
 
+@pytest.mark.parametrize("shape", [(), (4, 1, 1), (1, 4, 32, 1), (32,), (1, 4, 32, 32)])
+@pytest.mark.parametrize("form", ["right", "left", "computed"])
+def test_a_block_is_checked_whatever_constants_it_adds(shape, form):
+    m = Model()
+    y, constant = m.conv(m.input(1, 3, 32, 32), 3, 4), np.asarray(m.random(*shape), "f")
+    constant = m.op("Neg", constant) if form == "computed" else constant
+    y = m.op("Add", constant, y) if form == "left" else m.op("Add", y, constant)
+    net = fv.load(m.proto(m.op("Relu", m.bn(y, 4))))
+    check = verify(net, fv.fold(net))
+    assert (check.passed, "1 of 1 changed block" in check.text) == (True, True)
+
+
 def test_a_block_that_gives_no_number_does_not_count_as_checked():
     m = Model()
     y = m.bn(m.conv(m.op("Mystery", m.input(1, 3, 5, 5), domain="mine"), 3, 4), 4)

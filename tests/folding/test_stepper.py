@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import foldviz as fv
-from tests.networks import Model, conv_bn_relu
+from tests.networks import Model, conv_bn_relu, error_between, run_ort
 
 
 @pytest.fixture
@@ -42,6 +42,24 @@ def test_an_independent_step_out_of_turn_keeps_the_plan(net):
     assert stepper.steps == [bn3, relu3, bn2, bn1, relu1, relu2]
     assert stepper.patterns_at("conv2") == [bn2, relu2]
     assert stepper.finish().to_onnx() == fv.fold(net).to_onnx()
+
+
+def test_a_step_out_of_turn_counts_only_the_parameters_that_it_frees():
+    m = Model()
+    y = m.bn(m.conv(m.input(1, 4, 5, 5), 4, 4), 4)
+    y = m.op("BatchNormalization", m.conv(m.op("Tanh", y), 4, 4), *m.nodes[1].input[1:])
+    stepper = fv.Stepper(net := fv.load(m.proto(y)))
+    stepper.apply(stepper.steps[-1])
+    assert stepper.savings.parameters == net.parameters - stepper.network.parameters
+
+
+def test_a_matmul_without_a_bias_can_be_copied():
+    m = Model()
+    y = m.op("MatMul", m.input(2, 3), m.random(3, 4))
+    model = m.proto(m.op("Add", m.bn(y, 4), y))
+    folded = fv.fold(fv.load(model), kinds="copy")
+    assert folded.batchnorms == 0
+    assert error_between(run_ort(folded.to_onnx(), m.feeds), run_ort(model, m.feeds)) < 1e-6
 
 
 def test_fold_takes_a_choice_of_kinds_and_layers(net):

@@ -330,6 +330,29 @@ def test_a_slow_what_if_leaves_the_explorer_usable(explore, small, monkeypatch, 
     assert (explorer.position, explorer.network.inexact) == (position, ())
 
 
+def test_clicks_that_wait_behind_an_open_do_not_mix_the_networks_up(explore, small):
+    explorer, go_on = explore(small), threading.Event()
+    explorer.chores.run("Waiting", lambda: go_on.wait(60) and None)
+    explorer.act("open", path=str(fv.examples.files("darknet")[0]))
+    explorer.act("target", target="onnx")
+    explorer.act("what_if", cause="weights-float16", layer=None)
+    go_on.set()
+    assert "was not made" in text_of(explorer)
+    assert (explorer.original.name, explorer.stepper.target, explorer.position) == ("tiny.cfg", "onnx", 0)
+
+
+def test_a_stopped_open_leaves_the_network_and_the_explorer_working(explore, small):
+    explorer, go_on = explore(small), threading.Event()
+    explorer.chores.run("Opening", lambda: go_on.wait(60) and explorer.load(fv.examples.tiny()))
+    while not explorer.chores.progress:
+        go_on.wait(0.01)
+    explorer.act("stop")
+    explorer.stepper.apply("bn1", kind="scale")
+    go_on.set()
+    assert "Opening was stopped" in text_of(explorer)
+    assert (explorer.original.batchnorms, explorer.position) == (1, 1)
+
+
 def test_a_comparison_opens_on_its_finding_with_linked_graphs(explore):
     result = broken_tiny()
     explorer = explore(result, classes=fv.examples.CLASSES)
