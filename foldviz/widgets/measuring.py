@@ -23,7 +23,8 @@ from foldviz.widgets.background import Jobs
 FIRST_BATCHES, LARGE = 4, 2e6  # a network with so many parameters is followed on one batch only
 COUNTED_BATCHES = 65
 LITTLE_WORK = 3e8  # samples times parameters, up to which every step is measured on all the data
-PAUSE = 0.3  # seconds after a step, in which its plots are drawn and the next click may come
+# Seconds after a step before it is measured. Its plot is drawn first, and for a large network the next click may come.
+PAUSE, LARGE_PAUSE = 0.1, 0.3
 
 
 class Follower:
@@ -90,7 +91,8 @@ class Drift:
         self._start(lambda: result, lambda: result.weights, 0)
 
     def follow(self, follower: Follower, network: Network) -> None:
-        self._start(partial(follower.compare, network), partial(follower.weights, network), PAUSE)
+        pause = PAUSE if follower.original.parameters < LARGE else LARGE_PAUSE
+        self._start(partial(follower.compare, network), partial(follower.weights, network), pause)
 
     def close(self) -> None:
         self.runs.close()
