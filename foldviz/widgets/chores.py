@@ -1,4 +1,4 @@
-"""What a click sets off in the background: saving a file, or making a mistake."""
+"""What a click sets off in the background: opening or saving a file, or making a mistake."""
 
 from collections.abc import Callable
 from concurrent.futures import Future
