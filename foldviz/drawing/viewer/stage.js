@@ -72,6 +72,7 @@ class Stage {
   merge(element, from, host) {
     const shift = `translate(${host.x - from.x}px, ${host.y + host.height - from.height - from.y}px)`;
     element.classList.add("fv-leaving");
+    delete element.dataset.key; // a quick Back brings the real box while this one is still on its way
     const frames = [
       { transform: "none", opacity: 1 },
       { opacity: 0.8, offset: 0.6 },
