@@ -34,9 +34,9 @@ class Attributes(Mapping[str, Any]):
         return default
 
     def __getitem__(self, name: str) -> Any:
-        if (value := self.get(name)) is None:
+        if name not in self:
             raise KeyError(name)
-        return value
+        return self.get(name)
 
     def __contains__(self, name: object) -> bool:
         return any(proto.name == name for proto in self.protos)

@@ -62,6 +62,15 @@ def test_saving_does_not_destroy_the_data_of_the_original(tmp_path):
         fv.load(tmp_path / "model.onnx").save(tmp_path / "folded.onnx")
 
 
+def test_an_attribute_without_a_value_is_listed_and_drawn():
+    m = Model()
+    model = m.proto(m.op("Mystery", m.input(1, 3), domain="mine"))
+    model.graph.node[0].attribute.add(name="odd")
+    net = fv.load(model)
+    assert dict(net.nodes[0].attrs) == {"odd": None}
+    assert "fv-embed" in net.draw().html()
+
+
 def test_a_network_is_unaffected_when_its_files_change(tmp_path):
     feeds, expected = external(tmp_path)
     net = fv.load(tmp_path / "model.onnx")
