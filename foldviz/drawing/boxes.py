@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from foldviz.drawing.changes import differing
 from foldviz.folding.activations import FORMULAS
 from foldviz.graph import OPAQUE, Network, Node
+from foldviz.graph.constants import RANDOM
 
 _FAMILIES = {
     "linear": ("Conv", "ConvTranspose", "Gemm", "MatMul", "FusedConv", "FusedGemm", "QLinearConv", "GRU", "LSTM"),
@@ -21,7 +22,6 @@ _FAMILIES = {
     "nonlinear": (*FORMULAS, "PRelu", "Elu", "Selu", "Gelu", "HardSigmoid", "Softplus", "Softmax", "LogSoftmax"),
 }
 _FAMILY_OF = {op: family for family, ops in _FAMILIES.items() for op in ops}
-_RANDOM = ("RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike", "Bernoulli", "Multinomial")
 _MOST_ROOTS = 16  # weights remembered behind one constant expression
 _contents = attrgetter("path", "nodes", "sources", "results", "weights")
 
@@ -178,7 +178,7 @@ class Boxes:
         for name in node.inputs:
             if name and name not in self.roots:
                 return False
-        return not (node.domain or node.bodies or node.op in _RANDOM)
+        return not (node.domain or node.bodies or node.op in RANDOM)
 
     def _collapse(self, before: Mapping[str, Box]) -> dict[str, Box]:
         shown: dict[str, Box] = {}

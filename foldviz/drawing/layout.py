@@ -158,8 +158,6 @@ class Layout:
     def _route(self, edge: Edge) -> tuple[Point, ...]:
         source, target = self.boxes[edge[0]], self.boxes[edge[1]]
         waypoints = [] if edge in self.far else sorted(self._waypoints.get(edge, ()), key=itemgetter(0))
-        if not waypoints and source.x == target.x:
-            return (source.middle, source.bottom), (target.middle, target.y)
         last = next((x for _, x in reversed(waypoints) if not isinstance(x, str)), source.middle)
         # Several inputs arrive side by side, in the order that they come in.
         lean = (last - target.middle) * (len(self.slots[edge[1]].sources) > 1)

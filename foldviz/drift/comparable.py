@@ -10,9 +10,8 @@ from foldviz.drift.skeleton import Skeleton
 from foldviz.drift.sums import is_sound, numbers
 from foldviz.errors import CannotRun
 from foldviz.graph import Editor, Node
+from foldviz.graph.constants import RANDOM
 from foldviz.text import counted
-
-RANDOM = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial")
 
 
 def require_deterministic(skeleton: Skeleton) -> None:

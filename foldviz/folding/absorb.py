@@ -96,7 +96,7 @@ def _into_linear(draft: Draft, original: Node, affine: Affine, side: Side) -> No
     new_weight, quantised = weight, draft.editor.is_quantised(original.inputs[slot])
     if affine.scales:
         new_weight = weight.scaled(factor)
-        if draft.editor.is_quantised(layer.weight):
+        if quantised:
             require_in_range(node, new_weight)
             name = rescale_quantised(draft, layer, factor)
         else:

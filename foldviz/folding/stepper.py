@@ -44,8 +44,6 @@ class Stepper:
         self._applied = 0  # how many steps the editor has had; it follows `position` only when it must
         self._position = 0
         self._refusals: list[Refusal] | None = None  # None while the steps ahead are not planned
-        self._indexed: list[Refusal] | None = None
-        self._index: dict[str, list[Step | Refusal]] = {}
 
     @property
     def position(self) -> int:
@@ -108,16 +106,8 @@ class Stepper:
 
     def patterns_at(self, layer: str) -> list[Step | Refusal]:
         """Those that the layer is part of: first its own, and those with numbers ahead of the activations."""
-        refusals = self._plan()
-        if self._indexed is not refusals:  # each plan makes a new list
-            self._indexed, self._index = refusals, defaultdict(list)
-            patterns: list[Step | Refusal] = [*self._steps, *refusals]
-            for pattern in patterns:
-                nodes = pattern.subject + (pattern.targets if isinstance(pattern, Step) else ())
-                for label in {node.label for node in nodes}:
-                    self._index[label].append(pattern)
         return sorted(
-            self._index.get(layer, ()),
+            self._patterns_by_layer.get(layer, ()),
             key=lambda each: (all(node.label != layer for node in each.subject), each.kind == "activation"),
         )
 
@@ -198,6 +188,16 @@ class Stepper:
     def _editor(self) -> Editor:
         return Editor(self._start)
 
+    @cached_property
+    def _patterns_by_layer(self) -> dict[str, list[Step | Refusal]]:
+        found = defaultdict(list)
+        patterns: list[Step | Refusal] = [*self.steps, *self.refusals]
+        for pattern in patterns:
+            nodes = pattern.subject + (pattern.targets if isinstance(pattern, Step) else ())
+            for label in {node.label for node in nodes}:
+                found[label].append(pattern)
+        return found
+
     def _plan(self) -> list[Refusal]:
         if self._refusals is None:
             self._seek(len(self._steps))
@@ -231,6 +231,7 @@ class Stepper:
         self._seek(self._position)
         del self._steps[self._position :]
         self._refusals = None
+        vars(self).pop("_patterns_by_layer", None)
 
     def _take(self, step: Step) -> Step:
         """A planned step that shares no node with those that it overtakes leaves the rest of the plan as it is."""

@@ -11,6 +11,7 @@ from foldviz.graph.proto import node_proto
 from foldviz.graph.tensor import Tensor
 
 QUANTISERS = ("QuantizeLinear", "DequantizeLinear")
+RANDOM = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial")
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Sum", "Where", "Equal")
 EVALUABLE = frozenset(
     (

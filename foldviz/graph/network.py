@@ -89,11 +89,11 @@ class Network:
 
     @cached_property
     def batchnorms(self) -> int:
-        return sum(node.op == "BatchNormalization" and not node.domain for node in self.nodes)
+        return sum(node.is_op("BatchNormalization") for node in self.nodes)
 
     @cached_property
     def parameters(self) -> int:
-        return sum(tensor.stored.size for tensor in self.weights.values())
+        return sum(tensor.size for tensor in self.weights.values())
 
     def node(self, name: str) -> Node:
         """The node of this name, or the first one of the source layer of this name."""

@@ -38,6 +38,7 @@ class Session:
         self.outputs = [port.name for port in piece.outputs]
         self._accepted = {port.name for port in (*piece.inputs, *piece.overridable)}
         providers, parts = _available(providers), legs(piece, network.shapes)
+        # Blocks are run by the thousand, and must not take the bar from the work that runs them.
         waiting = track(parts, "Preparing to run", len(parts)) if parts[1:] else parts
         self._legs = [_runner(leg, providers, threads) for leg in waiting]
 
