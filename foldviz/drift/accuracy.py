@@ -10,7 +10,7 @@ from foldviz.drift.sums import numbers
 from foldviz.errors import FoldvizError
 from foldviz.graph import Array
 from foldviz.runtime.data import Batch
-from foldviz.runtime.feeds import Feeds
+from foldviz.runtime.feeds import Feeds, has_rows
 from foldviz.text import counted, shape_text
 
 Metric = Callable[[Any, Any], Any]  # (outputs, labels) -> the batch's mean score, or one score per sample
@@ -90,6 +90,7 @@ def score(
             f"{shape_text(np.shape(firsts[0]))}. Pass metric=, a function of a batch's outputs and labels."
         )
     else:
+        _require_classes(truth, firsts[0], these)
         scores = [
             float(np.mean(top == truth)) if np.asarray(top).shape == truth.shape else 0.0 for top in (these, those)
         ]
@@ -111,6 +112,16 @@ def score(
 
 class LabelsDoNotFit(FoldvizError):
     pass
+
+
+def _require_classes(labels: Array, output: Any, top: Array) -> None:
+    classes = np.size(output) // top.size  # 1 for an output that is the class itself
+    if (stray := labels[(labels < 0) | ((labels >= classes) & (classes > 1))]).size:
+        known = f", whose classes are 0 to {classes - 1}" if classes > 1 else ""
+        raise FoldvizError(
+            f"The label {int(stray[0])} is no class of the output{known}. Number the labels from 0, as the network "
+            "does. For labels that are to be ignored or mean something else, pass metric=."
+        )
 
 
 def _top_1(output: Any, samples: int, labels: Array | None) -> Array | None:
@@ -137,10 +148,10 @@ def _classes(labels: Array | None, shape: tuple[int, ...]) -> Array | None:
 
 def _alone(batch: Batch, samples: int, unit: int, index: int) -> tuple[Feeds, int]:
     rows = slice(index - index % unit, index - index % unit + unit)
-    feeds = {name: np.array(x[rows] if np.shape(x)[:1] == (samples,) else x) for name, x in batch.feeds.items()}
+    feeds = batch.feeds | {name: x[rows].copy() for name, x in batch.feeds.items() if has_rows(x, samples)}
     return feeds, index % unit
 
 
 def _bounded(flipped: tuple[Flip, ...]) -> tuple[Flip, ...]:
-    size = sum(array.nbytes for array in flipped[0].feeds.values()) if flipped else 1
+    size = sum(getattr(array, "nbytes", 0) for array in flipped[0].feeds.values()) if flipped else 1
     return flipped[: max(1, min(MOST_FLIPS, MOST_FLIP_BYTES // max(size, 1)))]

@@ -1,6 +1,7 @@
 """One network's tensors on a few batches, computed when first asked for."""
 
 from collections.abc import Iterable, Sequence
+from threading import RLock
 from typing import Any
 
 import numpy as np
@@ -28,10 +29,13 @@ def session(
 
 
 class Activations:
+    """An explorer's threads share these, so one at a time computes."""
+
     def __init__(self, network: Network, feeds: Sequence[Feeds], providers: Providers) -> None:
         self.network, self.feeds, self.providers = network, list(feeds), providers
         self.batches = [dict(batch) for batch in feeds]
         self._noise: dict[tuple[str, bool], float] = {}
+        self._lock = RLock()
 
     def __getitem__(self, tensor: str) -> list[Any]:
         """Its value in each batch."""
@@ -40,26 +44,34 @@ class Activations:
 
     def compute(self, tensors: Iterable[str]) -> None:
         """Run as little as gives all of these, starting from what is known."""
-        known = self.batches[0]
-        if missing := [name for name in tensors if name not in known]:
-            arrays = {name: value for name, value in known.items() if isinstance(value, np.ndarray)}
-            starts = [Port.of(name, value.dtype) for name, value in arrays.items() if name in self.network.producers]
-            runner = session(self.network, self.providers, missing, starts)
-            self.batches = [batch | runner.run(batch) for batch in self.batches]
+        wanted = list(tensors)
+        if all(name in self.batches[0] for name in wanted):  # what is known never waits for another thread's run
+            return
+        with self._lock:
+            known = self.batches[0]
+            if missing := [name for name in wanted if name not in known]:
+                arrays = {name: value for name, value in known.items() if isinstance(value, np.ndarray)}
+                starts = [Port.of(name, x.dtype) for name, x in arrays.items() if name in self.network.producers]
+                runner = session(self.network, self.providers, missing, starts)
+                self.batches = [batch | runner.run(batch) for batch in self.batches]
+
+    def perturbed(self, tensors: Sequence[str], weights: bool) -> Feeds:
+        """These tensors for the first batch, with its values and perhaps the weights moved by one step."""
+        runner = session(shaken(self.network) if weights else self.network, self.providers, tensors)
+        return runner.run(shaken_feeds(self.feeds[0]))
 
     def noise(self, tensors: Sequence[str], weights: bool) -> dict[str, float]:
         """The relative error that rounding typically gives these tensors.
 
         Moving the inputs by one step changes every rounding behind them. The weights matter in coarse types only.
         """
-        if missing := [name for name in tensors if (name, weights) not in self._noise]:
-            self.compute(missing)
-            runner = session(shaken(self.network) if weights else self.network, self.providers, missing)
-            moved = runner.run(shaken_feeds(self.feeds[0]))
-            for name in missing:
-                change = Sums.of(self.batches[0][name], moved[name], None).overall
-                self._noise[name, weights] = change / (STEPS_PER_ERROR if weights else 1) if change < np.inf else 0.0
-        return {name: self._noise[name, weights] for name in tensors}
+        with self._lock:
+            if missing := [name for name in tensors if (name, weights) not in self._noise]:
+                self.compute(missing)
+                for name, moved in self.perturbed(missing, weights).items():
+                    change = Sums.of(self.batches[0][name], moved, None).overall / (STEPS_PER_ERROR if weights else 1)
+                    self._noise[name, weights] = change if change < np.inf else 0.0
+            return {name: self._noise[name, weights] for name in tensors}
 
     def carried_over(self, network: Network, feeds: Sequence[Feeds]) -> "Activations":
         """Those of an edited copy of the network, which keeps the tensors that no edit reaches."""

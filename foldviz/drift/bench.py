@@ -7,10 +7,14 @@ from functools import cached_property
 import numpy as np
 
 from foldviz.drift.activations import Activations, Providers
-from foldviz.drift.blocks import Block, Side
+from foldviz.drift.batching import Batching
+from foldviz.drift.blocks import Block, Side, Span
 from foldviz.drift.boundaries import Boundary
+from foldviz.drift.groups import GroupErrors
 from foldviz.drift.matching import Matching
-from foldviz.drift.rounding import TYPES, number_type
+from foldviz.drift.outcomes import Objection, Outcome
+from foldviz.drift.outputs import hides_error
+from foldviz.drift.rounding import FAINT, FLOAT32, number_type
 from foldviz.drift.sums import Sums, summed
 from foldviz.errors import FoldvizError
 from foldviz.graph import Array, Network
@@ -19,7 +23,6 @@ from foldviz.text import listed, shape_text
 
 BAND = 3  # times the typical rounding error
 GROWTH = 3  # rounding error grows by less than this across a sound block, as a rule
-FAINT = 30  # times the number type's floor: an error below this may well be rounding that has added up
 
 
 def input_boundaries(matching: Matching, feeds: Feeds) -> list[Boundary]:
@@ -27,8 +30,11 @@ def input_boundaries(matching: Matching, feeds: Feeds) -> list[Boundary]:
     network, boundaries = matching.converted.network, []
     ports = {port.name: port for port in network.inputs}
     for original, converted in matching.inputs:
-        given, port = np.shape(feeds[original]), ports[converted]
-        if port.dtype is not None and port.dtype.kind in "iu" and np.asarray(feeds[original]).dtype.kind == "f":
+        if not isinstance(feeds[original], np.ndarray):  # a sequence or a map
+            boundaries.append(Boundary(original, converted))
+            continue
+        given, port = feeds[original].shape, ports[converted]
+        if port.dtype is not None and port.dtype.kind in "iu" and feeds[original].dtype.kind == "f":
             raise FoldvizError(
                 f"{network.name} takes {port.dtype} where the original takes floats, and only you know the scaling "
                 "between the two. Export it with a float input."
@@ -53,12 +59,25 @@ def converted_feeds(inputs: Iterable[Boundary], network: Network, feeds: Feeds) 
 
 
 class Bench:
-    """`boundaries` and `drift` are set once the matched tensors are settled."""
+    """`boundaries`, `drift` and `groups` are set once the matched tensors are settled.
 
-    def __init__(self, matching: Matching, originals: Activations, twins: Activations | None = None) -> None:
+    It keeps none of its blocks, which refer to it: with no cycle, a dropped comparison frees its networks at once.
+    """
+
+    FINER = "Export it with its layers in ONNX's own operators, such as QDQ, or pin them with pairs=."
+
+    def __init__(
+        self,
+        matching: Matching,
+        originals: Activations,
+        batching: Batching,
+        generated: bool = False,
+        twins: Activations | None = None,
+    ) -> None:
         """`twins` are the activations of an earlier version of the converted network, on the same batches."""
         self.matching, self.original, self.converted = matching, matching.original, matching.converted
         self.feeds: list[Feeds] = originals.feeds
+        self.batching, self.generated = batching, generated
         self.providers: Providers = originals.providers
         self.inputs = input_boundaries(matching, self.feeds[0])
         self.linear = matching.linear()
@@ -69,16 +88,25 @@ class Bench:
         self.twins = twins.carried_over(network, feeds) if twins else Activations(network, feeds, self.providers)
         self.boundaries: list[Boundary] = []
         self.drift: dict[Boundary, Sums] = {}  # the error at each boundary, inherited error included
+        self.groups: dict[Boundary, GroupErrors] = {}  # the same for the parts of each output
         self._aside: Bench | None = None  # for the last other batch that was looked at
 
-    @cached_property
-    def blocks(self) -> list[Block]:
+    def cut(self) -> list[Block]:
+        """The blocks between the boundaries at which both networks hold the same values."""
         return self.blocks_between([boundary for boundary in self.boundaries if boundary.map is None])
 
+    @property
+    def worst_slice(self) -> float:
+        """The largest error of any slice of an output, on its own scale."""
+        return max((errors.worst for errors in self.groups.values()), default=0.0)
+
+    @property
+    def hides_error(self) -> bool:
+        return bool(self.groups) and self._hides_error
+
     @cached_property
-    def spans(self) -> list[Block]:
-        """One for each boundary: the blocks, cut further where tensors agree only up to a map."""
-        return self.blocks if len(self.blocks) == len(self.boundaries) else self.blocks_between(self.boundaries)
+    def _hides_error(self) -> bool:
+        return hides_error(self)
 
     @cached_property
     def outputs(self) -> list[Boundary]:
@@ -90,7 +118,7 @@ class Bench:
         unread = {port.name: Boundary(port.name, "") for port in self.original.network.inputs}
         these = unread | {self.original.first_copy.get(b.original, b.original): b for b in stops if _is_tensor(b)}
         those = {self.converted.first_copy.get(b.converted, b.converted): b for b in stops if _is_tensor(b)}
-        those = {b.inner.converted: b.inner for b in boundaries if b.inner} | those
+        those |= {b.inner.converted: b.inner for b in boundaries if b.inner}
         blocks = []
         for boundary in boundaries:
             own = {name: b for name, b in those.items() if b is not boundary.inner} if boundary.inner else those
@@ -113,10 +141,14 @@ class Bench:
         """Both tensors of a boundary for any batch, in the original's layout."""
         bench = next((each for each in (self, self._aside) if each and any(own is feeds for own in each.feeds)), None)
         if bench is None:
-            bench = self._aside = Bench(self.matching, Activations(self.original.network, [feeds], self.providers))
+            bench = self._aside = self.on(feeds)
         index = [own is feeds for own in bench.feeds].index(True)
         twin = bench.twins[boundary.converted][index]
         return bench.originals[boundary.original][index], boundary.to_original(twin)
+
+    def on(self, feeds: Feeds) -> "Bench":
+        """The same networks on another batch, not yet settled."""
+        return Bench(self.matching, Activations(self.original.network, [feeds], self.providers), self.batching)
 
     def unmatched(self) -> Iterator[tuple[str, str, str]]:
         """The side, name and type of each layer that has no partner."""
@@ -124,11 +156,24 @@ class Bench:
             heads = (stage.head for stage in side.stages if stage not in self.matching.partner)
             yield from dict.fromkeys((name, head.label, head.kind) for head in heads if head)
 
-    def objection(self) -> str:
-        """What is wrong beyond the blocks, if anything is."""
-        paired = {end.original for end in self.outputs}
-        missing = [repr(port.name) for port in self.original.network.outputs if port.name not in paired]
-        return f"the converted network lacks the output {listed(missing)}" if missing else ""
+    def objections(self) -> Iterator[Objection]:
+        """What is wrong or unknown beyond the blocks."""
+        (missing, extra), producers = self.matching.unpaired_outputs(), self.original.network.producers
+        for name in missing:
+            remedy = "Export it with all its outputs, or pin the pair with pairs=."
+            nodes = (producers[name],) if name in producers else ()
+            yield Objection(Outcome.DIFFERENT, f"the converted network lacks the output {name!r}", remedy, nodes)
+        if failure := self.batching.failure:
+            reason = f"the converted network fails on a batch that the original takes ({failure.rstrip('.')})"
+            remedy = "Look for a Reshape with a fixed batch size, and export with an open one or declare the fixed one."
+            yield Objection(Outcome.DIFFERENT, reason, remedy)
+        if extra:
+            reason = f"the converted network's output {listed(map(repr, extra))} has no partner in the original"
+            remedy = "Remove it, or pin it to the original's tensor with pairs= (--pair)."
+            yield Objection(Outcome.CANNOT_TELL, reason, remedy)
+
+    def undeclared_rounding(self, blocks: Sequence[Span]) -> None:
+        """A file declares its number types, so any other rounding is a fault."""
 
     def sums(self, boundary: Boundary) -> Sums:
         twins = [boundary.to_original(value) for value in self.twins[boundary.converted]]
@@ -136,33 +181,30 @@ class Bench:
 
     def is_quiet(self, block: Block) -> bool:
         """Whether the error behind a block is so small that running it alone could show no fault."""
-        floor = min(self.number_type.floor, TYPES["float32"].floor)
+        floor = min(self.number_type.floor, FLOAT32.floor)
         inherited = max((self.drift[b].overall for b in block.converted_inputs if b in self.drift), default=0.0)
         return self.drift[block.output].overall <= min(floor + GROWTH * inherited, FAINT * floor)
 
-    def output_error(self, network: Network | None = None, right: Iterable[Block] = ()) -> float:
-        """The error of the outputs on the kept batches: for the converted network or an edited copy of it, and with
-        the blocks in `right` computed as the original computes them."""
-        network = network or self.converted.network
-        results = Activations(network, self.twins.feeds, self.providers)
-        for block in sorted(right, key=lambda block: self.converted.position_of(block.output.converted)):
-            results.compute(start.converted for start in block.inputs if start.converted)
-            values = block.run_original_on(results)
-            copies = [name for name, first in self.converted.first_copy.items() if first == block.output.converted]
-            for batch, value in zip(results.batches, values, strict=True):
-                batch.update(dict.fromkeys((block.output.converted, *copies), block.output.to_converted(value)))
-                if inner := block.output.inner:
-                    batch[inner.converted] = inner.to_converted(value)
+    def output_error(self, network: Network | None = None) -> float:
+        """The error of the outputs on the kept batches, or of their worst group, for the twin or an edited copy."""
+        results = Activations(network or self.converted.network, self.twins.feeds, self.providers)
         results.compute(boundary.converted for boundary in self.outputs)
-        return max(
-            summed(self.reference(end.original), [end.to_original(y) for y in results[end.converted]]).overall
-            for end in self.outputs
+        errors = []
+        for end in self.outputs:
+            errors.append(summed(self.reference(end.original), results[end.converted]).overall)
+            errors += [group.error for group in self.groups_of(end, results[end.converted]).groups()]
+        return max(errors)
+
+    def groups_of(self, output: Boundary, results: Sequence[Array]) -> GroupErrors:
+        samples = map(self.batching.samples, self.feeds)
+        return GroupErrors.over(
+            zip(self.reference(output.original), results, samples, strict=True), output.probabilities
         )
 
     @cached_property
     def band(self) -> Mapping[Boundary, float]:
         """For each boundary, the error up to which rounding all the way from the input explains it."""
-        coarse = self.number_type.floor > TYPES["float32"].floor
+        coarse = self.number_type.floor > FLOAT32.floor
         these = self.originals.noise([boundary.original for boundary in self.boundaries], weights=coarse)
         # At full precision both sides round alike, and the original's figures serve every step of a fold.
         those = (

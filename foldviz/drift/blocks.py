@@ -6,17 +6,20 @@ its own error alone, and a block is suspect when that is more than its number ty
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from foldviz.drift.activations import Activations, Providers, session
 from foldviz.drift.boundaries import Boundary
+from foldviz.drift.groups import Group, GroupErrors
 from foldviz.drift.matching import LinearPair
 from foldviz.drift.rounding import (
+    FAINT,
     INT8,
     SATURATED_STEP,
     SATURATING,
@@ -24,20 +27,23 @@ from foldviz.drift.rounding import (
     NumberType,
     computes_in_integers,
     number_type,
+    on_integer_grid,
     shaken,
     shaken_feeds,
 )
 from foldviz.drift.skeleton import FAMILIES, Skeleton
 from foldviz.drift.slips import Slip, slip_in
-from foldviz.drift.sums import Sums, is_sound, summed
+from foldviz.drift.sums import Sums, is_sound, numbers, summed
 from foldviz.errors import CannotRun
 from foldviz.graph import Array, Network, Node, Port
 from foldviz.runtime.feeds import Feeds
 
 if TYPE_CHECKING:
     from foldviz.drift.bench import Bench
+    from foldviz.drift.recorded import RecordedBench
 
 MARGIN = 6  # how many times the expected rounding error a block may have
+SHAKES = 3  # one measurement of a few values' rounding may come out near zero by chance
 SMALL = 2**20  # elements; for less, starting threads takes longer than they save
 
 
@@ -75,6 +81,7 @@ class Side:
 class Span(ABC):
     """What is known of any block, even if the converted side is only a recording."""
 
+    bench: "Bench | RecordedBench"
     converted_name: str
     tried_inputs: tuple[Boundary, ...]  # of the side that runs on the other's activations
     passes_maps = False  # whether a per-channel map on its inputs may come out as one on its result
@@ -115,6 +122,10 @@ class Span(ABC):
     @abstractmethod
     def deviates(self) -> bool:
         """Whether its results show a fault of its own."""
+
+    @abstractmethod
+    def _rounding_changes(self, seed: int) -> Iterator[list[Array]]:
+        """For each side, how its results change when its values are moved by one step, in the original's layout."""
 
     @property
     def slips(self) -> Sequence[Slip]:
@@ -157,6 +168,33 @@ class Span(ABC):
     def exceeds_rounding(self) -> bool:
         return self.own_error > self.number_type.floor and (self.own_error == math.inf or self.own_error > self.limit)
 
+    def groups(self, results: Sequence[Array]) -> GroupErrors:
+        samples = cycle(map(self.bench.batching.samples, self.bench.feeds))
+        batches = zip(self.reference(), results, samples, strict=False)
+        return GroupErrors.over(
+            batches, self.saturates or self.bench.original.holds_probabilities(self.output.original)
+        )
+
+    @cached_property
+    def wrong_group(self) -> Group | None:
+        """Values that are further off than their rounding explains, and that larger ones hide in the own error."""
+        if not self.bench.hides_error or self.own_error == math.inf:
+            return None
+        errors, reference = self.groups(self.run_converted()), self.reference()
+        wrong = {axis: errors.errors(axis) > FAINT * self.number_type.floor for axis in errors.axes}
+        try:
+            for seed in range(SHAKES):
+                for changes in self._rounding_changes(seed) if any(map(np.any, wrong.values())) else ():
+                    noise = self.groups([x + change for x, change in zip(reference, changes, strict=True)])
+                    for axis, slices in noise.axes.items():
+                        # The fewer values a slice has, the less sure is the measure of its rounding.
+                        margin = MARGIN * (1 + 4 / math.sqrt(errors.values / len(slices.dd)))
+                        wrong[axis] &= errors.axes[axis].dd > margin**2 * slices.dd
+        except CannotRun:
+            return None
+        groups = (errors.group(axis, np.flatnonzero(flags)) for axis, flags in wrong.items() if flags.any())
+        return max(groups, key=lambda group: group.error, default=None)
+
     def run(self, piece: Network, feeds: Sequence[Feeds]) -> list[Array]:
         small = piece.parameters + sum(np.size(array) for array in feeds[0].values()) < SMALL
         loose = piece.derive(inputs=tuple(Port.of(port.name, port.dtype) for port in piece.inputs))
@@ -170,10 +208,24 @@ class Span(ABC):
     def _noise(self, side: Side, piece: Network, feeds: list[Feeds]) -> float:
         """The error that one side's rounding causes, relative to the original's result."""
         try:
-            moved = self.run(shaken(piece, side.skeleton.constant), [shaken_feeds(batch) for batch in feeds])
-            change = summed(self.run(piece, feeds), moved).dd.sum()
+            return self._rounding_error(summed(*self._shaken_results(side, piece, feeds)))
         except CannotRun:
             return 0.0
+
+    def _shaken_results(
+        self, side: Side, piece: Network, feeds: list[Feeds], seed: int = 0
+    ) -> tuple[list[Array], list[Array]]:
+        """As they are, and with the side's values moved by one step."""
+        moved = self.run(shaken(piece, side.skeleton.constant, seed), [shaken_feeds(batch, seed) for batch in feeds])
+        return self.run(piece, feeds), moved
+
+    def _changes(self, side: Side, piece: Network, feeds: list[Feeds], seed: int) -> list[Array]:
+        with np.errstate(all="ignore"):
+            pairs = zip(*self._shaken_results(side, piece, feeds, seed), strict=True)
+            return [np.nan_to_num(numbers(moved) - numbers(x), posinf=0, neginf=0) for x, moved in pairs]
+
+    def _rounding_error(self, shaken: Sums) -> float:
+        change = shaken.dd.sum()
         energy = summed(reference := self.reference(), reference).xx.sum()
         return math.sqrt(change / (energy or 1)) / STEPS_PER_ERROR if math.isfinite(change) else 0.0
 
@@ -201,6 +253,8 @@ class Span(ABC):
 
 class Block(Span):
     """A block of two networks. Both sides are tried on the original's activations."""
+
+    bench: "Bench"
 
     def __init__(self, bench: "Bench", output: Boundary, original: Side, converted: Side) -> None:
         super().__init__(original, output, bench.providers)
@@ -252,14 +306,26 @@ class Block(Span):
 
     @cached_property
     def expected(self) -> float:
-        if any(map(computes_in_integers, self.nodes + self.converted_nodes)):
-            return 1 / MARGIN  # only a result with no likeness at all can be called a fault
         return math.hypot(
+            self._integer_error(),
             self._summing_error(),
             self._saturation_error(),
             self._noise(self._side, self.original, self.original_feeds()),
             self._noise(self._twin, self.converted, self.converted_feeds()),
         )
+
+    def _integer_error(self) -> float:
+        """An operator that rounds inside itself shows no grid, so the original's values get one of as many bits."""
+        bits = [node.attrs.get("bits", 8) for node in self.nodes + self.converted_nodes if computes_in_integers(node)]
+        if not bits:
+            return 0.0
+        moved = self.run(*on_integer_grid(self.original, self.original_feeds(), min(bits)))
+        return self._rounding_error(summed(self.reference(), moved))
+
+    def _rounding_changes(self, seed: int) -> Iterator[list[Array]]:
+        yield self._changes(self._side, self.original, self.original_feeds(), seed)
+        changes = self._changes(self._twin, self.converted, self.converted_feeds(), seed)
+        yield [self.output.to_original(change) for change in changes]
 
     @cached_property
     def slips(self) -> Sequence[Slip]:
@@ -269,10 +335,10 @@ class Block(Span):
     @cached_property
     def deviates(self) -> bool:
         if self.bench.is_quiet(self):
-            return False
+            return self.wrong_group is not None
         if self.own_error == math.inf:  # NaN and infinity count where they start
             return all(is_sound(array) for batch in self.converted_feeds() for array in batch.values())
-        return self.exceeds_rounding()
+        return self.exceeds_rounding() or self.wrong_group is not None
 
     def _measure(self) -> Sums:
         """Quantisers that were calibrated behind a fault clip the original's activations, through no fault of their

@@ -24,9 +24,8 @@ class Boundary:
     shapes: tuple[tuple[int, ...], tuple[int, ...]] | None = None  # before and after a reshape that follows it
     dtype: np.dtype[Any] | None = None  # the converted tensor's
     axis: int = 1  # where the original has its channels
-    inner: "Boundary | None" = (
-        None  # for an output: the same, where later layers read it before a last Transpose or Cast
-    )
+    probabilities: bool = False  # for an output: whether it holds some
+    inner: "Boundary | None" = None  # for an output: the same, as later layers read it
     map: tuple[Array, Array] | None = None  # the scale and shift that a fold moved across it; never set on a block's
 
     def to_converted(self, array: Array) -> Array:
@@ -125,6 +124,9 @@ def _unprepared(skeleton: Skeleton, tensor: str) -> str:
     """The tensor as it was before it was transposed, reshaped or padded for its reader."""
     kept, step = tensor, None
     while (node := _writer(skeleton, tensor)) and node.inputs[0] in skeleton.stage_of:
+        if (dynamic := _writer(skeleton, node.inputs[0])) and dynamic.op == "DynamicQuantizeLinear":
+            kept = tensor = dynamic.inputs[0]  # each reader has its own, and other readers get the floats
+            continue
         if node.op == "DequantizeLinear":
             scale = skeleton.constant(node.inputs[1])
             if scale is None or scale.size != 1 or step not in (None, scale.exact().item()):

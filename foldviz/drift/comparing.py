@@ -9,20 +9,22 @@ import numpy as np
 
 from foldviz.drift.accuracy import Metric
 from foldviz.drift.activations import Activations, Providers
-from foldviz.drift.bench import Bench, converted_feeds
-from foldviz.drift.comparable import require_deterministic, require_fit_for_noise
+from foldviz.drift.batching import Batching, find_batching
+from foldviz.drift.bench import Bench, converted_feeds, input_boundaries
 from foldviz.drift.comparison import Comparison
+from foldviz.drift.integer_operators import spelt_out
 from foldviz.drift.matching import Matching, Pins
 from foldviz.drift.recorded import RecordedBench
 from foldviz.drift.recordings import Recording, is_recording, read_recording
 from foldviz.drift.settling import settle
 from foldviz.drift.skeleton import Skeleton
-from foldviz.drift.streaming import Job, Totals, copied, require_no_nan, samples_in
+from foldviz.drift.streaming import Job, Totals, copied, require_no_nan
 from foldviz.drift.weights import Weights
 from foldviz.drift.workers import measured
 from foldviz.errors import CannotRun, FoldvizError
 from foldviz.formats import load
 from foldviz.graph import Network, Port
+from foldviz.graph.constants import RANDOM
 from foldviz.progress import one_bar, track
 from foldviz.runtime.data import Data, Part
 from foldviz.runtime.feeds import Feeds
@@ -54,30 +56,33 @@ def compare(
     original = _loaded(original)
     if is_recording(converted):
         recording = converted if isinstance(converted, Recording) else read_recording(converted)
-        recorded = RecordedBench(Skeleton(original), recording, inputs, labels, metric, pairs, providers)
-        samples = sum(samples_in(original, feeds) for feeds in recorded.feeds)
-        return Comparison(recorded, recorded.feeds, samples, False, recorded.accuracy)
+        recorded = RecordedBench(_skeleton(original), recording, inputs, labels, metric, pairs, providers)
+        samples = sum(map(recorded.batching.samples, recorded.feeds))
+        return Comparison(original, recording, recorded, recorded.feeds, samples, recorded.accuracy)
     converted = _loaded(converted)
     matching = _matched(original, converted, pairs)
     data = Data(_narrowed(matching), inputs, labels)
-    kept, parts = _first_batches(data.network, data.parts())
+    batching = _batching(matching, data, providers)
+    kept, parts = _first_batches(data.network, data.parts(batching.rows), batching.rows)
 
-    probe = Bench(matching, Activations(original, kept[:1], providers))
+    probe = Bench(matching, Activations(matching.original.network, kept[:1], providers), batching)
     settle(probe)
     size = sum(
         np.asarray(probe.reference(boundary.original)[0]).nbytes for boundary in probe.boundaries if boundary.dtype
     )
     tried = kept[: min(TRIED_BATCHES, max(1, TRIED_BYTES // max(size, 1)))]
-    batch_size = _batch_size(probe, data, size)
+    batch_size = _batch_size(probe, data, size) if batching == Batching() else batching.rows
     job = Job(
         data.network,
-        converted,
+        probe.twin,
         probe.inputs,
         probe.boundaries,
         probe.outputs,
         providers,
         metric,
         labels is not None,
+        probe.number_type,
+        batching,
         batch_size,
     )
     if executor is None:
@@ -86,25 +91,32 @@ def compare(
 
     with closing(measured(job, parts, executor)) as results:  # an interrupt cancels what workers have not begun
         totals = _added_up(results, data.size)
-    bench = Bench(matching, Activations(original, _including(tried, totals.worst), providers))
+    originals = Activations(matching.original.network, _including(tried, totals.worst), providers)
+    bench = Bench(matching, originals, batching, data.generated)
     bench.boundaries, bench.drift = job.boundaries, dict(zip(job.boundaries, totals.sums, strict=True))
-    if data.generated:
-        require_fit_for_noise(bench)
-    return Comparison(bench, kept, totals.samples, data.generated, totals.accuracy)
+    bench.groups = dict(zip(job.outputs, totals.groups, strict=True))
+    return Comparison(original, converted, bench, kept, totals.samples, totals.accuracy)
 
 
-def compare_batches(
-    original: Network, converted: Network, batches: list[Feeds], generated: bool, providers: Providers = None
+def compare_first(
+    original: Network, converted: Network, inputs: Any, batches: int, providers: Providers = None
 ) -> Comparison:
-    """`compare` on a few prepared batches. Each side runs once, and its activations are kept for `against`."""
-    for feeds in batches:
-        require_no_nan(feeds)
-    return Comparison.on(Bench(_matched(original, converted), Activations(original, batches, providers)), generated)
+    """`compare` on the first few batches. Each side runs once, and its activations are kept for `against`."""
+    matching = _matched(original, converted)
+    data = Data(_narrowed(matching), inputs)
+    batching = _batching(matching, data, providers)
+    every = (batch for part in data.parts(batching.rows) for batch in part.batches(data.network, batching.rows))
+    feeds = [copied(batch.feeds) for batch in islice(every, batches)]
+    for batch in feeds:
+        require_no_nan(batch)
+    bench = Bench(matching, Activations(matching.original.network, feeds, providers), batching, data.generated)
+    return Comparison.on(original, converted, bench)
 
 
 def compare_weights(original: Any, converted: Any, *, pairs: Pins | None = None) -> Weights:
     """`compare(...).weights` without running anything."""
-    return Weights(Matching(Skeleton(_loaded(original)), Skeleton(_loaded(converted)), pairs))
+    these, those = (Skeleton(spelt_out(_loaded(side))) for side in (original, converted))
+    return Weights(Matching(these, those, pairs))
 
 
 def _loaded(model: Any) -> Network:
@@ -114,8 +126,27 @@ def _loaded(model: Any) -> Network:
 def _matched(original: Network, converted: Network, pairs: Pins | None = None) -> Matching:
     for network in (original, converted):
         network.piece().require_complete("compared")
-    require_deterministic(skeleton := Skeleton(original))
-    return Matching(skeleton, Skeleton(converted), pairs)
+    return Matching(_skeleton(original), Skeleton(spelt_out(converted)), pairs)
+
+
+def _skeleton(original: Network) -> Skeleton:
+    """An original that gives other results on every run is refused."""
+    skeleton = Skeleton(spelt_out(original))
+    for node in skeleton.network.nodes:
+        training = node.is_op("Dropout") and (mode := skeleton.constant(node.operand(2))) and mode.array().any()
+        if (training or node.is_op(*RANDOM)) and node in skeleton.live:
+            raise CannotRun(
+                f"{original.name} draws random numbers in {node.title}, so no two runs of it agree. "
+                "Export it for inference, or make those numbers an input."
+            )
+    return skeleton
+
+
+def _batching(matching: Matching, data: Data, providers: Providers) -> Batching:
+    twin = matching.converted.network
+    return find_batching(
+        data, providers, twin, lambda feeds: converted_feeds(input_boundaries(matching, feeds), twin, feeds)
+    )
 
 
 def _narrowed(matching: Matching) -> Network:
@@ -137,13 +168,13 @@ def _narrowed(matching: Matching) -> Network:
     return original.derive(inputs=tuple(ports))
 
 
-def _first_batches(network: Network, parts: Iterator[Part]) -> tuple[list[Feeds], Iterator[Part]]:
+def _first_batches(network: Network, parts: Iterator[Part], rows: int) -> tuple[list[Feeds], Iterator[Part]]:
     """A few batches to keep, and all the parts again. The data may be good for a single pass only."""
     kept: list[Feeds] = []
     read, size = [], 0
     for part in parts:
         read.append(part if callable(part.content) else Part((copied(part.content[0]), part.content[1]), part.labels))
-        for batch in islice(read[-1].batches(network), KEPT_BATCHES - len(kept)):
+        for batch in islice(read[-1].batches(network, rows), KEPT_BATCHES - len(kept)):
             require_no_nan(batch.feeds)
             kept.append(batch.feeds)
             size += sum(getattr(array, "nbytes", 0) for array in batch.feeds.values())
@@ -170,7 +201,7 @@ def _batch_size(probe: Bench, data: Data, size: int) -> int:
             double.compute(names)
         except CannotRun:
             return 1
-        shapes = ((np.shape(single[name][0]), np.shape(double[name][0])) for name in names)
+        shapes = ([getattr(side[name][0], "shape", ()) for side in (single, double)] for name in names)
         if any(one[:1] != (1,) or two != (2, *one[1:]) for one, two in shapes):
             return 1
     return wanted
@@ -204,7 +235,9 @@ def _including(tried: list[Feeds], worst: Feeds) -> list[Feeds]:
 
 def _holds(batch: Feeds, other: Feeds) -> bool:
     def among(array: Any, samples: Any) -> bool:
-        rows = samples[:, None] if isinstance(samples, np.ndarray) and samples.ndim else ()
+        if not isinstance(samples, np.ndarray):  # a sequence or a map
+            return array is samples
+        rows = samples[:, None] if samples.ndim else ()
         return any(np.array_equal(array, row) for row in (samples, *rows))
 
     return all(among(array, batch.get(name)) for name, array in other.items())

@@ -1,31 +1,31 @@
 """`Comparison`, the object that `fv.compare` returns."""
 
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from foldviz.drift.accuracy import Accuracy, Flip
-from foldviz.drift.activations import Activations
 from foldviz.drift.bench import Bench
 from foldviz.drift.blocks import Span
-from foldviz.drift.comparable import require_fit_for_noise
+from foldviz.drift.integer_operators import spelt_out
 from foldviz.drift.latency import Latency, measure_latency
 from foldviz.drift.matching import Matching
 from foldviz.drift.recorded import RecordedBench
-from foldviz.drift.results import LAYER_COLUMNS, LayerDrift, Unmatched, Verdict
+from foldviz.drift.results import LAYER_COLUMNS, LayerDrift, Unmatched
+from foldviz.drift.rounding import FAINT
 from foldviz.drift.settling import settle
 from foldviz.drift.skeleton import Skeleton
-from foldviz.drift.streaming import samples_in
-from foldviz.drift.sums import numbers
+from foldviz.drift.sums import Sums, numbers
+from foldviz.drift.verdict import Verdict, judge
 from foldviz.drift.weights import Weights
 from foldviz.errors import FoldvizError
 from foldviz.graph import Array, Network
 from foldviz.graph.names import Names
 from foldviz.progress import track
-from foldviz.runtime.feeds import Feeds, prepare
+from foldviz.runtime.feeds import Feeds, has_rows, prepare
 from foldviz.saving import PathLike
 from foldviz.table import Table, plain
 from foldviz.text import counted, html_text, printable, suggestion
@@ -39,39 +39,41 @@ class Comparison:
 
     def __init__(
         self,
+        original: Network,
+        converted: Any,
         bench: Bench | RecordedBench,
         kept: Sequence[Feeds],
         samples: int,
-        generated: bool,
         accuracy: Accuracy | None = None,
     ) -> None:
-        self.bench, self.samples, self.generated, self.accuracy = bench, samples, generated, accuracy
-        self.original: Network = bench.original.network
-        self.converted: Any = bench.twin  # a Network, or a Recording
+        self.bench, self.samples, self.generated, self.accuracy = bench, samples, bench.generated, accuracy
+        self.original, self.converted = original, converted  # the second is a Network, or a Recording
         self.number_type = bench.number_type.name
         # The inputs that are still at hand, by sample: the batch, and the sample's row in it.
-        places = [(feeds, row) for feeds in kept for row in range(samples_in(self.original, feeds))]
+        places = [(feeds, row) for feeds in kept for row in range(bench.batching.samples(feeds))]
         flips = accuracy.flipped if accuracy else ()
         self._kept = {flip.index: (flip.feeds, flip.row) for flip in flips} | dict(enumerate(places))
         self._latest = bench
 
     @classmethod
-    def on(cls, bench: Bench, generated: bool) -> "Comparison":
+    def on(cls, original: Network, converted: Network, bench: Bench, samples: int | None = None) -> "Comparison":
         """On the bench's own batches alone."""
         settle(bench)
-        if generated:
-            require_fit_for_noise(bench)
-        samples = sum(samples_in(bench.original.network, feeds) for feeds in bench.feeds)
-        return cls(bench, bench.feeds, samples, generated)
+        return cls(original, converted, bench, bench.feeds, samples or sum(map(bench.batching.samples, bench.feeds)))
 
-    @property
+    @cached_property
     def blocks(self) -> Sequence[Span]:
-        return self.bench.blocks
+        return self.bench.cut()
 
     @cached_property
     def layers(self) -> Table[LayerDrift]:
-        names = Names()
-        rows = [LayerDrift(self.bench, s, names.claim(s.name), partial(self._block_of, s)) for s in self.bench.spans]
+        """A row for each boundary. Those where tensors agree only up to a map lie inside a block."""
+        bench, names = self.bench, Names()
+        spans = self.blocks if len(self.blocks) == len(bench.boundaries) else bench.blocks_between(bench.boundaries)
+        ending = {block.output: block for block in self.blocks}
+        holding = {node: block for block in reversed(self.blocks) for node in block.nodes}
+        blocks = (ending.get(span.output) or (span.head and holding.get(span.head)) or span for span in spans)
+        rows = (LayerDrift(bench, span, names.claim(span.name), b) for span, b in zip(spans, blocks, strict=True))
         return Table(rows, LAYER_COLUMNS)
 
     @cached_property
@@ -90,11 +92,8 @@ class Comparison:
 
     @cached_property
     def verdict(self) -> Verdict:
-        suspects = [block for block in track(self.blocks, "Trying blocks", len(self.blocks)) if block.suspect]
         data = counted(self.samples, "random input" if self.generated else "sample")
-        if not suspects and (single := sum(row.side == "original" for row in self.unmatched)) > len(self.layers):
-            data += f"; {counted(single, 'layer')} had no partner, and could only be checked as parts of larger blocks"
-        return Verdict.of(self.outputs, suspects, self.bench.objection(), self.bench.number_type, data)
+        return judge(self.bench, self.blocks, data, self.accuracy)
 
     @cached_property
     def ranking(self) -> Table[Span]:
@@ -132,13 +131,13 @@ class Comparison:
     def sample(self, index: int = 0) -> Feeds:
         """A kept sample's inputs, without the batch axis."""
         feeds, row = self._place(index)
-        count = samples_in(self.original, feeds)
-        return {name: x[row] if np.shape(x)[:1] == (count,) else x for name, x in feeds.items()}
+        count = self.bench.batching.samples(feeds)
+        return {name: x[row] if has_rows(x, count) else x for name, x in feeds.items()}
 
     def tensors(self, layer: str | LayerDrift, sample: int = 0) -> tuple[Array, Array]:
         """A layer's result for one sample in both networks, channels first and without the batch axis."""
         boundary, (feeds, row) = self.layer(layer).boundary, self._place(sample)
-        count = samples_in(self.original, feeds)
+        count = self.bench.batching.samples(feeds)
 
         def arranged(value: Any) -> Array:
             array = numbers(value)
@@ -161,11 +160,18 @@ class Comparison:
     def select(self, sample: int | Flip | Any) -> "Comparison":
         """The comparison on one sample alone: a kept one by its index, a flipped one, or any inputs."""
         bench = self._runnable("compared on other inputs")
-        if isinstance(sample, int | np.integer | Flip):
-            feeds, generated = self._place(sample.index if isinstance(sample, Flip) else int(sample))[0], self.generated
-        else:
-            feeds, generated = prepare(self.original, sample), False
-        return Comparison.on(Bench(bench.matching, Activations(self.original, [feeds], bench.providers)), generated)
+        if not isinstance(sample, int | np.integer | Flip):
+            return Comparison.on(self.original, self.converted, bench.on(prepare(self.original, sample)))
+        feeds, row = self._place(sample.index if isinstance(sample, Flip) else int(sample))
+        chosen, count = bench.on(feeds), bench.batching.samples(feeds)
+        if count > 1:  # the networks need a whole batch, so it is filled with this sample
+            filled = bench.on({name: x[[row] * count] if has_rows(x, count) else x for name, x in feeds.items()})
+            these, those = (each.originals[bench.outputs[0].original][0] for each in (chosen, filled))
+            change = Sums.of(these[row], those[0], None).overall if has_rows(these, count) else np.inf
+            if change <= FAINT * bench.number_type.floor:  # otherwise its rows are no samples
+                chosen, count = filled, 1
+        chosen.generated = self.generated
+        return Comparison.on(self.original, self.converted, chosen, count)
 
     def against(self, converted: Network) -> "Comparison":
         """The same original against another network, on the first few samples.
@@ -174,12 +180,14 @@ class Comparison:
         """
         bench = self._runnable("followed step by step")
         assert isinstance(self._latest, Bench)
-        self._latest = Bench(Matching(bench.original, Skeleton(converted)), bench.originals, self._latest.twins)
-        return Comparison.on(self._latest, self.generated)
+        matching = Matching(bench.original, Skeleton(spelt_out(converted)))
+        batching = bench.batching._replace(failure="")
+        self._latest = Bench(matching, bench.originals, batching, self.generated, self._latest.twins)
+        return Comparison.on(self.original, converted, self._latest)
 
     def latency(self, rounds: int | None = None) -> Latency:
         """Time both networks on the first batch."""
-        return measure_latency(self._runnable("timed"), rounds)
+        return measure_latency(self.original, self.converted, self._runnable("timed"), rounds)
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the per-channel arrays, as plain values."""
@@ -188,7 +196,9 @@ class Comparison:
             "original": self.original.name,
             "converted": self.converted.name,
             "same": verdict.same,
+            "outcome": verdict.outcome.value,
             "verdict": verdict.text,
+            "remedy": verdict.remedy,
             "output_error": verdict.output_error,
             "number_type": self.number_type,
             "samples": self.samples,
@@ -278,9 +288,6 @@ class Comparison:
             for name in names:
                 rows.setdefault(name, row)
         return rows
-
-    def _block_of(self, span: Span) -> Span:
-        return span if span.output.map is None else next((b for b in self.blocks if span.head in b.nodes), span)
 
     def _place(self, sample: int) -> tuple[Feeds, int]:
         if sample not in self._kept:

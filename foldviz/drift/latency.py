@@ -5,6 +5,7 @@ from time import perf_counter
 from typing import NamedTuple
 
 from foldviz.drift.bench import Bench
+from foldviz.graph import Network
 from foldviz.progress import track
 from foldviz.runtime import Session
 
@@ -29,10 +30,9 @@ class Latency(NamedTuple):
         )
 
 
-def measure_latency(bench: Bench, rounds: int | None = None) -> Latency:
-    sides = [
-        (Session(side.network, providers=bench.providers), side.feeds[0]) for side in (bench.originals, bench.twins)
-    ]
+def measure_latency(original: Network, converted: Network, bench: Bench, rounds: int | None = None) -> Latency:
+    networks = (original, bench.originals), (converted, bench.twins)
+    sides = [(Session(network, providers=bench.providers), side.feeds[0]) for network, side in networks]
 
     def one_round() -> list[float]:
         """The two take turns, so that whatever else the machine does slows both alike."""
@@ -45,5 +45,5 @@ def measure_latency(bench: Bench, rounds: int | None = None) -> Latency:
 
     one_round()  # the first run allocates
     rounds = rounds or min(MOST, max(FEWEST, int(SECONDS / sum(one_round()))))
-    original, converted = zip(*(one_round() for _ in track(range(rounds), "Timing", rounds)), strict=True)
-    return Latency(median(original), median(converted), rounds)
+    these, those = zip(*(one_round() for _ in track(range(rounds), "Timing", rounds)), strict=True)
+    return Latency(median(these), median(those), rounds)

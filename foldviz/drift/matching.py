@@ -42,9 +42,12 @@ class Matching:
         self.inputs = self._inputs()
         for these, those in self.inputs:
             self._join(original.stage_of[these], converted.stage_of[those])
-        for these, those in pins.items() if isinstance(pins, Mapping) else pins or ():
+        self._pins = list(pins.items() if isinstance(pins, Mapping) else pins or ())
+        for these, those in self._pins:
             self._pin(these, those)
         ends = [[port.name for port in side.network.outputs] for side in (original, converted)]
+        chosen = [(these, those) for these, those in self._pins if these in ends[0] and those in ends[1]]
+        ends = [[name for name in names if all(name != pair[i] for pair in chosen)] for i, names in enumerate(ends)]
         in_place = self._outputs_in_place(*ends)
         for these, those in in_place or product(*ends):
             self._offer(original.stage_of.get(these), converted.stage_of.get(those))
@@ -52,7 +55,7 @@ class Matching:
         for one, other in self._lookalikes():
             heapq.heappush(self._queue, (-FILTERS_ALONE, next(self._arrival), one, other))
         self._spread(down_to=0)
-        self.outputs = in_place or self.operand_pairs(ends[0], ends[1], ordered=False)
+        self.outputs = chosen + (in_place or self.operand_pairs(ends[0], ends[1], ordered=False))
         if not self.outputs:
             names = f"{original.network.name} and {converted.network.name}"
             raise FoldvizError(f"No output of {names} corresponds to one of the other. Are they the same network?")
@@ -64,6 +67,13 @@ class Matching:
         """By the name of the original's node."""
         pairs = (LinearPair(one.linear, other.linear) for one, other in self.pairs() if one.linear and other.linear)
         return {pair.original.node.name: pair for pair in pairs}
+
+    def unpaired_outputs(self) -> tuple[list[str], list[str]]:
+        """Of each network. An extra output of the converted one may be pinned to an inner tensor."""
+        these, those = {pair[0] for pair in self.outputs}, {pair[1] for pair in (*self.outputs, *self._pins)}
+        sides = (self.original, these), (self.converted, those)
+        missing, extra = ([p.name for p in side.network.outputs if p.name not in paired] for side, paired in sides)
+        return missing, extra
 
     def are_partners(self, original: str, converted: str) -> bool:
         """Whether two tensors come from stages that are paired."""
@@ -101,8 +111,8 @@ class Matching:
 
     def _outputs_in_place(self, these: list[str], those: list[str]) -> list[tuple[str, str]]:
         """Converters keep the outputs' names or their order. Two formats may each have an order of their own."""
-        if set(these) == set(those):
-            return [(name, name) for name in these]
+        if set(these) <= set(those) or set(those) <= set(these):
+            return [(name, name) for name in these if name in those]
         formats = {side.network.source.format for side in (self.original, self.converted)}
         in_order = len(these) == len(those) and (len(formats) == 1 or len(these) == 1)
         return list(zip(these, those, strict=True)) if in_order else []

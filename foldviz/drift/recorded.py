@@ -5,25 +5,30 @@ own error is found the other way round: the original's block runs on the recorde
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from foldviz.drift.accuracy import Accuracy, Metric, score
 from foldviz.drift.activations import Activations, Providers, session
+from foldviz.drift.batching import AS_GIVEN, Batching, find_batching, rows_in
 from foldviz.drift.bench import BAND
-from foldviz.drift.blocks import Side, Span
+from foldviz.drift.blocks import MARGIN, Side, Span
 from foldviz.drift.boundaries import Boundary
+from foldviz.drift.groups import GroupErrors
 from foldviz.drift.matching import Pins
+from foldviz.drift.outcomes import Objection, Outcome
+from foldviz.drift.outputs import batch_error, hides_error
 from foldviz.drift.recordings import Recording, is_polygraphy, read_polygraphy
 from foldviz.drift.resemblance import pair_by_value
-from foldviz.drift.rounding import TYPES, NumberType, number_type
+from foldviz.drift.rounding import FAINT, FLOAT32, TYPES, NumberType, number_type
 from foldviz.drift.settling import undone_later
 from foldviz.drift.skeleton import Skeleton
-from foldviz.drift.streaming import copied, require_no_nan, samples_in
+from foldviz.drift.streaming import copied, require_no_nan
 from foldviz.drift.sums import Sums, is_sound, summed
 from foldviz.errors import FoldvizError
 from foldviz.graph import Array
@@ -32,13 +37,21 @@ from foldviz.progress import track
 from foldviz.runtime.data import Batch, Data
 from foldviz.runtime.feeds import Feeds
 from foldviz.saving import expanded
-from foldviz.text import counted, listed
+from foldviz.text import counted, listed, shape_text
 
 TRIED_BATCHES = 4
 COARSER = 2**13  # float16 against float32
 
 
+class UndeclaredRounding(NamedTuple):
+    blocks: list[Span]  # whose errors it would explain
+    objection: Objection
+
+
 class RecordedBench:
+    FINER = "Record the results of more layers."
+    generated = False
+
     def __init__(
         self,
         original: Skeleton,
@@ -51,18 +64,23 @@ class RecordedBench:
     ) -> None:
         self.original, self.twin, self.providers = original, recording, providers
         network = original.network
-        batches = _batches(original, recording, inputs, labels)
+        self.batching, batches = _batches(original, recording, inputs, labels, providers)
         self.feeds = [batch.feeds for batch in batches]
         arrays = {name: np.atleast_1d(array) for name, array in recording.arrays.items() if array.dtype.kind in "fiub"}
-        self._pieces = {name: np.split(x, len(batches)) for name, x in arrays.items() if len(x) % len(batches) == 0}
+        self._pieces = {name: pieces for name, x in arrays.items() if (pieces := _split(x, self.feeds))}
         firsts = {name: pieces[0] for name, pieces in self._pieces.items()}
-        self.boundaries = pair_by_value(original, self.feeds[0], firsts, dict(pins or ()), providers)
+        ends = {port.name for port in network.outputs}
+        pins = dict(pins or ())
+        pins = {name: name for name in ends & firsts.keys() & original.stage_of.keys() - {*pins.values()}} | pins
+        self.boundaries = [
+            replace(b, probabilities=b.original in ends and original.holds_probabilities(b.original))
+            for b in pair_by_value(original, self.feeds[0], firsts, pins, providers)
+        ]
         if not self.boundaries:
             raise FoldvizError(
                 f"No tensor in {recording.name} resembles one of {network.name} on these "
                 f"{counted(len(batches), 'input')}. Pass exactly the inputs that it was recorded with, in their order."
             )
-        ends = {port.name for port in network.outputs}
         halves = [_holds_halves(firsts[b.converted]) for b in self.boundaries if b.original not in ends]
         halves = halves or [_holds_halves(firsts[b.converted]) for b in self.boundaries]
         self.coarser = COARSER if 2 * sum(halves) > len(halves) and number_type(network).name == "float32" else 1
@@ -70,15 +88,25 @@ class RecordedBench:
         self.originals = Activations(network, self.feeds[:1], providers)
         self.outputs = [b for b in self.boundaries if b.original in ends] or self.boundaries[-1:]
         self.drift: dict[Boundary, Sums] = {}
+        self.groups: dict[Boundary, GroupErrors] = {}
         self.accuracy: Accuracy | None = None
-        self._measure(batches, labels is not None or metric is not None, metric)
+        worst = self._measure(batches, labels is not None or metric is not None, metric)
+        self.tried = sorted({*range(min(len(batches), TRIED_BATCHES)), worst})
+        self.hides_error = False
 
         # A tensor that the device has and the original lacks may have been taken for one that resembles it.
-        mistaken = undone_later(self._blocks_between(self.boundaries))
-        kept = {*dict(pins or ()), *(end.original for end in self.outputs)}
+        mistaken = undone_later(self.cut())
+        kept = {*pins, *(end.original for end in self.outputs)}
         mistaken = {b for b in mistaken if b.original not in kept and self.drift[b].overall < math.inf}
         self.boundaries = [boundary for boundary in self.boundaries if boundary not in mistaken]
-        self.blocks = self.spans = self._blocks_between(self.boundaries)
+        self.hides_error = hides_error(self)
+
+    def cut(self) -> list["RecordedBlock"]:
+        return self.blocks_between(self.boundaries)
+
+    @property
+    def worst_slice(self) -> float:
+        return max(errors.worst for errors in self.groups.values())
 
     def recorded(self, boundary: Boundary, batch: int) -> Array:
         """In the original's layout."""
@@ -90,39 +118,95 @@ class RecordedBench:
         return {b: self.number_type.floor / 4 + BAND * self.coarser * noise[b.original] for b in self.boundaries}
 
     def unmatched(self) -> Iterator[tuple[str, str, str]]:
-        covered = {node for block in self.blocks for node in block.nodes}
+        covered = {node for block in self.cut() for node in block.nodes}
         heads = (stage.head for stage in self.original.stages if stage.head and stage.head not in covered)
         yield from (("original", head.label, head.kind) for head in heads)
         paired = {b.converted for b in self.boundaries} | self.feeds[0].keys()
         yield from (("converted", name, "recorded tensor") for name in self.twin.arrays if name not in paired)
 
-    def objection(self) -> str:
-        """What is wrong beyond the blocks, if anything is."""
-        paired = {boundary.converted for boundary in self.boundaries}
-        broken = [repr(name) for name in self._pieces if name not in paired and not is_sound(self.twin.arrays[name])]
-        return f"the recorded {listed(broken)} holds NaN or infinity" if broken else ""
+    def objections(self) -> Iterator[Objection]:
+        """What is wrong or unknown beyond the blocks."""
+        paired = {boundary.converted for boundary in self.boundaries} | self.feeds[0].keys()
+        others = {name: array for name, array in self.twin.arrays.items() if name not in paired}
+        if broken := [repr(name) for name in others if name in self._pieces and not is_sound(others[name])]:
+            reason = f"the recorded {listed(broken)} holds NaN or infinity"
+            yield Objection(Outcome.DIFFERENT, reason, "Look for an overflow or a division by zero on the device.")
+        ends = {end.original: end for end in self.outputs}
+        for port in self.original.network.outputs:
+            if port.name in self.original.stage_of:
+                yield from self._output_objections(port.name, ends.get(port.name), others)
+
+    def _output_objections(self, name: str, end: Boundary | None, others: Mapping[str, Array]) -> Iterator[Objection]:
+        writer = self.original.network.producers.get(name)
+        nodes, shape = (writer,) if writer else (), np.shape(self.originals[name][0])
+        if end is None and name in others:
+            reason = f"the recorded {name!r} is {shape_text(others[name].shape)}, but one run gives {shape_text(shape)}"
+            yield Objection(Outcome.DIFFERENT, reason, "Check the last layers of the converted model.", nodes)
+        elif end is None:
+            remedy = f"Record it as well, under the name {name!r}."
+            yield Objection(Outcome.CANNOT_TELL, f"no recorded tensor is the output {name!r}", remedy, nodes)
+        else:
+            own = self.twin.arrays[end.converted]
+            lacks_batch_axis = len(self.feeds) == 1 and shape == (1, *own.shape)
+            if end.order != tuple(range(len(shape))) or (end.shapes and shape and not lacks_batch_axis):
+                reason = f"the recorded {end.converted!r} has another shape or order of axes than the output {name!r}"
+                remedy = (
+                    "If the model delivers it so, its readers must expect that. Record it in the original's layout."
+                )
+                yield Objection(Outcome.CANNOT_TELL, reason, remedy, nodes)
+            last = list(self.twin.arrays)[-1]
+            for other, array in others.items():
+                later = other == last or _ranks_alike(array, own)
+                if array.size == own.size and later and not np.array_equal(array.ravel(), own.ravel()):
+                    reason = f"the recorded {other!r} may be the real output, and the original has no such tensor"
+                    remedy = f"If it is, pin it with pairs={{{name!r}: {other!r}}}. If not, leave it out."
+                    yield Objection(Outcome.CANNOT_TELL, reason, remedy, nodes)
+
+    def undeclared_rounding(self, blocks: Sequence[Span]) -> UndeclaredRounding | None:
+        """A recording does not say whether the device had float16 weights or TF32, but most layers then show it."""
+        if self.number_type is not FLOAT32:
+            return None
+        layers = {stage.head for stage in self.original.stages if stage.linear}
+        weighted = [block for block in blocks if not layers.isdisjoint(block.nodes)]
+        half = TYPES["float16"]
+        within = [b for b in blocks if b.deviates and b.own_error <= half.floor + MARGIN * COARSER * b.expected]
+        if 2 * sum(block in weighted and block.own_error > FAINT * FLOAT32.floor / 4 for block in within) <= len(
+            weighted
+        ):
+            return None
+        reason = (
+            "most layers are off by as much as float16 weights or TF32 would cause, which a recording cannot declare"
+        )
+        remedy = "Record it with float32 weights and TF32 off, or compare the converted model's own file."
+        return UndeclaredRounding(within, Objection(Outcome.CANNOT_TELL, reason, remedy))
 
     def values(self, boundary: Boundary, feeds: Feeds) -> tuple[Array, Array]:
         index = next(i for i, each in enumerate(self.feeds) if all(map(np.array_equal, each.values(), feeds.values())))
         side = self.originals if index == 0 else Activations(self.original.network, [feeds], self.providers)
         return side[boundary.original][0], self.recorded(boundary, index)
 
-    def _measure(self, batches: list[Batch], scored: bool, metric: Metric | None) -> None:
-        network = self.original.network
+    def _measure(self, batches: list[Batch], scored: bool, metric: Metric | None) -> int:
+        """Add up the errors, and return the worst batch."""
+        network, errors = self.original.network, []
         runner = session(network, self.providers, [boundary.original for boundary in self.boundaries])
         for index, batch in enumerate(track(batches, "Comparing", len(batches))):
             values = runner.run(batch.feeds)
-            for boundary in self.boundaries:
-                sums = Sums.of(values[boundary.original], self.recorded(boundary, index), boundary.axis)
-                self.drift[boundary] = self.drift[boundary] + sums if index else sums
+            pairs = {b: (values[b.original], self.recorded(b, index)) for b in self.boundaries}
+            samples = self.batching.samples(batch.feeds)
+            drift = {b: Sums.of(*pair, b.axis) for b, pair in pairs.items()}
+            groups = {end: GroupErrors.of(*pairs[end], samples, end.probabilities) for end in self.outputs}
+            errors.append(batch_error(drift, groups, self.number_type))
+            self.drift = {b: self.drift[b] + sums if index else sums for b, sums in drift.items()}
+            self.groups = {end: self.groups[end] + each if index else each for end, each in groups.items()}
             if scored:
                 these = {end.original: values[end.original] for end in self.outputs}
                 those = {end.original: self.recorded(end, index) for end in self.outputs}
-                samples = samples_in(network, batch.feeds)
-                scores = score(batch, samples, samples, (these, those), metric)
+                rows = rows_in(batch.feeds)
+                scores = score(batch, rows, rows, (these, those), metric)
                 self.accuracy = self.accuracy + scores if self.accuracy else scores
+        return int(np.argmax(errors))
 
-    def _blocks_between(self, boundaries: list[Boundary]) -> list["RecordedBlock"]:
+    def blocks_between(self, boundaries: Sequence[Boundary]) -> list["RecordedBlock"]:
         inputs = [Boundary(port.name, "") for port in self.original.network.inputs]
         stops = {self.original.first_copy.get(b.original, b.original): b for b in (*inputs, *boundaries)}
         return [RecordedBlock(self, b, Side(self.original, b.original, stops)) for b in boundaries]
@@ -131,23 +215,24 @@ class RecordedBench:
 class RecordedBlock(Span):
     """The original's block runs on the recorded inputs, and should give the recorded result."""
 
+    bench: RecordedBench
     converted = None
 
     def __init__(self, bench: RecordedBench, output: Boundary, side: Side) -> None:
         super().__init__(side, output, bench.providers)
         self.bench, self.converted_name, self.tried_inputs = bench, output.converted, self.inputs
-        self._tried = range(min(len(bench.feeds), TRIED_BATCHES))
+        self._tried = bench.tried
 
     def original_feeds(self, instead: Mapping[Boundary, list[Array]] | None = None) -> list[Feeds]:
         def value(start: Boundary, batch: int) -> Array:
             if instead and start in instead:
-                return instead[start][batch]
+                return instead[start][self._tried.index(batch)]
             if not start.converted:
                 return self.bench.feeds[batch][start.original]
             return np.asarray(self.bench.recorded(start, batch), start.dtype, order="C")
 
         values = [[value(start, i) for i in self._tried] for start in self.inputs]
-        return self._side.feeds(values, self.bench.feeds[:TRIED_BATCHES])
+        return self._side.feeds(values, [self.bench.feeds[i] for i in self._tried])
 
     def reference(self) -> list[Array]:
         return self.run(self.original, self.original_feeds())
@@ -168,21 +253,29 @@ class RecordedBlock(Span):
         noise = self._noise(self._side, self.original, self.original_feeds())
         return math.hypot(self.bench.coarser * noise, self._summing_error(), self._saturation_error())
 
+    def _rounding_changes(self, seed: int) -> Iterator[list[Array]]:
+        changes = self._changes(self._side, self.original, self.original_feeds(), seed)
+        yield [self.bench.coarser * change for change in changes]
+
     @cached_property
     def deviates(self) -> bool:
         drift = self.bench.drift
         if any(drift[start].overall == math.inf for start in self.inputs if start.converted):
             return False  # NaN and infinity count where they start
-        return drift[self.output].overall == math.inf or self.exceeds_rounding()
+        return drift[self.output].overall == math.inf or self.exceeds_rounding() or self.wrong_group is not None
 
     @property
     def non_finite(self) -> str:
         if not self.deviates or self.bench.drift[self.output].overall < math.inf:
             return ""
-        return "original" if np.isfinite(self.bench.twin.arrays[self.output.converted]).all() else "converted"
+        if not all(map(is_sound, self.reference())):
+            return "original"
+        return "" if np.isfinite(self.bench.twin.arrays[self.output.converted]).all() else "converted"
 
 
-def _batches(original: Skeleton, recording: Recording, inputs: Any, labels: Any) -> list[Batch]:
+def _batches(
+    original: Skeleton, recording: Recording, inputs: Any, labels: Any, providers: Providers
+) -> tuple[Batching, list[Batch]]:
     network = original.network
     if isinstance(inputs, str | PathLike) and is_polygraphy(expanded(inputs)):
         inputs = read_polygraphy(expanded(inputs))
@@ -192,14 +285,34 @@ def _batches(original: Skeleton, recording: Recording, inputs: Any, labels: Any)
                 f"{recording.name} holds recorded activations. Pass the inputs that they were made from."
             )
         inputs = {port.name: recording.arrays[port.name] for port in network.inputs}
-    parts = Data(network, inputs, labels).parts()
-    batches = [batch._replace(feeds=copied(batch.feeds)) for part in parts for batch in part.batches(network)]
+    data = Data(network, inputs, labels)
+    batching = find_batching(data, providers)
+    rows = batching.rows if batching.samplewise else AS_GIVEN  # the device got all of it
+    batches = [b._replace(feeds=copied(b.feeds)) for part in data.parts(rows) for b in part.batches(network, rows)]
     for batch in batches:
         require_no_nan(batch.feeds)
-    return batches
+    return batching, batches
+
+
+def _split(array: Array, batches: Sequence[Feeds]) -> list[Array]:
+    """A piece for each batch, along the first axis that divides so. Nothing if there is none."""
+    ends = np.cumsum([rows_in(feeds) for feeds in batches])
+    for axis, size in enumerate(array.shape):
+        if not (ends * size % ends[-1]).any():
+            return np.split(array, ends[:-1] * size // ends[-1], axis)
+        if size != 1:
+            break
+    return []
 
 
 def _holds_halves(array: Array) -> bool:
     """Devices hand float16 results over as float32, but the values still lie on the coarser grid."""
     with np.errstate(all="ignore"):
         return is_float(array.dtype) and np.array_equal(array, array.astype(np.float16), equal_nan=True)
+
+
+def _ranks_alike(this: Array, that: Array) -> bool:
+    """Whether one may be a softmax or a sigmoid of the other."""
+    return this.shape == that.shape and any(
+        size > 1 and np.array_equal(this.argmax(axis), that.argmax(axis)) for axis, size in enumerate(this.shape)
+    )

@@ -6,7 +6,7 @@ what a rounding error, which is 1/√12 of a step on average, would do.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from foldviz.folding.linear import LINEAR_OPS
 from foldviz.folding.maps import ARITHMETIC
 from foldviz.graph import Array, Attributes, Editor, Network, Node, Tensor
 from foldviz.graph.tensor import is_float
+from foldviz.runtime.feeds import Feeds
 
 
 class NumberType(NamedTuple):
@@ -25,12 +26,13 @@ class NumberType(NamedTuple):
     ruin: float  # an output error above this is a collapse, whatever its cause
 
 
-INT8 = NumberType("int8", 2e-3, 0.25)
+INT8, FLOAT32 = NumberType("int8", 2e-3, 0.25), NumberType("float32", 3e-6, 0.01)
+FAINT = 30  # times the number type's floor: an error below this may well be rounding that has added up
 TYPES = {  # the coarsest first
     "int8": INT8,
     "bfloat16": NumberType("bfloat16", 8e-3, 0.15),
     "float16": NumberType("float16", 1e-3, 0.05),
-    "float32": NumberType("float32", 3e-6, 0.01),
+    "float32": FLOAT32,
     "float64": NumberType("float64", 1e-14, 1e-6),
 }
 HALVES = {onnx.TensorProto.FLOAT16: "float16", onnx.TensorProto.BFLOAT16: "bfloat16"}
@@ -38,18 +40,19 @@ HALVES = {onnx.TensorProto.FLOAT16: "float16", onnx.TensorProto.BFLOAT16: "bfloa
 SATURATING, SATURATED_STEP = frozenset(("Sigmoid", "Tanh", "Erf", "Softplus", "HardSigmoid")), 2**-23
 STEPS_PER_ERROR = math.sqrt(12)
 WEIGHTED = frozenset((*LINEAR_OPS, *FUSED, *ARITHMETIC, "BatchNormalization", "PRelu"))
+_INTEGER_OPS = ("QLinear", "QGemm", "QAttention", "DynamicQuantize", "MatMulInteger", "ConvInteger", "MatMulNBits")
 _NO_ARITHMETIC = ("Cast", "Const", "Random", "EyeLike", "Sequence", "Optional", "Identity", "Reshape", "Transpose")
 
 
 def number_type(*networks: Network) -> NumberType:
     """The coarsest type that any of them declares."""
     declared = set().union(*map(_declared, networks))
-    return next((kind for name, kind in TYPES.items() if name in declared), TYPES["float32"])
+    return next((kind for name, kind in TYPES.items() if name in declared), FLOAT32)
 
 
 def computes_in_integers(node: Node) -> bool:
     """Whether it rounds inside itself, where no quantiser shows by how much."""
-    return node.op.startswith(("QLinear", "QGemm", "DynamicQuantize", "MatMulInteger", "ConvInteger", "MatMulNBits"))
+    return node.op.startswith(_INTEGER_OPS) and node.op != "DynamicQuantizeLinear"
 
 
 def _declared(network: Network) -> set[str]:
@@ -120,16 +123,31 @@ def shaken(network: Network, constant: Callable[[str], Tensor | None] | None = N
                 values = value.array()
                 weights[moved[name]] = Tensor(_moved(values, _grid(network, constant, name, values), generator))
         nodes.append(node.replaced(inputs=tuple(moved.get(name, name) for name in node.inputs)))
-        if node.op == "DequantizeLinear" and not constant(node.inputs[0]) and (scale := constant(node.inputs[1])):
-            result, reach = node.outputs[0], float(np.abs(scale.exact()).max()) * math.sqrt(3)
-            exact, noise = f"{result} (exact)", f"{result} (noise)"
-            attrs = Attributes().updated(low=-reach, high=reach, seed=float(generator.integers(2**20)))
+        if node.op == "DequantizeLinear" and not constant(node.inputs[0]):
+            result, step = node.outputs[0], node.inputs[1]
+            exact, unit, noise = (f"{result} ({part})" for part in ("exact", "unit noise", "noise"))
+            if (scale := constant(step)) and scale.size > 1:
+                weights[step := f"{result} (step)"] = Tensor(np.abs(scale.array()).max())
+            attrs = Attributes().updated(low=-math.sqrt(3), high=math.sqrt(3), seed=float(generator.integers(2**20)))
             nodes[-1:] = [
                 node.replaced(outputs=(exact,)),
-                Node(noise, "RandomUniformLike", (exact,), (noise,), attrs, scope=node.scope),
+                Node(unit, "RandomUniformLike", (exact,), (unit,), attrs, scope=node.scope),
+                Node(noise, "Mul", (unit, step), (noise,), scope=node.scope),
                 Node(f"{result} (shaken)", "Add", (exact, noise), (result,), scope=node.scope),
             ]
     return network.derive(nodes=tuple(nodes), weights=weights)
+
+
+def on_integer_grid(network: Network, feeds: Sequence[Feeds], bits: int) -> tuple[Network, list[Feeds]]:
+    """A float network and its inputs, with each matrix and input moved by one step of a grid that spans it."""
+    generator = np.random.default_rng(0)
+
+    def moved(values: Array, bits: int) -> Array:
+        spanned = is_float(getattr(values, "dtype", None)) and values.ndim > 1
+        return _moved(values, np.abs(values).max(initial=0) / 2 ** (bits - 1), generator) if spanned else values
+
+    weights = {name: Tensor(moved(tensor.array(), bits)) for name, tensor in network.weights.items()}
+    return network.derive(weights=weights), [{name: moved(x, 8) for name, x in batch.items()} for batch in feeds]
 
 
 def _grid(network: Network, constant: Callable[[str], Tensor | None], tensor: str, values: Array) -> Array:

@@ -42,14 +42,20 @@ def settle(bench: Bench) -> None:
         x, y = bench.originals[boundary.original][0], bench.twins[boundary.converted][0]
         return boundary.laid_out(bench.matching, x.shape, y.shape, y.dtype)
 
+    def as_delivered(output: Boundary) -> Boundary:
+        """An output gets no change of layout: its users would not make one."""
+        fitted = laid_out(output)
+        further = laid_out(inner[output]) if output in inner else fitted if fitted.order or fitted.shapes else None
+        probabilities = bench.original.holds_probabilities(output.original)
+        return replace(fitted, order=(), shapes=None, inner=further, probabilities=probabilities)
+
     for boundary in proposed:
         x, y = bench.originals[boundary.original][0], bench.twins[boundary.converted][0]
-        if isinstance(x, np.ndarray) and isinstance(y, np.ndarray):
-            if (is_float(x.dtype) and is_float(y.dtype)) or (boundary.original, boundary.converted) in fixed:
-                further = laid_out(inner[boundary]) if boundary in inner else None
-                bench.boundaries.append(replace(laid_out(boundary), inner=further))
-        elif (boundary.original, boundary.converted) in ends:
-            bench.boundaries.append(boundary)
+        arrays, pair = isinstance(x, np.ndarray) and isinstance(y, np.ndarray), (boundary.original, boundary.converted)
+        if pair in ends:
+            bench.boundaries.append(as_delivered(boundary) if arrays else boundary)
+        elif arrays and ((is_float(x.dtype) and is_float(y.dtype)) or pair in fixed):
+            bench.boundaries.append(laid_out(boundary))
     bench.drift = {each: bench.sums(each) for each in track(bench.boundaries, "Comparing", len(bench.boundaries))}
 
     blocks = bench.blocks_between(sorted(bench.boundaries, key=lambda b: bench.converted.position_of(b.converted)))
@@ -63,6 +69,7 @@ def settle(bench: Bench) -> None:
             settled.append(mapped)
             bench.drift[mapped] = bench.sums(mapped)
     bench.boundaries = settled
+    bench.groups = {end: bench.groups_of(end, bench.twins[end.converted]) for end in bench.outputs}
 
 
 def undone_later(blocks: Sequence[Span]) -> set[Boundary]:

@@ -20,7 +20,7 @@ FUSED = {"FusedConv": "Conv", "FusedGemm": "Gemm", "FusedMatMul": "MatMul"}  # O
 WEIGHT_FOLDS = ("backward", "forward", "merge")  # the kinds of step that converters take too
 RESHAPES = frozenset(("Reshape", "Flatten", "Squeeze", "Unsqueeze"))
 LEADING = RESHAPES | {"Transpose", "Identity", "Dropout", "Pad"}  # these prepare a tensor for its reader
-ROUNDERS = frozenset(("Cast", "QuantizeLinear", "DequantizeLinear"))
+ROUNDERS = frozenset(("Cast", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"))
 TRAILING = LEADING | {
     *ROUNDERS,
     *ARITHMETIC,
@@ -35,6 +35,7 @@ FAMILIES = {
     **dict.fromkeys(("Resize", "Upsample"), "resize"),
     **dict.fromkeys(("Add", "Sum"), "sum"),
 }
+_PROBABILITIES = frozenset(("Sigmoid", "HardSigmoid", "Softmax", "Softplus", "Exp"))
 CHANNELS_FIRST = frozenset(("Conv", "ConvTranspose", "FusedConv", "AveragePool", "MaxPool", "GlobalAveragePool"))
 
 
@@ -95,6 +96,15 @@ class Skeleton:
         if stage and stage.linear and stage.linear.node.op == "MatMul" and not axes:
             return rank - (1 if stage.linear.weight_slot else 2)
         return axes.index(1) if len(axes) == rank > 1 else 1
+
+    def holds_probabilities(self, tensor: str) -> bool:
+        """Whether some of its values come from a sigmoid or a softmax, with no linear layer since."""
+        stages = [self.stage_of[tensor]] if tensor in self.stage_of else []
+        for stage in stages:
+            if stage.family in _PROBABILITIES or not stage.tail.isdisjoint(_PROBABILITIES):
+                return True
+            stages += [] if stage.linear else [parent for parent in stage.parents if parent not in stages]
+        return False
 
     def between(self, end: str, stops: Container[str]) -> tuple[list[Node], list[str]]:
         """The nodes that compute `end` from tensors in `stops`, in order, and the stops that they read."""

@@ -1,6 +1,5 @@
 """The pass over the data: run both networks on a batch, reduce each pair of tensors to sums, and let them go."""
 
-import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -9,8 +8,12 @@ import numpy as np
 
 from foldviz.drift.accuracy import Accuracy, LabelsDoNotFit, Metric, score
 from foldviz.drift.activations import Providers, session
+from foldviz.drift.batching import Batching, rows_in
 from foldviz.drift.bench import converted_feeds
 from foldviz.drift.boundaries import Boundary
+from foldviz.drift.groups import GroupErrors
+from foldviz.drift.outputs import batch_error
+from foldviz.drift.rounding import NumberType
 from foldviz.drift.sums import Sums
 from foldviz.errors import FoldvizError
 from foldviz.graph import Attributes, Network, Source
@@ -24,6 +27,7 @@ class Totals:
     """All that is kept of some samples."""
 
     sums: list[Sums]  # one for each boundary
+    groups: list[GroupErrors]  # one for each output
     samples: int
     worst_error: float
     worst: Feeds = field(repr=False)  # the batch with that error, so that a rare fault can be tried again
@@ -33,6 +37,7 @@ class Totals:
         worse = later if later.worst_error > self.worst_error else self
         return Totals(
             [one + other for one, other in zip(self.sums, later.sums, strict=True)],
+            [one + other for one, other in zip(self.groups, later.groups, strict=True)],
             self.samples + later.samples,
             worse.worst_error,
             worse.worst,
@@ -52,7 +57,9 @@ class Job:
     providers: Providers
     metric: Metric | None
     labelled: bool  # whether the labels were asked for, rather than found beside the inputs
-    batch_size: int
+    number_type: NumberType
+    batching: Batching
+    batch_size: int  # a small network may run more rows at once than it has to
 
     def measure(self, part: Part) -> Totals:
         totals = map(self.measure_batch, part.batches(self.original, self.batch_size))
@@ -64,20 +71,23 @@ class Job:
         require_no_nan(batch.feeds)
         these, those = self._run(batch.feeds)
         sums = [Sums.of(these[b.original], b.to_original(those[b.converted]), b.axis) for b in self.boundaries]
-        errors = {boundary: each.overall for boundary, each in zip(self.boundaries, sums, strict=True)}
-        worst = math.inf if math.inf in errors.values() else max(errors[end] for end in self.outputs)
-        samples, accuracy = samples_in(self.original, batch.feeds), None
+        samples, rows, accuracy = self.batching.samples(batch.feeds), rows_in(batch.feeds), None
+        groups = [GroupErrors.of(these[b.original], those[b.converted], samples, b.probabilities) for b in self.outputs]
+        drift = dict(zip(self.boundaries, sums, strict=True))
+        worst = batch_error(drift, dict(zip(self.outputs, groups, strict=True)), self.number_type)
         if batch.labels is not None or self.metric:
             outputs = (
                 {end.original: these[end.original] for end in self.outputs},
                 {end.original: end.to_original(those[end.converted]) for end in self.outputs},
             )
             try:
-                accuracy = score(batch, samples, samples if self.batch_size == 1 else 1, outputs, self.metric)
+                accuracy = score(
+                    batch, rows, rows if self.batch_size == self.batching.rows else 1, outputs, self.metric
+                )
             except LabelsDoNotFit:
                 if self.labelled:
                     raise
-        return Totals(sums, samples, worst, copied(batch.feeds), accuracy)
+        return Totals(sums, groups, samples, worst, copied(batch.feeds), accuracy)
 
     def head_start(self, feeds: Feeds, these: Feeds, those: Feeds) -> None:
         """Both networks' results for a batch that has run already, in case it comes first."""
@@ -100,11 +110,6 @@ class Job:
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if not name.startswith("_")}
         return state | {"original": _portable(self.original), "converted": _portable(self.converted)}
-
-
-def samples_in(network: Network, feeds: Feeds) -> int:
-    shapes = (np.shape(feeds[port.name]) for port in network.inputs if port.dtype)
-    return next((shape[0] for shape in shapes if shape), 1)
 
 
 def copied(feeds: Feeds) -> Feeds:

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from foldviz.drift.comparing import compare, compare_batches
-from foldviz.drift.results import Verdict
+from foldviz.drift.comparing import compare, compare_first
+from foldviz.drift.outcomes import Outcome
+from foldviz.drift.verdict import Verdict
 from foldviz.errors import CannotRun, FoldvizError
 from foldviz.folding.linear import LINEAR_OPS, Linear
 from foldviz.folding.maps import ARITHMETIC
@@ -32,8 +33,8 @@ class Check:
 def verify(original: Network, folded: Network, inputs: Any = None) -> Check:
     """Run the whole networks, and also each changed block alone.
 
-    The whole can hide a wrong block, in a branch not taken or behind a dead Relu. And where it differs, the cause may
-    lie in the original, which can overflow on random inputs or draw random numbers.
+    The whole can hide a wrong block, in a branch not taken or behind a dead Relu. The blocks alone decide only where
+    the original gives nothing to compare with: it cannot run, overflows on these inputs, or draws random numbers.
     """
     original.piece(()).require_complete("checked")
     blocks = list(_changed_blocks(original, folded))
@@ -50,16 +51,35 @@ def verify(original: Network, folded: Network, inputs: Any = None) -> Check:
     try:
         verdict = _whole(original, folded, inputs)
     except CannotRun as error:
-        return Check(all(errors), False, worst, f"The network cannot run whole. {alone} ({error})")
-    if verdict.same or (inputs is not None and _whole(original, original, inputs).same):
+        return Check(
+            all(errors) and not _suits(original, inputs),
+            False,
+            worst,
+            f"The network cannot run whole. {alone} ({error})",
+        )
+    # A collapse in the original's own number type says that it is unstable, not that the fold is wrong.
+    if (
+        verdict.same
+        or (verdict.outcome is Outcome.DIFFERENT and not verdict.collapsed)
+        or (inputs is not None and verdict.collapsed)
+    ):
         return Check(verdict.same, True, verdict.output_error, f"{verdict} {alone}")
     return Check(all(errors), False, worst, f"These inputs do not suit a run of the whole network. {alone}")
+
+
+def _suits(original: Network, inputs: Any) -> bool:
+    """Whether the original runs, so that a failure is the folded network's."""
+    try:
+        _whole(original, original, inputs)
+    except CannotRun:
+        return False
+    return True
 
 
 def _whole(original: Network, folded: Network, inputs: Any) -> Verdict:
     """One random input is enough, since each block has had its own."""
     if inputs is None:
-        return compare_batches(original, folded, [random_feeds(original)], generated=True).verdict
+        return compare_first(original, folded, None, 1).verdict
     return compare(original, folded, inputs).verdict
 
 
@@ -110,8 +130,14 @@ def _changed_blocks(original: Network, folded: Network) -> Iterator[tuple[Networ
         given = {port.name: port for port in ports}
         return network.part(nodes, (given.get(name) or _port(original, name, nodes) for name in fed), [Port.of(end)])
 
+    changed = {name for name, tensor in folded.weights.items() if original.weights.get(name) is not tensor}
+    for new in folded.nodes:
+        old = original.producers.get(new.outputs[0]) if new.outputs else None
+        same = old and (old.op, old.inputs, list(old.attrs.protos)) == (new.op, new.inputs, list(new.attrs.protos))
+        if not same or not changed.isdisjoint(name for name in new.inputs if name not in borders):
+            changed.update(new.outputs)
     for name, new in folded.producers.items():
-        if name in borders and not new.is_op("Shape", "Size") and new.inputs != original.producers[name].inputs:
+        if name in borders and name in changed and not new.is_op("Shape", "Size"):
             before = block(original, name)
             yield before, block(folded, name, before.inputs)
 

@@ -13,6 +13,7 @@ from foldviz.drawing.palette import DARK, LIGHT
 from foldviz.drift import Comparison
 from foldviz.drift.accuracy import Flip
 from foldviz.drift.diagnosis import Finding
+from foldviz.drift.outcomes import Outcome
 from foldviz.drift.results import LayerDrift
 from foldviz.errors import FoldvizError
 from foldviz.graph import Array
@@ -20,6 +21,7 @@ from foldviz.report.markup import Content, Html, action, facts, join, note, png_
 from foldviz.text import counted
 
 MOST_LINKS, MOST_UNMATCHED = 8, 200
+TONES = {Outcome.SAME: "good", Outcome.LOSSY: "lossy", Outcome.DIFFERENT: "bad", Outcome.CANNOT_TELL: "unsure"}
 THUMBNAIL = 128  # pixels
 
 
@@ -29,7 +31,7 @@ def stylesheet() -> str:
 
 
 def verdict(result: Comparison) -> Html:
-    return note(result.verdict.text, tone="good" if result.verdict.same else "bad")
+    return note(result.verdict.text, tone=TONES[result.verdict.outcome])
 
 
 def findings(result: Comparison, found: Iterable[Finding], selected: str = "") -> Html:

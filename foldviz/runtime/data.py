@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from numbers import Number
 from os import PathLike
 from pathlib import Path
@@ -12,15 +13,18 @@ import numpy as np
 
 from foldviz.errors import BadFile, FoldvizError
 from foldviz.graph import Array, Network, Port
-from foldviz.runtime.feeds import Feeds, as_array, prepare, random_feeds, read_arrays, resizing_advice
+from foldviz.runtime.feeds import Feeds, as_array, prepare, read_arrays, resizing_advice
 from foldviz.runtime.images import SUFFIXES, Images, files_in
+from foldviz.runtime.random_inputs import OPEN_SIZE, random_feeds
 from foldviz.saving import expanded
 from foldviz.text import counted
 
 RANDOM_BATCHES = 4
 PART_BYTES, PART_SAMPLES, PART_PICTURES = 2**22, 64, 8
 LABEL_KEYS = ("labels", "label", "y")
+_NO_SAMPLE = "The inputs hold no sample. If they are an iterator, it may be used up."
 Chunk = tuple[Any, Array | None]  # inputs in any form that `prepare` takes, and their labels
+Given = Images | Path | Chunk  # what the user handed over in one piece
 
 
 class Batch(NamedTuple):
@@ -36,7 +40,7 @@ class Part:
     labels: Array | None = None  # given apart from the inputs
 
     def batches(self, network: Network, size: int = 1) -> Iterator[Batch]:
-        """Batches of up to `size` samples, or of the network's own batch size if that is fixed."""
+        """Batches of up to `size` rows of the first axis, or of the network's own batch size if that is fixed."""
         inputs, labels = self.content() if callable(self.content) else self.content
         feeds = prepare(network, inputs, any_batch=True)
         yield from _divide(network, Batch(feeds, labels if self.labels is None else self.labels), size)
@@ -44,7 +48,7 @@ class Part:
 
 class Data:
     """`inputs` is None for seeded random data; an array, a dict of them, or an (inputs, labels) pair; an .npy or .npz
-    file or a folder of them; `Images`; or any iterable of those, such as a DataLoader."""
+    file or a folder of them; `Images`; or any iterable of those, such as a DataLoader. It is read once."""
 
     def __init__(self, network: Network, inputs: Any = None, labels: Any = None) -> None:
         self.network, self.inputs = network, inputs
@@ -52,6 +56,7 @@ class Data:
         self.generated = inputs is None
         if self.generated and labels is not None:
             raise FoldvizError("Labels need the inputs that they belong to.")
+        self._given = self._each_given(inputs)
 
     @property
     def size(self) -> int | None:
@@ -68,9 +73,22 @@ class Data:
             return _count(self.network, self.inputs)
         return None
 
-    def parts(self) -> Iterator[Part]:
+    def first(self, rows: int) -> Feeds:
+        """Up to so many rows of the first batch as it was given. They stay part of the data."""
+        if self.generated:
+            return random_feeds(self.network, first_axis=min(rows, RANDOM_BATCHES))
+        if (given := next(self._given, None)) is None:
+            raise FoldvizError(_NO_SAMPLE)
+        self._given = chain([given], self._given)
+        for content, _ in self._cut(given, rows):
+            for batch in Part(content).batches(self.network, rows):
+                return batch.feeds
+        raise FoldvizError(_NO_SAMPLE)
+
+    def parts(self, rows: int = 1) -> Iterator[Part]:
+        """No part ends inside a run of so many rows."""
         start, empty = 0, True
-        for content, count in self._contents(self.inputs):
+        for content, count in self._contents(rows):
             empty = False
             if self.labels is None:
                 yield Part(content)
@@ -81,53 +99,64 @@ class Data:
             yield Part(content, self.labels[start:stop])
             start = stop
         if empty:
-            raise FoldvizError("The inputs hold no sample. If they are an iterator, it may be used up.")
+            raise FoldvizError(_NO_SAMPLE)
         if self.labels is not None and start < len(self.labels):
             raise FoldvizError(f"There are {counted(len(self.labels), 'label')} for {counted(start, 'sample')}.")
 
-    def _contents(self, inputs: Any) -> Iterator[tuple[Callable[[], Chunk] | Chunk, Callable[[], int]]]:
-        """Each part's content, and a way to count its samples."""
-        network = self.network
-        if self.generated:
-            for seed in range(RANDOM_BATCHES):
-                yield (random_feeds(network, seed), None), int
-        elif isinstance(inputs, Images):
-            files, step = inputs.files(), _fixed_batch(network) or 1
-            step *= max(1, PART_PICTURES // step)
-            for start in range(0, len(files), step):
-                some = [file.resolve() for file in files[start : start + step]]
-                yield partial(_read_pictures, inputs, some, network.inputs[0]), some.__len__
+    def _each_given(self, inputs: Any) -> Iterator[Given]:
+        if isinstance(inputs, Images):
+            yield inputs
         elif _is_path(inputs):
-            yield from self._from_files(expanded(inputs))
-        elif chunk := _as_chunk(network, inputs):
-            feeds = prepare(network, chunk[0], any_batch=True)
-            for batch in _divide(network, Batch(feeds, chunk[1]), _part_size(network, feeds), whole_batches=True):
-                yield batch, partial(_count, network, batch.feeds)
+            yield from _array_files(expanded(inputs))
+        elif chunk := _as_chunk(self.network, inputs):
+            yield prepare(self.network, chunk[0], any_batch=True), chunk[1]
         elif isinstance(inputs, Iterable):
             for item in inputs:
-                yield from self._contents(item)
+                yield from self._each_given(item)
         else:
             raise FoldvizError(f"A {type(inputs).__name__} is no input. Give arrays, files, or an iterable of them.")
 
-    def _from_files(self, path: Path) -> Iterator[tuple[Callable[[], Chunk], Callable[[], int]]]:
-        files = files_in(path, frozenset((".npy", ".npz"))) if path.is_dir() else [path]
-        if not files or path.suffix.lower() in SUFFIXES:
-            raise BadFile(
-                path,
-                "there is no .npy or .npz file here. Pictures need the scaling that the network was trained with: "
-                "pass fv.Images(folder, mean=..., std=...), or on the command line --mean and --std.",
-            )
-        for file in files:
-            array = read_arrays(file, mapped=True) if file.suffix.lower() == ".npy" else None
-            total = 0 if array is None else _count(self.network, array)
-            if not isinstance(array, np.ndarray) or total <= 1:
-                read = partial(_read_file, file.resolve(), [port.name for port in self.network.inputs])
-                yield read, lambda read=read: _count(self.network, read()[0])  # type: ignore[misc]
-                continue
-            step = _part_size(self.network, {"": array})
+    def _contents(self, rows: int) -> Iterator[tuple[Callable[[], Chunk] | Chunk, Callable[[], int]]]:
+        """Each part's content, and a way to count its samples."""
+        if self.generated:
+            for seed in range(RANDOM_BATCHES):
+                yield (random_feeds(self.network, seed, min(rows, OPEN_SIZE)), None), int
+        else:
+            for given in self._given:
+                yield from self._cut(given, rows)
+
+    def _cut(self, given: Given, rows: int) -> Iterator[tuple[Callable[[], Chunk] | Chunk, Callable[[], int]]]:
+        network = self.network
+        if isinstance(given, Images):
+            files, step = given.files(), _fixed_batch(network) or min(rows, PART_PICTURES)
+            step *= max(1, PART_PICTURES // step)
+            for start in range(0, len(files), step):
+                some = [file.resolve() for file in files[start : start + step]]
+                yield partial(_read_pictures, given, some, network.inputs[0]), some.__len__
+        elif isinstance(given, Path):
+            array = read_arrays(given, mapped=True) if given.suffix.lower() == ".npy" else None
+            if not isinstance(array, np.ndarray) or (total := _count(network, array)) <= 1:
+                read = partial(_read_file, given.resolve(), [port.name for port in network.inputs])
+                yield read, lambda: _count(network, read()[0])
+                return
+            step = _part_size(network, {"": array}, rows)
             for start in range(0, total, step):
-                rows = range(start, min(start + step, total))
-                yield partial(_read_rows, file.resolve(), rows), rows.__len__
+                part = range(start, min(start + step, total))
+                yield partial(_read_rows, given.resolve(), part), part.__len__
+        else:
+            for batch in _divide(network, Batch(*given), _part_size(network, given[0], rows), whole_batches=True):
+                yield batch, partial(_count, network, batch.feeds)
+
+
+def _array_files(path: Path) -> list[Path]:
+    files = files_in(path, frozenset((".npy", ".npz"))) if path.is_dir() else [path]
+    if not files or path.suffix.lower() in SUFFIXES:
+        raise BadFile(
+            path,
+            "there is no .npy or .npz file here. Pictures need the scaling that the network was trained with: "
+            "pass fv.Images(folder, mean=..., std=...), or on the command line --mean and --std.",
+        )
+    return files
 
 
 def _is_path(value: Any) -> bool:
@@ -200,15 +229,17 @@ def _fixed_batch(network: Network) -> int | None:
 def _count(network: Network, inputs: Any) -> int:
     """The number of samples, which is 1 for inputs that lack the batch axis."""
     port = next((port for port in network.inputs if port.shape), None)
+    if port is None:
+        return 1
     if isinstance(inputs, Mapping):
-        inputs = inputs.get(port.name if port else "", next(iter(inputs.values()), ()))
+        inputs = inputs.get(port.name, next(iter(inputs.values()), ()))
     shape = np.shape(inputs)
-    return int(shape[0]) if port and len(shape) == len(port.shape or ()) else 1
+    return int(shape[0]) if len(shape) == len(port.shape or ()) else 1
 
 
-def _part_size(network: Network, feeds: Feeds) -> int:
+def _part_size(network: Network, feeds: Feeds, rows: int) -> int:
     sample_bytes = sum(getattr(array, "nbytes", 0) for array in feeds.values()) // max(1, _count(network, feeds))
-    step = _fixed_batch(network) or 1
+    step = _fixed_batch(network) or rows
     return step * max(1, min(PART_SAMPLES, PART_BYTES // max(1, sample_bytes)) // step)
 
 

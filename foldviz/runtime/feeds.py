@@ -1,37 +1,18 @@
 """One batch of input, in the types and shapes that a network takes."""
 
-import math
 from collections.abc import Mapping
 from os import PathLike
 from typing import Any
 
 import numpy as np
 
-from foldviz.errors import BadFile, CannotRun, FoldvizError
+from foldviz.errors import BadFile, FoldvizError
 from foldviz.graph import Array, Network, Port, Shape
 from foldviz.graph.tensor import is_float
 from foldviz.saving import expanded
 from foldviz.text import listed, shape_text, suggestion
 
 Feeds = dict[str, Array]
-OPEN_SIZE = 64  # for a height, width or length that the network leaves open; its usual strides all divide this
-MOST_RANDOM_VALUES = 2**28
-
-
-def random_feeds(network: Network, seed: int = 0, batch: int = 1) -> Feeds:
-    """Seeded normal values for float inputs, and zeros or True for indices and conditions."""
-    generator = np.random.default_rng(seed)
-    feeds = {}
-    for port in network.inputs:
-        shape = network.source.example_shapes.get(port.name, port.shape)
-        if shape is None or port.dtype is None:
-            raise CannotRun(f"{network.name} does not declare a shape for its input {port.name!r}. Give it inputs.")
-        sizes = [size if isinstance(size, int) else OPEN_SIZE if axis else batch for axis, size in enumerate(shape)]
-        if math.prod(sizes) > MOST_RANDOM_VALUES:
-            raise CannotRun(f"The input {port.name!r} is {shape_text(sizes)}, too large to fill with random values.")
-        values = generator.standard_normal(sizes, np.float32) if is_float(port.dtype) else port.dtype.kind == "b"
-        feeds[port.name] = np.full(sizes, values, port.dtype)
-    return feeds
 
 
 def read_arrays(path: str | PathLike[str], mapped: bool = False) -> Array | Feeds:
@@ -66,6 +47,10 @@ def prepare(network: Network, data: Any, any_batch: bool = False) -> Feeds:
     if network.overridable and (stray := [str(name) for name in data if name not in ports]):
         raise FoldvizError(f"{network.name} has no input named {stray[0]!r}.{suggestion(stray[0], ports)}")
     return {name: _fitted(network, port, data[name], any_batch) for name, port in ports.items() if name in data}
+
+
+def has_rows(value: Any, count: int) -> bool:
+    return isinstance(value, np.ndarray) and value.shape[:1] == (count,)
 
 
 def resizing_advice(network: Network) -> str:

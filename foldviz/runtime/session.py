@@ -11,8 +11,9 @@ from foldviz.errors import CannotRun, FoldvizError
 from foldviz.graph import Array, Network, Port
 from foldviz.graph.proto import bulk_weights, to_proto
 from foldviz.progress import track
-from foldviz.runtime.feeds import Feeds, prepare, random_feeds
+from foldviz.runtime.feeds import Feeds, prepare
 from foldviz.runtime.legs import legs
+from foldviz.runtime.random_inputs import random_feeds
 from foldviz.text import listed
 
 OPSETS, NEWEST_IR = range(7, 29), 10  # what every supported version of ONNX Runtime takes

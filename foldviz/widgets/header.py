@@ -2,8 +2,10 @@
 
 from typing import TYPE_CHECKING
 
+from foldviz.drift.outcomes import Outcome
 from foldviz.errors import FoldvizError
 from foldviz.report.markup import Content, Html, action, join, tag
+from foldviz.report.sections import TONES
 from foldviz.text import counted
 from foldviz.widgets.background import Pending, Stopped, explained
 
@@ -78,7 +80,8 @@ def _verdict(explorer: "Explorer") -> Content:
     if scores and scores.agreement is not None and scores.original != scores.converted:
         form = ".1%" if scores.metric == "top-1 accuracy" else ".4g"
         text = f"{scores.metric.capitalize()} {scores.original:{form}} → {scores.converted:{form}}. {text}"
-    tone = "bad" if not verdict.same else "warning" if explorer.folding and explorer.network.inexact else "good"
+    inexact = verdict.outcome is Outcome.SAME and explorer.folding and explorer.network.inexact
+    tone = "warning" if inexact else TONES[verdict.outcome]
     return _said(text, f"verdict.{tone}"), _link(
         "Use all the samples", "use_all"
     ) if follower and follower.has_more else None

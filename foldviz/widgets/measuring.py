@@ -6,18 +6,17 @@ from itertools import islice, tee
 from typing import Any, NoReturn
 
 from foldviz.drift import Comparison, compare
-from foldviz.drift.comparing import compare_batches
+from foldviz.drift.batching import AS_GIVEN, rows_in
+from foldviz.drift.comparing import compare_first
 from foldviz.drift.diagnosis import Finding
 from foldviz.drift.latency import Latency
 from foldviz.drift.matching import Matching
 from foldviz.drift.skeleton import Skeleton
-from foldviz.drift.streaming import copied, samples_in
 from foldviz.drift.weights import Weights
 from foldviz.errors import FoldvizError
 from foldviz.graph import Network
 from foldviz.mistakes import Mistake, applicable
 from foldviz.runtime.data import Data
-from foldviz.runtime.feeds import Feeds
 from foldviz.widgets.background import Jobs
 
 FIRST_BATCHES, LARGE = 4, 2e6  # a network with so many parameters is followed on one batch only
@@ -59,20 +58,18 @@ class Follower:
         """The number of samples, if it is stated or few are left to count."""
         if size := Data(self.original, self._inputs, self._labels).size:
             return size
-        counts = [samples_in(self.original, feeds) for feeds in islice(self._batches(), COUNTED_BATCHES)]
+        parts = Data(self.original, self._replayed()).parts(AS_GIVEN)
+        batches = (batch for part in parts for batch in part.batches(self.original, AS_GIVEN))
+        counts = [rows_in(batch.feeds) for batch in islice(batches, COUNTED_BATCHES)]
         return sum(counts) if len(counts) < COUNTED_BATCHES else None
 
     def _on_first_samples(self, network: Network) -> Comparison:
         """Each side runs once. Later states run only from where they differ."""
         if self._first:
             return self._first.against(network)
-        feeds = list(islice(self._batches(), FIRST_BATCHES if self.original.parameters < LARGE else 1))
-        self._first = compare_batches(self.original, network, feeds, self.generated, self._options["providers"])
+        batches = FIRST_BATCHES if self.original.parameters < LARGE else 1
+        self._first = compare_first(self.original, network, self._replayed(), batches, self._options["providers"])
         return self._first
-
-    def _batches(self) -> Iterator[Feeds]:
-        parts = Data(self.original, self._replayed()).parts()
-        return (copied(batch.feeds) for part in parts for batch in part.batches(self.original))
 
     def _replayed(self) -> Any:
         if not isinstance(self._inputs, Iterator):

@@ -67,15 +67,15 @@ def test_blocks_behind_another_size_still_match(tmp_path):
     assert result.layer("conv6").own_error < 1e-5
 
 
-def test_a_fault_counts_even_if_the_outputs_hide_it():
+def test_a_fault_counts_even_if_these_inputs_hide_it():
     def build(slope):
         m = Model()
         x = m.op("LeakyRelu", m.conv(m.input(1, 3, 6, 6), 3, 4), alpha=slope)
-        y = m.op("Conv", x, np.ones((2, 4, 1, 1), "f") * 1e-9, np.ones(2, "f"))
+        y = m.op("Relu", m.op("Conv", x, np.ones((2, 4, 1, 1), "f"), np.array([-30, -30], "f")))
         return m.proto(y)
 
     verdict = fv.compare(build(0.1), build(0.2)).verdict
-    assert verdict.output_error < 1e-6
+    assert verdict.output_error == 0
     assert not verdict.same
 
 

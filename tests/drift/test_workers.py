@@ -11,7 +11,7 @@ import pytest
 import foldviz as fv
 from tests.drift.twins import edited, residual
 
-FILES, LAST_STRAW = 12, 77
+FILES, LAST_STRAW = 12, 4
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def job(tmp_path):
     rng, folder = np.random.default_rng(0), tmp_path / "data"
     folder.mkdir()
     for index in range(FILES):
-        labels = [index % 5, LAST_STRAW if index == FILES // 2 else 0]
+        labels = [index % 4, LAST_STRAW if index == FILES // 2 else 0]
         np.savez(folder / f"{index:02}.npz", x1=rng.standard_normal((2, 3, 8, 8), np.float32), labels=labels)
     return partial(fv.compare, fv.load(model), edited(model, "bn2", 3, np.zeros_like), folder)
 

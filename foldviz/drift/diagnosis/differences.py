@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import islice, permutations
 
 import numpy as np
 
@@ -20,6 +21,7 @@ _INCIDENTAL = {*LEADING, *ARITHMETIC, "BatchNormalization", "Cast", "QuantizeLin
 _SAME_OPERATOR = FUSED | dict.fromkeys(("Gemm", "FusedGemm", "FusedMatMul"), "MatMul")
 _DEFAULTS = {"strides": 1, "dilations": 1, "group": 1, "pads": 0, "ceil_mode": 0, "count_include_pad": 0}
 _SETTINGS = (*_DEFAULTS, "kernel_shape", "alpha", "beta", "mode", "nearest_mode")
+MOST_AXES = 5  # of a result whose other orders are tried
 NEARLY_ALL = 1e-3  # of a squared error is left by a pattern that describes it
 
 
@@ -98,6 +100,8 @@ def _pattern(trial: Trial) -> str:
     if trial.observed is None:
         return "The converted block does not run on the original's activations."
     x, y = (numbers(side[0]).astype(np.float64) for side in (trial.right, trial.observed))
+    if order := _transposition(x, y, trial.rounding):
+        return f"Its result holds the right values, but with the axes in the order {order}."
     if x.shape != y.shape:
         return f"Its result is {shape_text(y.shape)} instead of {shape_text(x.shape)}."
     axis = trial.block.output.axis
@@ -118,6 +122,13 @@ def _pattern(trial: Trial) -> str:
     if x.shape[1] > 2 and _energy(error - x * (np.vecdot(x, error) / (_energy(x) + 1e-300))[:, None]).sum() < small:
         return f"The results differ by a factor in {channels}."
     return f"The results differ in {channels}."
+
+
+def _transposition(x: Array, y: Array, tolerance: float) -> tuple[int, ...]:
+    for order in islice(permutations(range(x.ndim)), 1, None) if x.ndim <= MOST_AXES else ():
+        if (moved := x.transpose(order)).shape == y.shape and np.linalg.norm(moved - y) <= tolerance:
+            return order if x.shape != y.shape or np.linalg.norm(x - y) > tolerance else ()
+    return ()
 
 
 def _energy(values: Array) -> Array:

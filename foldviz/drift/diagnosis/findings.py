@@ -11,8 +11,9 @@ from foldviz.drift.blocks import Span
 from foldviz.drift.diagnosis.finding import Finding, Findings
 from foldviz.drift.diagnosis.inquiry import Fault, Inquiry, Sighting
 from foldviz.drift.diagnosis.mending import mended
-from foldviz.drift.diagnosis.wording import COLLAPSE, describe, missing_output, parameters
-from foldviz.drift.streaming import samples_in
+from foldviz.drift.diagnosis.shared_quantisers import shared_quantisers
+from foldviz.drift.diagnosis.wording import COLLAPSE, SHARED_QUANTISER, describe, parameters
+from foldviz.drift.outcomes import Outcome
 from foldviz.errors import FoldvizError
 from foldviz.graph import Network
 from foldviz.progress import one_bar, track
@@ -32,7 +33,7 @@ def diagnose(comparison: "Comparison") -> Findings:
     """One finding for each fault, in the original's order."""
     if comparison.verdict.same:
         return Findings([])
-    bench, inquiry = comparison.bench, Inquiry(comparison.bench)
+    bench, inquiry = comparison.bench, Inquiry(comparison.bench, comparison.blocks)
     faults = _faults(comparison, inquiry)
     error = bench.output_error() if isinstance(bench, Bench) else math.nan
     findings = []
@@ -49,11 +50,11 @@ def diagnose(comparison: "Comparison") -> Findings:
                 _worst_channels(block),
                 *describe(fault, inquiry.anatomy),
                 parameters(fault),
-                (error, _error_without(bench, fault)) if isinstance(bench, Bench) else None,
-                sum(samples_in(comparison.original, feeds) for feeds in bench.feeds),
+                (error, _error_without(bench, fault, faults)) if isinstance(bench, Bench) else None,
+                sum(map(bench.batching.samples, bench.feeds)),
             )
         )
-    return Findings([*findings, *_missing_outputs(comparison)])
+    return Findings([*findings, *_objections(comparison)])
 
 
 @np.errstate(all="ignore")
@@ -65,11 +66,17 @@ def repair(comparison: "Comparison") -> Network:
         bench = comparison.bench
         assert isinstance(bench, Bench)
         if comparison.verdict.same:
-            return bench.twin.derive(inexact=()) if bench.twin.inexact else bench.twin
-        faults = [f for f in _faults(comparison, Inquiry(bench)) if f.blocks[0].non_finite != "original"]
-        if not faults or faults[0].cause == COLLAPSE:
+            twin: Network = comparison.converted
+            return twin.derive(inexact=()) if twin.inexact else twin
+        faults = [
+            f for f in _faults(comparison, Inquiry(bench, comparison.blocks)) if f.blocks[0].non_finite != "original"
+        ]
+        # `against` runs the batches that are at hand, so it would not see a failure on larger ones.
+        if not faults or faults[0].cause == COLLAPSE or bench.batching.failure:
             break
         comparison = comparison.against(mended(bench, faults))
+    if not comparison.findings:
+        raise FoldvizError(f"No fault was found that could be repaired. {comparison.verdict}")
     left = listed(f"{finding.cause} at '{finding.layer}'" for finding in comparison.findings)
     fixes = " ".join(dict.fromkeys(finding.fix for finding in comparison.findings))
     raise FoldvizError(f"{comparison.converted.name} cannot be repaired here, because this remains: {left}. {fixes}")
@@ -77,6 +84,11 @@ def repair(comparison: "Comparison") -> Network:
 
 def _faults(comparison: "Comparison", inquiry: Inquiry) -> list[Fault]:
     if comparison.verdict.collapsed:
+        if shared := list(shared_quantisers(comparison.bench, comparison.blocks)):
+            return [
+                Fault([Sighting(SHARED_QUANTISER, each.block, each.nodes, detail=each)], blocks=[each.block])
+                for each in shared
+            ]
         ranking = list(comparison.ranking)
         shares = np.cumsum([block.own_error**2 for block in ranking])
         blocks = ranking[: int(np.searchsorted(shares, COSTLIEST * shares[-1])) + 1]
@@ -87,24 +99,25 @@ def _faults(comparison: "Comparison", inquiry: Inquiry) -> list[Fault]:
 def _worst_channels(block: Span) -> tuple[int, ...]:
     """Those that carry most of the error."""
     errors = block.own.dd
+    if not block.exceeds_rounding():  # the error lies in small channels
+        errors = block.own.error**2
     if len(errors) < 2 or (errors == math.inf).all():
         return ()
     worst = np.argsort(-errors, kind="stable")[:WORST_CHANNELS]
     return tuple(int(channel) for channel in worst if errors[channel] >= 1e-4 * errors.max() and errors[channel])
 
 
-def _error_without(bench: Bench, fault: Fault) -> float:
+def _error_without(bench: Bench, fault: Fault, faults: list[Fault]) -> float:
     try:
-        return bench.output_error(mended(bench, [fault]))
+        return bench.output_error(mended(bench, [fault], [other for other in faults if other is not fault]))
     except FoldvizError:
         return math.inf
 
 
-def _missing_outputs(comparison: "Comparison") -> Iterator[Finding]:
-    bench = comparison.bench
-    paired = {end.original for end in bench.outputs}
-    for port in comparison.original.outputs if isinstance(bench, Bench) else ():
-        if port.name not in paired:
-            node = comparison.original.producers.get(port.name)
-            name = node.name if node else port.name
-            yield Finding("unknown", comparison.layers[-1].name, (name,), (), (), *missing_output(port.name))
+def _objections(comparison: "Comparison") -> Iterator[Finding]:
+    """The differences that no block shows."""
+    for outcome, reason, remedy, nodes in comparison.verdict.objections:
+        if outcome is Outcome.DIFFERENT:
+            names = tuple(node.name for node in nodes or comparison.blocks[-1].nodes) or (comparison.layers[-1].name,)
+            row = next((row for row in comparison.layers if names[0] in row.nodes), comparison.layers[-1])
+            yield Finding("unknown", row.name, names, (), (), f"{reason[0].upper()}{reason[1:]}.", "", remedy)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -13,10 +13,12 @@ from foldviz.drift.diagnosis.differences import structural_difference
 from foldviz.drift.diagnosis.grids import grid_of
 from foldviz.drift.diagnosis.narrowing import standing_for, telling_nodes
 from foldviz.drift.diagnosis.ranges import Clipping, Overflow, clippings
-from foldviz.drift.diagnosis.search import explain
+from foldviz.drift.diagnosis.search import CLEARLY, explain
+from foldviz.drift.diagnosis.shared_quantisers import SharedQuantiser
 from foldviz.drift.diagnosis.trial import Guess, Guesses, Trial, distance, length, patch_of
 from foldviz.drift.recorded import RecordedBench
 from foldviz.drift.slips import Slip
+from foldviz.drift.verdict import FAR_WORSE
 from foldviz.mistakes import CATALOGUE, Mistake
 from foldviz.mistakes.anatomy import Nodes
 from foldviz.mistakes.precision import ROUNDINGS
@@ -24,7 +26,6 @@ from foldviz.progress import track
 
 MANY = 3  # blocks with the same cause are one fault; fewer are one only if no other block is free of it
 FAINT = 10  # times its limit: below that, a block's weights tell more than its results
-CLEARLY = 0.7  # one residual is clearly the smaller below this share of the other
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +37,7 @@ class Sighting:
     nodes: Nodes
     errors: tuple[float, float] | None = None  # the block's, and what the cause leaves; None where it is too faint
     guess: Guess | None = None
-    detail: Clipping | Overflow | Slip | None = None
+    detail: Clipping | Overflow | SharedQuantiser | Slip | None = None
 
 
 @dataclass(eq=False)
@@ -49,30 +50,38 @@ class Fault:
     def cause(self) -> str:
         return self.sightings[0].cause
 
+    @property
+    def guesses(self) -> list[Guess]:
+        """The mistakes that reproduce it, as far as the catalogue has them."""
+        if self.cause in ROUNDINGS:
+            return [seen.guess or Guess(CATALOGUE[self.cause], seen.nodes[0], {}) for seen in self.sightings]
+        return [seen.guess for seen in self.sightings if seen.guess]
+
 
 class Inquiry:
-    def __init__(self, bench: Bench | RecordedBench) -> None:
-        self.bench, self.anatomy = bench, bench.original.anatomy
+    def __init__(self, bench: Bench | RecordedBench, blocks: Sequence[Span]) -> None:
+        self.bench, self.blocks, self.anatomy = bench, blocks, bench.original.anatomy
         self.sightings: list[Sighting] = []
         self._known: dict[Mistake, Mapping[str, Any]] = {}
         self._made: dict[str, list[Guess]] = defaultdict(list)  # the accepted guesses, by each node that they change
         self._baffling: Counter[str] = Counter()
 
     def faults(self) -> list[Fault]:
-        block: Span
-        for block in self.bench.blocks:
+        for block in self.blocks:
             for slip in block.slips if block.slips and _plainness(block) < FAINT else ():
                 self._accept(Guess(CATALOGUE[slip.cause], slip.batchnorm, slip.parameters), block, slip.errors, slip)
         # The plainest blocks go first, since what they show settles the faint ones and those with two faults.
-        suspects: list[Span] = sorted((b for b in self.bench.blocks if b.deviates), key=_plainness, reverse=True)
+        suspects = sorted((b for b in self.blocks if b.deviates), key=_plainness, reverse=True)
         left: dict[Span, int] = {}
         for block in track(suspects, "Diagnosing", len(suspects)):
             if not self._examine(block):
                 left[block] = len(self._known)
         self._baffling.clear()
         unexplained = [block for block, known in left.items() if known == len(self._known) or not self._examine(block)]
-        if isinstance(self.bench, RecordedBench):  # behind the first, tensors that pair by value may pair wrongly
-            unexplained = sorted(unexplained, key=lambda b: self.bench.original.position_of(b.output.original))[:1]
+        if isinstance(self.bench, RecordedBench):
+            if rounding := self.bench.undeclared_rounding(self.blocks):
+                suspects = [block for block in suspects if block not in rounding.blocks]
+            unexplained = _first_and_far_worse([b for b in self.blocks if b in unexplained and b in suspects])
         else:
             doubted = self._retract_drops_ahead_of(unexplained)
             unexplained = self._examine_jointly(self.bench, doubted + unexplained)
@@ -94,6 +103,8 @@ class Inquiry:
 
     def _examine(self, block: Span) -> bool:
         """Record what the block shows, and say whether that explains it."""
+        if not block.exceeds_rounding() and block.own_error < math.inf:  # too few values are wrong to fit a cause to
+            return False
         trial, given = Trial(block, self.anatomy), self._given(block)
         clipped = [clipping for clipping in clippings(block) if clipping.is_heavy] if isinstance(block, Block) else []
         if clipped and trial.residual(given) <= block.limit * length(trial.right):
@@ -134,7 +145,7 @@ class Inquiry:
         if not 0 < len(between) <= MANY:
             return blocks
         ends = {block.output for block in blocks if not between.isdisjoint(block.inputs)} - between
-        for joint in bench.blocks_between([block.output for block in bench.blocks if block.output not in between]):
+        for joint in bench.blocks_between([block.output for block in self.blocks if block.output not in between]):
             if joint.output in ends and joint.deviates and self._examine(joint):
                 blocks = [block for block in blocks if not set(block.nodes) <= set(joint.nodes)]
         return blocks
@@ -230,10 +241,19 @@ class Inquiry:
     @cached_property
     def _blocks_of(self) -> dict[str, list[Span]]:
         blocks: dict[str, list[Span]] = defaultdict(list)
-        for block in self.bench.blocks:
+        for block in self.blocks:
             for node in block.nodes:
                 blocks[node.name].append(block)
         return blocks
+
+
+def _first_and_far_worse(blocks: list[Span]) -> list[Span]:
+    """Behind a fault, recorded tensors may pair wrongly. A small error is no reason for that, though."""
+    chosen: list[Span] = []
+    for block in blocks:
+        if not chosen or block.own_error > FAR_WORSE * chosen[-1].own_error:
+            chosen.append(block)
+    return chosen
 
 
 def _plainness(block: Span) -> float:

@@ -1,6 +1,7 @@
 """Putting converted blocks right, with as little change as does it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,14 @@ from foldviz.drift.blocks import Block
 from foldviz.drift.boundaries import Boundary
 from foldviz.drift.diagnosis.inquiry import Fault
 from foldviz.drift.diagnosis.ranges import Clipping, zero_point
+from foldviz.drift.diagnosis.shared_quantisers import SharedQuantiser
+from foldviz.drift.diagnosis.trial import patch_of, patched
+from foldviz.drift.opsets import at_opset, is_same_at
 from foldviz.drift.skeleton import FUSED, WEIGHT_FOLDS, Skeleton
+from foldviz.drift.sums import summed
 from foldviz.errors import CannotRun, FoldvizError
 from foldviz.folding import fold
-from foldviz.formats import load
-from foldviz.graph import Array, Attributes, Editor, Network, Node, Source, Tensor
+from foldviz.graph import Array, Attributes, Body, Editor, Network, Node, Source, Tensor
 from foldviz.graph.names import fresh
 from foldviz.graph.tensor import is_float
 from foldviz.mistakes.anatomy import Anatomy
@@ -25,31 +29,39 @@ Adapter = tuple[str, tuple[Array, ...], dict[str, object]]  # an operator, its c
 _CARRIERS = ("Transpose", "Cast", "Identity", "Dropout", "Flatten", "Reshape", "QuantizeLinear", "DequantizeLinear")
 
 
-def mended(bench: Bench, faults: Iterable[Fault]) -> Network:
+def mended(bench: Bench, faults: Iterable[Fault], others: Iterable[Fault] = ()) -> Network:
+    """The mistakes of the `others` stay as they are, even in a block that is put right."""
     mender = Mender(bench.twin)
     blocks: dict[Block, None] = {}
+    unquantised = set()
     for fault in faults:
+        unquantised |= {s.block for s in fault.sightings if isinstance(s.detail, SharedQuantiser)}
         clipped = [(s.block, s.detail) for s in fault.sightings if isinstance(s.detail, Clipping)]
         for block, clipping in clipped:
             assert isinstance(block, Block)
             mender.widen(block, clipping)
         blocks |= dict.fromkeys(block for block in fault.blocks if isinstance(block, Block) and not clipped)
+    kept = patch_of(bench.original.anatomy, [guess for fault in others for guess in fault.guesses])
     for block in blocks:
-        folded = fold(block.original, WEIGHT_FOLDS, target="onnx")
-        if not any(mender.copy_values(block, model, pairs) for model, pairs in _alignments(block, folded)):
+        right = patched(block.original, kept)
+        folded = fold(right, WEIGHT_FOLDS, target="onnx")
+        alignments = _alignments(block, right, folded)
+        if block in unquantised or not any(mender.copy_values(block, right, *each) for each in alignments):
             mender.graft(block, folded)
     return mender.network()
 
 
-def _alignments(block: Block, folded: Network) -> Iterator[tuple[Network, Pairs]]:
+def _alignments(block: Block, unfolded: Network, folded: Network) -> Iterator[tuple[Network, Pairs]]:
     """Ways to pair the converted nodes with those of a right block: one by one, or the linear layers alone."""
     side, own = block.bench.converted, set(block.converted_nodes)
+    if any(node.bodies for node in (*block.nodes, *own)):
+        return  # a subgraph is replaced whole
     inner = (name for node in own for name in node.outputs if name != block.output.converted)
     readers = (node for name in inner for node in side.network.readers.get(name, ()) if side.on_data_path(node))
     if any(node not in own and node.outputs[0] not in side.first_copy for node in readers):
         return  # another block needs these nodes as they are
     wrong = [node for node in block.converted_nodes if node.op not in _CARRIERS]
-    for model in (folded, block.original):
+    for model in (folded, unfolded):
         right = [node for node in Anatomy(model).nodes if node.op not in _CARRIERS]
         if [node.op for node in right] == [node.op for node in wrong]:
             yield model, list(zip(wrong, right, strict=True))
@@ -68,6 +80,12 @@ class Mender:
             *twin.weights,
             *twin.removed,
             *(port.name for port in twin.inputs),
+            *(
+                name
+                for node in twin.nodes
+                for body in node.bodies
+                for name in (body.scope, *(p.name for p in body.inputs))
+            ),
         }
 
     def network(self) -> Network:
@@ -99,14 +117,18 @@ class Mender:
             if node.op.endswith("uantizeLinear") and side.on_data_path(node):
                 self.nodes[node.name] = (node.replaced(inputs=(node.inputs[0], *grid)),)
 
-    def copy_values(self, block: Block, model: Network, pairs: Pairs) -> bool:
-        """Give converted nodes the weights and attributes of their partners in the model, if that is enough."""
+    def copy_values(self, block: Block, right: Network, model: Network, pairs: Pairs) -> bool:
+        """Give converted nodes the weights and attributes of their partners, if they then compute `right`."""
         editor, side, piece = Editor(model), block.bench.converted, block.converted
         nodes = {old.name: self._with_values(old, side, new, editor) for old, new in pairs}
         changed = tuple(nodes.get(node.name, node) for node in piece.nodes)
         piece = piece.derive(nodes=changed, weights={**piece.weights, **self.weights})
         try:
-            enough = bool(pairs) and block.error_of(block.run_converted(piece)) <= block.limit
+            wanted = block.reference() if right is block.original else block.run(right, block.original_feeds())
+            results = block.run_converted(piece)
+            enough = bool(pairs) and summed(wanted, results).overall <= block.limit
+            if enough and (group := block.wrong_group):
+                enough = block.groups(results).group(group.axis, group.indices).error < group.error / 10
         except CannotRun:
             return False
         self.nodes |= {name: (node,) for name, node in nodes.items() if enough}
@@ -132,10 +154,14 @@ class Mender:
 
     def graft(self, block: Block, model: Network) -> None:
         """Put the model in the converted block's place, in the original's layout and number type."""
-        end, model = block.output, _at_opset(_without_hardswish(model), self.twin.opset)
+        end, model = block.output, _without_hardswish(model)
+        model = model if is_same_at(model, self.twin.opset) else at_opset(model, self.twin.opset)
         if end.converted not in self.twin.producers:
             raise FoldvizError(f"The block '{block.name}' has no nodes in {self.twin.name} to replace.")
-        names = {name: self._claim(name) for name in (*model.weights, *model.producers)} | {"": ""}
+        bodies = [body for node in model.nodes for body in node.bodies]
+        inner = (port.name for body in bodies for port in body.inputs)
+        names = {name: self._claim(name) for name in (*model.weights, *model.producers, *inner)} | {"": ""}
+        scopes = {body.scope: self._claim(body.scope) for body in bodies} | {"": ""}
         shared = {port.name for port in model.overridable} & {port.name for port in self.twin.overridable}
         self.weights |= {names[name]: tensor for name, tensor in model.weights.items() if name not in shared}
         names |= {name: name for name in shared}
@@ -144,7 +170,9 @@ class Mender:
             names[port.name] = self._chain(nodes, start.converted, self._adapters(start, port.dtype, inward=True))
         for node in model.nodes:
             inputs, outputs = (tuple(names[name] for name in side) for side in (node.inputs, node.outputs))
-            nodes.append(node.replaced(name=self._claim(node.name), inputs=inputs, outputs=outputs, layer=None))
+            own = tuple(_renamed(body, scopes[body.scope], names) for body in node.bodies)
+            fields = {"inputs": inputs, "outputs": outputs, "scope": scopes[node.scope], "bodies": own}
+            nodes.append(node.replaced(name=self._claim(node.name), layer=None, **fields))
         result = self._chain(nodes, names[end.original], self._adapters(end, block.reference()[0].dtype, inward=False))
         if not nodes or nodes[-1].outputs != (result,):
             self._chain(nodes, result, [("Identity", (), {})])
@@ -188,20 +216,9 @@ class Mender:
         return name
 
 
-def _at_opset(model: Network, opset: int) -> Network:
-    """The same piece, spelled as the converted network's version of ONNX spells it."""
-    ops = {node.op for node in model.nodes if not node.domain}
-    try:
-        if all(
-            len({onnx.defs.get_schema(op, version).since_version for version in (model.opset, opset)}) == 1
-            for op in ops
-        ):
-            return model
-        return load(onnx.version_converter.convert_version(onnx.shape_inference.infer_shapes(model.to_onnx()), opset))
-    except (RuntimeError, onnx.defs.SchemaError) as error:
-        raise FoldvizError(
-            f"The original's {', '.join(sorted(ops))} cannot be written at opset {opset}: {error}"
-        ) from error
+def _renamed(body: Body, scope: str, names: Mapping[str, str]) -> Body:
+    inputs, outputs = (tuple(port.renamed(names[port.name]) for port in ports) for ports in (body.inputs, body.outputs))
+    return replace(body, scope=scope, inputs=inputs, outputs=outputs)
 
 
 def _without_hardswish(model: Network) -> Network:

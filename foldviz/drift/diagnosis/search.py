@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from foldviz.drift.diagnosis.trial import Guess, Guesses, Trial
+from foldviz.drift.diagnosis.rivals import RIVAL, RIVALS
+from foldviz.drift.diagnosis.trial import Guess, Guesses, Trial, distance
 from foldviz.graph import Array, Node
 from foldviz.mistakes import CATALOGUE, Mistake
 from foldviz.mistakes.arithmetic import CAFFE_FACTOR
@@ -19,6 +20,7 @@ Parameters = Mapping[str, Any]
 Known = Sequence[tuple[Mistake, Parameters]]  # what other blocks have shown
 EXPLAINS = 1 / 3  # of a block's error is left, at most, by a cause that is accepted
 CERTAIN = 1e-3  # where so little of it is left, no other cause needs trying
+CLEARLY = 0.7  # one residual is clearly the smaller below this share of the other
 MOST_SITES = 6  # in a longer block, a mistake is tried in all its layers at once only
 STEPS = 20
 
@@ -36,12 +38,18 @@ FITTED = {
     "moving-average-factor-ignored": "factor",
     "leaky-relu-slope": "slope",
     "input-normalisation": "mean and std",
+    RIVAL: "factor",
 }
 
 
 class Attempt(NamedTuple):
     residual: float
     guesses: Guesses
+    fitted: bool = False
+
+    @property
+    def cause(self) -> str:
+        return self.guesses[0].mistake.cause
 
 
 def explain(trial: Trial, given: Guesses, known: Known) -> Guesses | None:
@@ -52,18 +60,44 @@ def explain(trial: Trial, given: Guesses, known: Known) -> Guesses | None:
     repeats = [at_sites for mistake, parameters in known if (at_sites := _everywhere(trial, mistake, parameters))]
     repeats += [sum(repeats, ())] * (len(repeats) > 1)
     for guesses in repeats:
-        if trial.fits(trial.residual(given + guesses)):
+        if trial.fits_closely(residual := trial.residual(given + guesses)) and residual < CLEARLY * error:
             return guesses
     if not trial.size:  # a block that gives only zeros tells no cause from another
         return None
     bases = [(), *repeats]
     for base in bases:  # a block may have two faults: one that runs through the network, or that explains a part
         attempts = _attempts(trial, given + base, error)
-        if best := next((a for a in attempts if trial.fits(a.residual) and a.residual < EXPLAINS * error), None):
-            return base + best.guesses
+        left = min(error, trial.residual(given + base))
+        if best := next((a for a in attempts if trial.fits_closely(a.residual) and a.residual < EXPLAINS * left), None):
+            return base + best.guesses if _is_singled_out(trial, given + base, best, attempts) else None
         if not base:
             bases += [attempt.guesses for attempt in attempts[:2] if attempt.residual < 0.9 * error]
     return None
+
+
+def _is_singled_out(trial: Trial, given: Guesses, best: Attempt, attempts: Sequence[Attempt]) -> bool:
+    """A fitted parameter can imitate another fault, so it has to beat all others. Without one, none may beat it."""
+    others = [attempt for attempt in attempts if attempt.cause != best.cause]
+    if best.fitted or best.residual >= CERTAIN * trial.residual(given):
+        for rival in RIVALS:
+            for site in sites_in(trial, rival)[:MOST_SITES]:
+                start = (Guess(rival, site, {"factor": 1.0}),)
+                others.append(_fit(trial, given, Attempt(trial.residual(given + start), start)))
+    faint = trial.rounding / 10  # residuals this small differ by chance
+    for other in others:
+        if other.fitted and not best.fitted:
+            if other.residual + faint < CLEARLY * best.residual:
+                return False
+        elif CLEARLY * other.residual < best.residual + faint and (
+            best.fitted or not _alike(trial, given, best, other)
+        ):
+            return False
+    return True
+
+
+def _alike(trial: Trial, given: Guesses, one: Attempt, other: Attempt) -> bool:
+    """Whether they are two names for the same change, so that both are true."""
+    return distance(trial.predict(given + one.guesses), trial.predict(given + other.guesses)) <= CERTAIN * trial.error
 
 
 def sites_in(trial: Trial, mistake: Mistake) -> list[Node]:
@@ -120,10 +154,7 @@ def _attempts(trial: Trial, given: Guesses, error: float) -> list[Attempt]:
             if is_certain(fitted[-1]):
                 return fitted[-1:]
     # A free parameter or one more site always helps a little, so it has to help clearly.
-    costs = [
-        (a.residual * 1.2 ** (len(a.guesses) + free), a) for free, some in enumerate((plain, fitted)) for a in some
-    ]
-    return [attempt for _, attempt in sorted(costs, key=lambda cost: cost[0])]
+    return sorted(plain + fitted, key=lambda a: a.residual * 1.2 ** (len(a.guesses) + a.fitted))
 
 
 def _usual(trial: Trial, mistake: Mistake, site: Node) -> list[Parameters]:
@@ -156,8 +187,8 @@ def _fit(trial: Trial, given: Guesses, start: Attempt) -> Attempt:
     for digits in range(1, 8) if trial.fits(best) else ():
         short = with_values(_shortened(parameters, digits))
         if trial.fits(residual := trial.residual(given + short)) and residual < 1.5 * best + trial.rounding / 20:
-            return Attempt(residual, short)
-    return Attempt(best, with_values(parameters))
+            return Attempt(residual, short, fitted=True)
+    return Attempt(best, with_values(parameters), fitted=True)
 
 
 def _coordinates(trial: Trial, guess: Guess) -> tuple[Array, Callable[[Array], Parameters]]:

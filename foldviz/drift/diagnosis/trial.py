@@ -35,9 +35,16 @@ def patch_of(anatomy: Anatomy, guesses: Iterable[Guess]) -> Patch:
     """In the catalogue's order, a BatchNorm's numbers go wrong before they are folded wrongly."""
     patch = Patch(anatomy)
     with np.errstate(all="ignore"):
-        for guess in sorted(guesses, key=lambda guess: _RANK[guess.mistake]):
+        for guess in sorted(guesses, key=lambda guess: _RANK.get(guess.mistake, -1)):
             guess.mistake.make(patch, guess.site, **guess.parameters)
     return patch
+
+
+def patched(piece: Network, patch: Patch) -> Network:
+    """The piece itself if the patch does not reach it."""
+    if not any(node.name in patch.nodes for node in piece.nodes):
+        return piece
+    return piece.derive(nodes=patch.applied(piece.nodes), weights={**piece.weights, **patch.weights})
 
 
 def length(arrays: Sequence[Array]) -> float:
@@ -71,12 +78,11 @@ class Trial:
 
     def predict(self, guesses: Guesses) -> list[Array] | None:
         try:
-            piece, patch = self.block.original, patch_of(self.anatomy, guesses)
+            changed = patched(self.block.original, patch_of(self.anatomy, guesses))
         except ValueError:  # parameters for each channel, fitted where the channels are others
             return None
-        if not any(node.name in patch.nodes for node in piece.nodes):
+        if changed is self.block.original:
             return self.right
-        changed = piece.derive(nodes=patch.applied(piece.nodes), weights={**piece.weights, **patch.weights})
         try:
             return self.block.run(changed, self.feeds)
         except CannotRun:
@@ -100,13 +106,15 @@ class Trial:
     @cached_property
     def rounding(self) -> float:
         """The largest residual that the declared number types explain."""
+        return self.block.number_type.floor * self.size + MARGIN * self._noise
+
+    @cached_property
+    def _noise(self) -> float:
         block = self.block
         if isinstance(block, Block) and (self.twin or block.own_error == math.inf):
             twin = self.twin or block.converted
-            noise = self._change(shaken(twin), shake_feeds=True) / STEPS_PER_ERROR
-        else:
-            noise = block.expected * length(self.right)
-        return block.number_type.floor * self.size + MARGIN * noise
+            return self._change(shaken(twin), shake_feeds=True) / STEPS_PER_ERROR
+        return block.expected * length(self.right)
 
     @cached_property
     def grids(self) -> list[Grid]:
@@ -127,6 +135,10 @@ class Trial:
 
     def fits(self, residual: float) -> bool:
         return residual < math.inf and residual <= self.tolerance
+
+    def fits_closely(self, residual: float) -> bool:
+        """Naming a cause takes half the margin that clearing a block does."""
+        return self.fits(residual + MARGIN / 2 * self._noise)
 
     def _observe(self) -> list[Array]:
         return self.block.run_converted(self.twin) if isinstance(self.block, Block) else self.block.run_converted()

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from foldviz.drift.blocks import Block, Span
-from foldviz.drift.comparable import bad_constants
 from foldviz.drift.diagnosis.differences import differences
 from foldviz.drift.diagnosis.grids import channel_ranges
 from foldviz.drift.diagnosis.inquiry import Fault, Sighting
 from foldviz.drift.diagnosis.ranges import FLOAT16_MAX, Clipping, Overflow
+from foldviz.drift.diagnosis.shared_quantisers import SharedQuantiser
 from foldviz.drift.diagnosis.trial import Guess, Trial
 from foldviz.drift.matching import LinearPair
+from foldviz.drift.non_finite import bad_constants
 from foldviz.drift.slips import Slip
 from foldviz.mistakes import CATALOGUE
 from foldviz.mistakes.anatomy import Anatomy
@@ -21,7 +22,7 @@ from foldviz.mistakes.patch import Patch
 from foldviz.mistakes.precision import INT8_LEVELS, ROUNDINGS
 from foldviz.text import counted, listed
 
-COLLAPSE = "rounding-collapse"
+COLLAPSE, SHARED_QUANTISER = "rounding-collapse", "quantiser-shared-by-ranges"
 
 
 class Words(NamedTuple):
@@ -33,6 +34,8 @@ class Words(NamedTuple):
 def describe(fault: Fault, anatomy: Anatomy) -> Words:
     if fault.cause == COLLAPSE:
         return _collapse(fault)
+    if isinstance(detail := fault.sightings[0].detail, SharedQuantiser):
+        return _shared_quantiser(fault, detail)
     if fault.cause not in CATALOGUE:
         return (_non_finite if fault.cause == "non-finite" else _unknown)(fault, anatomy)
     mistake, worst = CATALOGUE[fault.cause], _worst(fault)
@@ -172,6 +175,17 @@ def _collapse(fault: Fault) -> Words:
     return Words(explanation, _joined(f"It costs most in {costs}.", *ranges), fix)
 
 
+def _shared_quantiser(fault: Fault, shared: SharedQuantiser) -> Words:
+    group, quantiser = shared.group, shared.quantiser
+    what = (
+        f"one quantiser covers values of very different sizes: its step is {quantiser.step:.2g}, and {group} are "
+        f"about {group.size:.2g} in size."
+    )
+    evidence = f"Their error is {group.error:.1e}, and {shared.error_without:.1e} without {quantiser.node.title}."
+    fix = "Leave this tensor in float, or export its parts as separate outputs, so that each gets a scale of its own."
+    return Words(_at(fault, what), evidence, fix)
+
+
 def _non_finite(fault: Fault, anatomy: Anatomy) -> Words:
     block = fault.sightings[0].block
     stored: Sequence[str] = ()
@@ -190,17 +204,14 @@ def _unknown(fault: Fault, anatomy: Anatomy) -> Words:
     block: Span = fault.sightings[0].block
     what = "the networks differ by more than rounding, and no known mistake reproduces the difference."
     evidence = f"The own error of '{block.name}' is {block.own_error:.1e}; rounding explains up to {block.limit:.1e}."
+    if not block.exceeds_rounding() and (group := block.wrong_group):
+        evidence = f"In the result of '{block.name}', {group} are off by {group.error:.1e}; larger values hide that."
     partner = listed(dict.fromkeys(f"'{node.label}'" for node in block.converted_nodes)) or f"'{block.converted_name}'"
     return Words(
         _joined(_at(fault, what), *differences(Trial(block, anatomy))),
         evidence if block.own_error < math.inf else "",
         f"Check how the converter made {partner} from this block.",
     )
-
-
-def missing_output(name: str) -> Words:
-    explanation = f"The converted network has no output that corresponds to {name!r}."
-    return Words(explanation, "", "Export it with all its outputs, or pin the pair with pairs=.")
 
 
 def parameters(fault: Fault) -> Mapping[str, Any]:

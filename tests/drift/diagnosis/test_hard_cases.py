@@ -74,8 +74,9 @@ def test_blocks_get_the_weights_that_the_caller_overrides(cause):
 def test_an_overflow_on_random_inputs_is_put_down_to_them():
     m = Model(dtype=np.float16)
     model = m.proto(m.op("Relu", m.op("Conv", m.input(1, 3, 8, 8), np.full((2, 3, 3, 3), 3e4, np.float16))))
-    with pytest.raises(fv.FoldvizError, match=r"Random inputs do not suit .* Conv 'conv1' gives NaN or infinity"):
-        fv.compare(model, model)
+    verdict = fv.compare(model, model).verdict
+    assert (verdict.outcome, verdict.remedy) == ("cannot-tell", "Pass real inputs.")
+    assert "Conv 'conv1' gives NaN or infinity" in verdict.text
 
 
 def test_no_sample_counts_twice_in_a_share(tmp_path):

@@ -1,0 +1,106 @@
+"""Whether the first axis of the inputs counts samples. It may as well be time, so the networks have to show it."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from foldviz.drift.activations import Providers, session
+from foldviz.drift.rounding import FAINT, number_type
+from foldviz.drift.sums import Sums
+from foldviz.errors import CannotRun
+from foldviz.graph import Network
+from foldviz.runtime.data import PART_BYTES, Data
+from foldviz.runtime.feeds import Feeds
+
+AS_GIVEN = sys.maxsize
+TRIAL_WORK = 2**22  # rows times parameters and input values; it bounds the batch that is tried, down to two rows
+
+
+class Batching(NamedTuple):
+    rows: int = 1  # of the first axis, that run together
+    samplewise: bool = True  # whether each row is a sample; otherwise each run is one
+    failure: str = ""  # why the converted network does not take a batch that the original takes
+
+    def samples(self, feeds: Feeds) -> int:
+        return rows_in(feeds) if self.samplewise else 1
+
+
+class _Trial(NamedTuple):
+    """How a network does on some rows, one by one and together."""
+
+    runs_singly: bool
+    failure: str  # of the joint run
+    independent: bool  # whether both ways give the same results
+
+
+def find_batching(
+    data: Data, providers: Providers, twin: Network | None = None, twin_feeds: Callable[[Feeds], Feeds] = dict
+) -> Batching:
+    """Rows run one by one, which takes the least memory, where both networks treat each row by itself."""
+    original = data.network
+    names = [port.name for port in original.inputs if port.shape]
+    if not names or any(isinstance(port.shape[0], int) for port in original.inputs if port.shape):
+        return Batching()
+    row = data.first(1)
+    row_values, row_bytes = (sum(getattr(row[name], what) for name in names) for what in ("size", "nbytes"))
+    feeds = data.first(max(2, TRIAL_WORK // (original.parameters + row_values + 1)))
+    if len(lengths := {len(feeds[name]) for name in names}) > 1:
+        return Batching(AS_GIVEN, samplewise=False)
+    bounded = max(2, PART_BYTES // max(row_bytes, 1))
+    if (count := lengths.pop()) == 1:  # nothing can be shown, so longer batches are not cut up either
+        return Batching(bounded)
+    ends = [feeds | {name: feeds[name][index : index + 1] for name in names} for index in (0, count - 1)]
+
+    own = _try(original, providers, feeds, ends, count)
+    if not own.runs_singly:
+        return Batching(AS_GIVEN, samplewise=False)
+    if own.failure:  # it declares an open batch, and takes only one sample
+        return Batching()
+    if not own.independent:
+        return Batching(bounded, samplewise=False)
+    if twin is None:
+        return Batching()
+    other = _try(twin, providers, twin_feeds(feeds), [*map(twin_feeds, ends)], count)
+    if not other.runs_singly:
+        return Batching(AS_GIVEN)
+    return Batching(1 if other.independent or other.failure else bounded, failure=other.failure)
+
+
+def rows_in(feeds: Feeds) -> int:
+    return next((len(value) for value in feeds.values() if getattr(value, "ndim", 0)), 1)
+
+
+def _try(network: Network, providers: Providers, feeds: Feeds, ends: Sequence[Feeds], count: int) -> _Trial:
+    runner = session(network, providers)
+    try:
+        first, last = map(runner.run, ends)
+    except CannotRun:
+        return _Trial(False, "", False)
+    try:
+        joint = runner.run(feeds)
+    except CannotRun as error:
+        return _Trial(True, str(error), False)
+    tolerance = FAINT * number_type(network).floor
+    return _Trial(True, "", _is_row(first, joint, 0, count, tolerance) and _is_row(last, joint, -1, count, tolerance))
+
+
+def _is_row(single: Mapping[str, Any], joint: Mapping[str, Any], row: int, count: int, tolerance: float) -> bool:
+    """Whether each result for one row is that row of the joint result, along the axis that grew."""
+    for name, own in single.items():
+        whole = joint[name]
+        if isinstance(own, np.ndarray) and own.ndim == whole.ndim:
+            for axis in (axis for axis, size in enumerate(own.shape) if size and whole.shape[axis] == count * size):
+                whole = np.split(whole, count, axis)[row]
+        elif isinstance(own, list) and len(whole) == count * len(own):
+            whole = whole[row * len(own) :][: len(own)]
+        error = Sums.of(own, whole, None).overall
+        if error > tolerance and not (isinstance(own, np.ndarray) and _equal(own, whole)):
+            return False
+    return True
+
+
+def _equal(this: Any, that: Any) -> bool:
+    """NaN at the same places is no sign that samples mix."""
+    return this.dtype.kind == "f" and this.shape == that.shape and np.allclose(this, that, equal_nan=True)

@@ -1,0 +1,135 @@
+"""What the inputs could not show, looked for on other inputs, in other branches and in unread rows of tables."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from foldviz.drift.activations import Activations
+from foldviz.drift.bench import Bench
+from foldviz.drift.blocks import Span
+from foldviz.drift.matching import Matching
+from foldviz.drift.outcomes import Objection, Outcome
+from foldviz.drift.rounding import FAINT, FLOAT32, INT8
+from foldviz.drift.settling import settle
+from foldviz.drift.skeleton import Skeleton
+from foldviz.errors import FoldvizError
+from foldviz.graph import Network, Node
+from foldviz.graph.tensor import is_float
+from foldviz.runtime import random_feeds
+from foldviz.runtime.feeds import Feeds
+
+if TYPE_CHECKING:
+    from foldviz.drift.recorded import RecordedBench
+
+GAINS = (1, 8, -8)  # on random inputs; large values of both signs wake the units that a Relu held at zero
+GROSS = 100  # times its limit; a fainter error may be missing from the outputs only because it is small
+BAND_MARGIN = 3
+
+
+def unseen_differences(bench: "Bench | RecordedBench") -> Iterator[Objection]:
+    """For networks that agree on the data."""
+    constant = [name for name in bench.feeds[0] if _is_constant([feeds.get(name) for feeds in bench.feeds])]
+    dead = [boundary.original for boundary, sums in bench.drift.items() if not sums.xx.any()]
+    if not isinstance(bench, Bench) or bench.number_type is INT8:  # it cannot run, or not outside its calibration
+        if len(constant) == len(bench.feeds[0]) or all(end.original in dead for end in bench.outputs):
+            reason = "the inputs hold a single value" if constant else "the outputs are all zeros"
+            yield Objection(Outcome.CANNOT_TELL, f"{reason}, which can hide a difference", "Pass real inputs.")
+    elif (constant or dead) and (block := _differing(bench.matching, _other_inputs(bench), bench)):
+        hidden = f"hold a single value in {constant[0]!r}" if constant else f"leave {dead[0]!r} all zeros"
+        reason = f"these inputs {hidden}, and on random ones the networks differ at '{block.name}'"
+        yield Objection(Outcome.CANNOT_TELL, reason, "Pass inputs that are more varied.", block.nodes)
+    if isinstance(bench, Bench):
+        yield from _other_branches(bench)
+        yield from _unread_rows(bench)
+
+
+def cancels_out(bench: "Bench | RecordedBench", suspects: Sequence[Span]) -> bool:
+    """Whether later layers remove these blocks' errors whatever the input, as a softmax removes a shift."""
+    if not suspects or not isinstance(bench, Bench) or bench.number_type.floor > FLOAT32.floor:
+        return False
+    if not all(GROSS * block.limit < block.own_error < np.inf for block in suspects):
+        return False
+    if not all(is_float(end.dtype) for end in bench.outputs) or not _outputs_agree(bench):
+        return False
+    others = [_tried(bench.matching, [feeds], bench) for feeds in _other_inputs(bench)]
+    return bool(others) and all(other and _outputs_agree(other) for other in others)
+
+
+def _outputs_agree(bench: Bench) -> bool:
+    within = (bench.drift[end].overall <= BAND_MARGIN * bench.band[end] for end in bench.outputs)
+    return bench.worst_slice <= FAINT * bench.number_type.floor and all(within)
+
+
+def _is_constant(arrays: list[object]) -> bool:
+    if not all(isinstance(array, np.ndarray) and array.size for array in arrays):
+        return False
+    values = [np.asarray(array) for array in arrays]
+    return sum(map(np.size, values)) > 1 and all((array == values[0].flat[0]).all() for array in values)
+
+
+def _other_inputs(bench: Bench) -> list[Feeds]:
+    """Random values of the data's shapes. An integer that varies or stands alone may have a meaning, and stays."""
+    given, network = bench.feeds[0], bench.original.network
+    shapes = {name: array.shape for name, array in given.items() if isinstance(array, np.ndarray)}
+    try:
+        drawn = random_feeds(network.derive(network.shapes, source=replace(network.source, example_shapes=shapes)), 1)
+    except FoldvizError:
+        return []
+    floats = [name for name in drawn if is_float(drawn[name].dtype)]
+    varied = given | {name: drawn[name] for name in drawn if drawn[name].ndim > 1 and _is_constant([given[name]])}
+    return [varied | {name: np.asarray(drawn[name] * gain) for name in floats} for gain in GAINS]
+
+
+def _tried(matching: Matching, feeds: list[Feeds], like: Bench) -> Bench | None:
+    try:
+        settle(bench := Bench(matching, Activations(matching.original.network, feeds, like.providers), like.batching))
+    except FoldvizError:  # the networks were not made for this
+        return None
+    return bench
+
+
+def _differing(matching: Matching, feeds: list[Feeds], like: Bench) -> Span | None:
+    """The first block that deviates on these inputs, if that shows in the outputs."""
+    bench = _tried(matching, feeds, like) if feeds else None
+    if bench is None or _outputs_agree(bench):
+        return None
+    return next((block for block in bench.cut() if block.deviates and not block.non_finite), None)
+
+
+def _other_branches(bench: Bench) -> Iterator[Objection]:
+    sides = bench.original.network, bench.converted.network
+    counts = {sum(node.is_op("If") for node in side.nodes) for side in sides}
+    if len(counts) == 1 and counts != {0}:
+        these, those = (Skeleton(_with_other_branches(side)) for side in sides)
+        if block := _differing(Matching(these, those), bench.feeds[:1], bench):
+            reason = f"the networks differ at '{block.name}', in a branch that these inputs do not take"
+            yield Objection(Outcome.DIFFERENT, reason, "Pass inputs that take that branch.", block.nodes)
+
+
+def _with_other_branches(network: Network) -> Network:
+    nodes = []
+    for node in network.nodes:
+        if node.is_op("If"):
+            negated = f"{node.name} (negated)"
+            nodes.append(Node(negated, "Not", node.inputs, (negated,), scope=node.scope))
+            node = node.replaced(inputs=(negated,))
+        nodes.append(node)
+    return network.derive(nodes=tuple(nodes))
+
+
+def _unread_rows(bench: Bench) -> Iterator[Objection]:
+    """Indices read a few rows of a table. A fold may change all of its rows, but never some alone."""
+    for one, other in bench.matching.pairs():
+        if not (one.head and other.head and one.head.is_op("Gather") and not one.head.attrs.get("axis")):
+            continue
+        this, that = bench.original.constant(one.head.inputs[0]), bench.converted.constant(other.head.inputs[0])
+        if this is that or not (this and that and this.shape == that.shape and is_float(this.dtype) and this.size):
+            continue
+        x, y = (np.asarray(table.array(), np.float32).reshape(table.shape[0], -1) for table in (this, that))
+        errors, sizes = np.linalg.norm(y - x, axis=1), np.linalg.norm(x, axis=1)
+        wrong = np.flatnonzero(~(errors <= 10 * np.median(errors) + FAINT * bench.number_type.floor * sizes))
+        if wrong.size and np.isfinite(x).all():
+            reason = f"the table of {one.head.title} differs in row {wrong[0]}, which these inputs do not read"
+            yield Objection(Outcome.CANNOT_TELL, reason, f"Pass inputs that hold {wrong[0]}.", (one.head,))

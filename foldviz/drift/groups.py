@@ -1,0 +1,155 @@
+"""A tensor's error, with each channel or group of values on its own scale.
+
+One figure for a whole tensor follows its largest values: boxes hide scores, and a mask hides the logits. Layouts
+differ, so the slices along every axis are measured. A mask may lie anywhere, so all other values form one more slice.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from foldviz.drift.rounding import SATURATED_STEP
+from foldviz.drift.sums import numbers
+from foldviz.graph import Array
+from foldviz.text import listed
+
+Axis = int | None  # None stands for the one slice of all the values that are not masked
+MASK_SIZE = 100  # a mask's values are at least this large, and this many times larger than all other values
+GAP = 8  # slices form a group of their own if they are this many times smaller than the next larger ones,
+GAP_ODDS = 1e4  # unless chance explains that: the m smallest of some random values have a gap g with odds of 1 to g**m
+MANY_VALUES = 32  # per sample; a channel with fewer may be small by chance
+TYPICAL = 0.1  # of a typical slice's size is added to each slice's scale, since its own may be near zero by chance
+
+
+class Group(NamedTuple):
+    """Some slices along one axis."""
+
+    axis: Axis
+    indices: Array
+    error: float  # relative L2, on its own scale
+    size: float  # the root mean square of its values that are not zero
+
+    def __str__(self) -> str:
+        if self.axis is None:
+            return "the values beside the mask"
+        first, last, count = self.indices.min(), self.indices.max(), len(self.indices)
+        which = f"{first} to {last}" if 2 < count == last - first + 1 else listed(map(str, np.sort(self.indices)))
+        return f"the values at {which} on axis {self.axis}"
+
+
+class Slices(NamedTuple):
+    """Sums for each index of one axis, over x, the original, and d, the converted tensor minus x."""
+
+    xx: Array
+    dd: Array
+    nonzero: Array
+
+    @classmethod
+    def of(cls, terms: Iterable[Array], axis: Axis) -> "Slices":
+        def per_index(term: Array) -> Array:
+            return np.atleast_1d(term.sum(tuple({*range(term.ndim)} - {axis}), dtype=np.float64))
+
+        return cls(*map(per_index, terms))
+
+    def merged(self, other: "Slices") -> "Slices":
+        if len(self.xx) != len(other.xx):  # that axis varies in size
+            return Slices(*(one.sum(keepdims=True) + two.sum() for one, two in zip(self, other, strict=True)))
+        return Slices(*(one + two for one, two in zip(self, other, strict=True)))
+
+
+@dataclass(frozen=True, eq=False)
+class GroupErrors:
+    """Empty where the tensors differ in shape or are not finite, which the error of the whole shows."""
+
+    axes: Mapping[Axis, Slices] = field(default_factory=dict)
+    values: int = 0
+    samples: int = 0
+    probabilities: bool = False  # whether values up to 1 come from a sigmoid or softmax, and so share one scale
+    batched: bool = False  # whether the first axis counts samples
+    infinite: int = 0  # values that are -inf on both sides
+    worst: float = 0.0  # the largest error of a slice, in any one batch
+
+    @classmethod
+    @np.errstate(all="ignore")
+    def of(cls, original: Any, converted: Any, samples: int = 1, probabilities: bool = False) -> "GroupErrors":
+        x, y = np.atleast_1d(numbers(original)), np.atleast_1d(numbers(converted))
+        if x.shape != y.shape or not x.size:
+            return cls()
+        infinite = (x == -np.inf) & (y == -np.inf) if x.min() == -np.inf else np.False_
+        if infinite.any():
+            x, y = np.where(infinite, 0, x), np.where(infinite, 0, y)
+        sizes = np.abs(x)
+        if not 1e-12 < (peak := sizes.max()) < 1e12:  # squares would leave float32's range
+            x = x.astype(np.float64)
+        terms = np.square(x), np.square(y - x), x != 0
+        axes: dict[Axis, Slices] = {axis: Slices.of(terms, axis) for axis in range(x.ndim)}
+        if not np.isfinite(axes[0]).all():
+            return cls()
+        masked = peak >= MASK_SIZE and 0 < sizes.max(initial=0, where=sizes < peak / GAP) < peak / MASK_SIZE
+        axes[None] = Slices.of([term[sizes < peak / GAP] for term in terms] if masked else axes[0], None)
+        errors = cls(axes, x.size, samples, probabilities, len(x) == samples, int(infinite.sum()))
+        return replace(errors, worst=max(float(errors.errors(axis).max()) for axis in axes))
+
+    @classmethod
+    def over(cls, batches: Iterable[tuple[Any, Any, int]], probabilities: bool) -> "GroupErrors":
+        """`batches` holds both tensors and the number of samples."""
+        return reduce(cls.__add__, (cls.of(*batch, probabilities) for batch in batches))
+
+    def __add__(self, other: "GroupErrors") -> "GroupErrors":
+        if self.axes.keys() != other.axes.keys():
+            return self if self.axes and self.worst >= other.worst else other
+        return replace(
+            self,
+            axes={axis: slices.merged(other.axes[axis]) for axis, slices in self.axes.items()},
+            values=self.values + other.values,
+            samples=self.samples + other.samples,
+            infinite=self.infinite + other.infinite,
+            worst=max(self.worst, other.worst),
+        )
+
+    def errors(self, axis: Axis) -> Array:
+        """Each slice's error, on its own scale. Where the whole original is zero, it is absolute."""
+        xx, dd, _ = self.axes[axis]
+        count, groups = self.values / len(xx), self._by_size(axis)
+        typical = math.sqrt(np.median(xx[groups[0]]) / count) if groups else 1 / TYPICAL
+        error = np.sqrt(dd / count) - 2 * SATURATED_STEP * self.probabilities
+        return np.asarray(np.maximum(error, 0) / (np.sqrt(xx / count) + TYPICAL * typical))
+
+    def groups(self) -> Iterator[Group]:
+        """The sets of slices that differ far in size."""
+        for axis in self.axes:
+            if axis != 0 or not self.batched:  # a faint sample is no other kind of value
+                yield from (self.group(axis, indices) for indices in self._by_size(axis))
+
+    def worst_channel(self, axis: int) -> Group | None:
+        """Among those with a scale of their own: not one that is nearly dead behind a Relu, or an absent class."""
+        if axis not in self.axes:
+            return None
+        xx, dd, nonzero = self.axes[axis]
+        count = self.values / len(xx)
+        telling = (nonzero >= max(count / 2, MANY_VALUES * self.samples)) & (xx > count * self.probabilities)
+        channels = np.flatnonzero(telling)
+        return self.group(axis, channels[[np.argmax(dd[channels] / xx[channels])]]) if channels.size else None
+
+    def group(self, axis: Axis, indices: Array) -> Group:
+        xx, dd, nonzero = (float(sums[indices].sum()) for sums in self.axes[axis])
+        count = self.values * len(indices) / len(self.axes[axis].xx)
+        faint = self.probabilities and math.sqrt(dd / count) <= 2 * SATURATED_STEP
+        error = 0.0 if faint or not dd else math.sqrt(dd / xx) if xx else math.inf
+        return Group(axis, indices, error, math.sqrt(xx / (nonzero or 1)))
+
+    def _by_size(self, axis: Axis) -> list[Array]:
+        """The slices that are not all zeros, in groups that a gap in size separates, the smallest first."""
+        xx, _, nonzero = self.axes[axis]
+        indices = np.flatnonzero(xx)
+        indices = indices[np.argsort(xx[indices] / nonzero[indices])]
+        sizes = np.sqrt(xx[indices] / nonzero[indices])
+        gaps, smaller = np.log(sizes[1:] / sizes[:-1]), np.cumsum(nonzero[indices])[:-1] / self.samples
+        cuts = (gaps >= math.log(GAP)) & (gaps * smaller >= math.log(GAP_ODDS))
+        if self.probabilities:
+            cuts = np.where(sizes[:-1] > 1, cuts, sizes[1:] > 1)
+        return np.split(indices, np.flatnonzero(cuts) + 1) if indices.size else []
