@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from foldviz.errors import FoldvizError
+from foldviz.telemetry import disable_onnxruntime_telemetry
 
 if TYPE_CHECKING:
     from foldviz import examples as examples
@@ -34,6 +35,8 @@ _HOMES = {
 _MODULES = ("examples", "mistakes", "testing")
 
 __all__ = ["FoldvizError", *_HOMES, *_MODULES]
+
+disable_onnxruntime_telemetry()
 
 
 def __getattr__(name: str) -> Any:

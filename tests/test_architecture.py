@@ -12,7 +12,7 @@ import foldviz
 ROOT = Path(foldviz.__file__).parent
 # Each place may import those ahead of it.
 ORDER = [
-    *("errors", "garbage", "limits", "text", "progress", "saving", "table"),
+    *("errors", "garbage", "limits", "text", "progress", "saving", "table", "telemetry"),
     *("graph", "formats", "folding", "runtime", "examples", "mistakes", "drift", "tensorrt", "testing"),
     *("drawing", "plots", "report", "widgets", "lessons", "cli", "__init__", "__main__"),
 ]

@@ -14,6 +14,12 @@ from foldviz.saving import expanded, write_file
 _PACKAGE = Path(__file__).parent.parent
 # A wheel carries the notebooks inside the package; a checkout has them beside it.
 NOTEBOOKS = (_PACKAGE if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent) / "notebooks"
+# By default, JupyterLab fetches its news, looks for updates, and searches PyPI for extensions.
+OFFLINE = {
+    "--LabApp.news_url": "None",
+    "--LabApp.check_for_updates_class": "jupyterlab.NeverCheckForUpdate",
+    "--LabApp.extension_manager": "readonly",
+}
 
 
 def run(arguments: Namespace) -> int:
@@ -21,6 +27,8 @@ def run(arguments: Namespace) -> int:
 
     folder, notebook = expanded(arguments.dir).resolve(), prepare(arguments)
     options = [f"--ServerApp.root_dir={folder}", f"--LabApp.default_url=/lab/tree/{quote(notebook.name)}"]
+    given = {option.partition("=")[0] for option in arguments.jupyter}
+    options += [f"{name}={value}" for name, value in OFFLINE.items() if name not in given]
     if hasattr(os, "geteuid") and os.geteuid() == 0:  # as in most containers
         options.append("--allow-root")
     print(f"The notebooks are in {str(folder)!r}. Ctrl+C twice stops JupyterLab.", file=sys.stderr)

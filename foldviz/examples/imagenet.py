@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from foldviz.errors import BadFile, FoldvizError
 from foldviz.graph import Array, Builder, Network, Port
 from foldviz.runtime.images import Images
+from foldviz.telemetry import disable_hub_telemetry
 
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _INPUT_SHAPE = ("N", 3, 224, 224)
@@ -48,6 +49,7 @@ def _trained_weights(repository: str) -> Mapping[str, Array]:
 
     path = try_to_load_from_cache(repository, "model.safetensors")
     if not isinstance(path, str):
+        disable_hub_telemetry()
         try:
             path = hf_hub_download(repository, "model.safetensors")
         except Exception as error:  # the hub passes on its HTTP client's errors, which share no base with its own

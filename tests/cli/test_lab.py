@@ -1,3 +1,5 @@
+import json
+import re
 from urllib.error import HTTPError
 
 import pytest
@@ -24,6 +26,27 @@ def test_lab_opens_the_model_behind_a_token_on_loopback(tmp_path):
     namespace = {}
     exec(notebook["cells"][1]["source"].removesuffix("fv.explore(net)"), namespace)
     assert namespace["net"].batchnorms == 10
+
+
+def page_config(server):
+    with fetch(server["url"] + "lab", server["token"]) as response:
+        return json.loads(re.search(r'id="jupyter-config-data"[^>]*>(.*?)</script>', response.read().decode(), re.S)[1])
+
+
+def test_lab_fetches_no_news_updates_or_extensions(tmp_path):
+    with lab(tmp_path) as server:
+        config = page_config(server)
+    assert (config["news"]["disabled"], config["extensionManager"]["name"]) == (True, "read-only")
+
+
+def test_the_users_own_options_win(tmp_path, monkeypatch):
+    from jupyterlab import NeverCheckForUpdate
+    from jupyterlab.labapp import LabApp
+
+    app = LabApp()
+    monkeypatch.setattr(LabApp, "launch_instance", lambda options: app.parse_command_line(options))
+    assert main(["lab", "--dir", str(tmp_path), "--LabApp.extension_manager=pypi"]) == 0
+    assert (app.extension_manager, app.news_url, app.check_for_updates_class) == ("pypi", None, NeverCheckForUpdate)
 
 
 def test_edited_notebooks_are_never_overwritten(tmp_path):
