@@ -5,10 +5,10 @@ import io
 import json
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar, overload
+from typing import Any, Self, TypeVar, overload
 
 from foldviz.errors import FoldvizError
-from foldviz.saving import PathLike, write_file
+from foldviz.saving import PathLike, SourceFile, write_file
 from foldviz.text import html_text, printable
 
 Row = TypeVar("Row")
@@ -20,6 +20,12 @@ class Table(Sequence[Row]):
 
     def __init__(self, rows: Iterable[Row], columns: Sequence[str], caption: str = "") -> None:
         self.rows, self.columns, self.caption = list(rows), tuple(columns), caption
+        self.read_from: frozenset[SourceFile] = frozenset()
+
+    def protecting(self, files: frozenset[SourceFile]) -> Self:
+        """This table, whose exports will not replace the files that its rows were made from."""
+        self.read_from = files
+        return self
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -29,19 +35,21 @@ class Table(Sequence[Row]):
     @overload
     def __getitem__(self, index: slice) -> "Table[Row]": ...
     def __getitem__(self, index: int | slice) -> "Row | Table[Row]":
-        return Table(self.rows[index], self.columns) if isinstance(index, slice) else self.rows[index]
+        if isinstance(index, slice):
+            return Table(self.rows[index], self.columns).protecting(self.read_from)
+        return self.rows[index]
 
     def records(self) -> list[dict[str, Any]]:
         return [{column: plain(getattr(row, column)) for column in self.columns} for row in self.rows]
 
     def to_json(self, path: PathLike | None = None) -> str:
-        return _saved(to_json(self.records()), path)
+        return self._saved(to_json(self.records()), path)
 
     def to_csv(self, path: PathLike | None = None) -> str:
         buffer = io.StringIO()
         rows = ([_csv_cell(value) for value in record.values()] for record in self.records())
         csv.writer(buffer).writerows([self.columns, *rows])
-        return _saved(buffer.getvalue(), path)
+        return self._saved(buffer.getvalue(), path)
 
     def to_pandas(self) -> Any:
         try:
@@ -49,6 +57,11 @@ class Table(Sequence[Row]):
         except ImportError as error:
             raise FoldvizError("to_pandas() needs pandas: pip install pandas") from error
         return pandas.DataFrame(self.records(), columns=list(self.columns))
+
+    def _saved(self, text: str, path: PathLike | None) -> str:
+        if path is not None:
+            write_file(path, text, sources=self.read_from)
+        return text
 
     def _cells(self) -> list[list[str]]:
         return [[printable(_cell(value)) for value in record.values()] for record in self.records()]
@@ -88,12 +101,6 @@ def to_json(value: Any) -> str:
     """Strict JSON, which has no NaN or infinity: those become strings."""
     finite = json.loads(json.dumps(plain(value), default=str), parse_constant=str)
     return json.dumps(finite, indent=2)
-
-
-def _saved(text: str, path: PathLike | None) -> str:
-    if path is not None:
-        write_file(path, text)
-    return text
 
 
 def _cell(value: Any) -> str:

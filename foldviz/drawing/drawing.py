@@ -65,7 +65,7 @@ class Drawing:
         }
         if (writer := writers.get(Path(path).suffix.lower())) is None:
             raise BadFile(path, f"a picture's name must end in one of {', '.join(writers)}.")
-        require_writable(path, overwrite)
+        require_writable(path, overwrite=overwrite, sources=self.picture.network.read_from)
         write_file(path, writer(), overwrite)
         return Path(path)
 

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foldviz.errors import CannotRun
 from foldviz.graph import Array, Network, Node, Tensor
 
 LINEAR_OPS = ("Conv", "ConvTranspose", "Gemm")
@@ -65,8 +64,7 @@ def overall_gain(network: Network, chain: Iterable[Node]) -> Gain:
 
 
 def require_weights(network: Network) -> None:
-    if not network.source.has_weights:
-        raise CannotRun(f"{network.name} has no weights, so it cannot be saved. Load it with its weights file.")
+    network.require_weights("saved")
 
 
 def first_difference(network: Network, other: Network, partners: Mapping[str, str]) -> Node | None:

@@ -3,12 +3,17 @@
 import re
 from pathlib import Path
 
+from foldviz.errors import BadFile
+
 _FROM_PYTORCH = "Build the module in Python and pass it to fv.load(module, inputs=example), or export it to ONNX."
-_SIGNATURES = {
+# What takes the place of a file that was never really downloaded.
+_FAILED_DOWNLOADS = {
     rb"version https://git-lfs": "this is a Git LFS pointer, not the model. Fetch the real file with `git lfs pull`.",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml[^>]*>\s*<(error|html|!doctype))": (
         "this is a web page, not a model. Download the file again through its raw or download link."
     ),
+}
+_SIGNATURES = _FAILED_DOWNLOADS | {
     rb"PK\x03\x04.{26}[^/]{0,255}/(data\.pkl|data/|\.data/|version|byteorder)|\x80[\x02-\x05]": (
         f"this is a PyTorch checkpoint or another pickle, which foldviz never opens. {_FROM_PYTORCH}"
     ),
@@ -20,20 +25,35 @@ _SIGNATURES = {
     rb"\x93NUMPY|PK\x03\x04.{26}[^\0]{1,255}\.npy": "this holds NumPy arrays, not a model. Pass it as the inputs.",
     rb"PK\x03\x04|\x1f\x8b|7z\xbc\xaf|.{257}ustar": "this is an archive. Unpack it, and load the model inside.",
     rb"ftrt|ptrt": "this is a TensorRT engine. Load the model that it was built from.",
+    rb"[^\0]*\bbase_lr\s*:": ("this is a Caffe solver, which holds training settings. Load the prototxt of its net."),
     rb"7767517\s": "this is an ncnn model. Load the model that it was converted from.",
 }
+
+
+def failed_download(head: bytes) -> str | None:
+    return _message(_FAILED_DOWNLOADS, head)
+
+
+def require_downloaded(path: Path) -> None:
+    """For a file of raw values, where any bytes would pass for weights."""
+    with path.open("rb") as file:
+        if problem := failed_download(file.read(512)):
+            raise BadFile(path, problem)
 
 
 def what_it_is(path: Path, head: bytes) -> str:
     """The cause and the remedy, for a file that no format claims."""
     if not head.strip():
         return "the file is empty. Download or export it again."
-    for signature, message in _SIGNATURES.items():
-        if re.match(signature, head, re.DOTALL):
-            return message
+    if message := _message(_SIGNATURES, head):
+        return message
     if path.name == "saved_model.pb" or b"\x12\x0bPlaceholder" in head:
         return "this is a TensorFlow model. Convert it to ONNX with tf2onnx."
     return (
         "this is no ONNX, Caffe, Darknet, Paddle or Caffe2 model, or its start is damaged. "
         "Check the path, or download or export the file again."
     )
+
+
+def _message(signatures: dict[bytes, str], head: bytes) -> str | None:
+    return next((message for signature, message in signatures.items() if re.match(signature, head, re.DOTALL)), None)

@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol, cast
 
 from foldviz.errors import BadFile, FoldvizError
 from foldviz.graph import Network, Port
-from foldviz.saving import PathLike, expanded
+from foldviz.saving import PathLike, expanded, require_writable
 from foldviz.text import listed
 
 Role = Literal["model", "definition", "weights"]
@@ -16,6 +16,14 @@ HEAD_BYTES = 2**16
 NAMES = {"onnx": "ONNX", "caffe": "Caffe", "darknet": "Darknet", "paddle": "Paddle", "caffe2": "Caffe2"}
 # The extensions of the files that each writer makes, in the order that it takes them.
 WRITTEN = {"onnx": (".onnx",), "caffe": (".prototxt", ".caffemodel"), "darknet": (".cfg", ".weights")}
+# A file's content decides its role. These names only tell a model's damaged file from an unrelated one beside it.
+USUAL_NAMES: dict[str, dict[Role, tuple[str, ...]]] = {
+    "onnx": {"model": ("*.onnx",)},
+    "caffe": {"definition": ("*.prototxt",), "weights": ("*.caffemodel",)},
+    "darknet": {"definition": ("*.cfg",), "weights": ("*.weights",)},
+    "paddle": {"definition": ("*.pdmodel", "__model__", "*.json"), "weights": ("*.pdiparams", "__params__")},
+    "caffe2": {"definition": ("*predict*.pb*",), "weights": ("*init_net*.pb*", "*init.pb*")},
+}
 
 
 class Format(Protocol):
@@ -55,6 +63,15 @@ def destination(*paths: PathLike) -> tuple[str, list[Path]]:
     )
 
 
+def files_written(network: Network, *paths: PathLike, external_data: bool | None = None) -> list[Path]:
+    """Every file that saving the network under these names writes."""
+    from foldviz.formats.onnx import data_file
+
+    name, files = destination(*paths)
+    data = data_file(network, files[0], external_data) if name == "onnx" else None
+    return [*files, data] if data else files
+
+
 def require_storable(network: Network, name: str, path: Path) -> None:
     if name not in ("onnx", network.source.format):
         problem = f"only a network that came from {NAMES[name]}, and was not folded for ONNX, can be saved as such."
@@ -64,11 +81,12 @@ def require_storable(network: Network, name: str, path: Path) -> None:
 def save(
     network: Network, *paths: PathLike, overwrite: bool = True, allow_inexact: bool = False, **options: Any
 ) -> list[Path]:
-    name, files = destination(*paths)
+    name, files = destination(*paths)[0], files_written(network, *paths, external_data=options.get("external_data"))
     if network.inexact and not allow_inexact:
         raise FoldvizError(
             f"This network is inexact on purpose ({listed(network.inexact)}), so it does not give the original's "
             "outputs. Undo that, or save it with allow_inexact=True."
         )
     require_storable(network, name, files[0])
+    require_writable(*files, overwrite=overwrite, sources=network.read_from, models=paths)
     return module(name).write(network, *files, overwrite=overwrite, **options)

@@ -15,7 +15,7 @@ from foldviz.graph.port import Port
 from foldviz.graph.proto import to_proto
 from foldviz.graph.shapes import Shapes
 from foldviz.graph.tensor import Array, Tensor
-from foldviz.saving import PathLike
+from foldviz.saving import PathLike, SourceFile
 from foldviz.text import counted, listed, printable, suggestion
 
 if TYPE_CHECKING:
@@ -31,6 +31,12 @@ class Source:
     notes: tuple[str, ...] = ()  # what the reader did or found that the user should know
     has_weights: bool = True
     example_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # sizes for generated inputs
+    data_files: tuple[Path, ...] = ()  # the files that the model itself names, such as ONNX's external data
+
+    @property
+    def is_for_training(self) -> bool:
+        """Whether the network was derived from a definition that also has losses, labels and the like."""
+        return False
 
     def objection(self, editor: "Editor", edit: "Edit") -> str | None:
         """Why this format could not store the network after `edit`, if it could not."""
@@ -53,6 +59,7 @@ class Network:
     overridable: tuple[Port, ...] = ()  # weights that the caller may replace, which are therefore no constants
     removed: Mapping[str, tuple[int, str]] = field(default_factory=dict)  # a lost tensor -> its step's number and title
     inexact: tuple[str, ...] = ()  # the deliberate mistakes in it
+    read_from: frozenset[SourceFile] = frozenset()  # the files that saving must not replace unasked
 
     @property
     def name(self) -> str:
@@ -172,10 +179,14 @@ class Network:
             raise FoldvizError(f"The tensor {name!r} exists only inside an If or Loop, so it cannot be an output.")
         return Port.of(name)
 
+    def require_weights(self, action: str) -> None:
+        if not self.source.has_weights:  # the notes tell of weights that were found, but are damaged or do not fit
+            problem = f"{self.name} has no weights, so it cannot be {action}. Load it with its weights file."
+            raise CannotRun(" ".join([problem, *self.source.notes]))
+
     def require_complete(self, action: str) -> None:
         """Refuse to run or export a definition without weights, or past a layer that is not understood."""
-        if not self.source.has_weights:
-            raise CannotRun(f"{self.name} has no weights, so it cannot be {action}. Load it with its weights file.")
+        self.require_weights(action)
         for node in self.nodes:
             if node.domain == OPAQUE:
                 reason = node.attrs.get("reason", "foldviz does not know this type of layer")

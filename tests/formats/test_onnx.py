@@ -58,7 +58,7 @@ def test_external_data_stays_external_even_when_saved_in_place(tmp_path):
 
 def test_saving_does_not_destroy_the_data_of_the_original(tmp_path):
     external(tmp_path, "folded.onnx.data")
-    with pytest.raises(fv.FoldvizError, match="keeps its weights in this file"):
+    with pytest.raises(fv.FoldvizError, match=r"folded\.onnx\.data: saving would replace"):
         fv.load(tmp_path / "model.onnx").save(tmp_path / "folded.onnx")
 
 

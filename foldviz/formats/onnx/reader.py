@@ -8,10 +8,10 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from foldviz.errors import BadFile, BadGraph
-from foldviz.formats.onnx.storage import Decoder, OnnxSource, parse
+from foldviz.formats.onnx.storage import Decoder, parse
 from foldviz.formats.registry import Role
 from foldviz.formats.wire import WireError
-from foldviz.graph import Array, Attributes, Body, Network, Node, Port, Tensor
+from foldviz.graph import Array, Attributes, Body, Network, Node, Port, Source, Tensor
 from foldviz.graph.names import Names
 from foldviz.graph.schema import require_valid
 from foldviz.limits import MAX_NESTING, MAX_NODES, require_within
@@ -56,7 +56,7 @@ def _network(model: onnx.ModelProto, path: Path | None, payloads: dict[str, Arra
         from foldviz.formats.onnx.normalise import normalise  # onnx-ir is slow to import, and few models need it
 
         model = normalise(model)
-    graph, decoder = model.graph, Decoder(path and path.parent, payloads)
+    graph, decoder = model.graph, Decoder(path, payloads)
     weights = {tensor.name: decoder.tensor(tensor) for tensor in graph.initializer}
     flattener = _Flattener(decoder, weights, graph)
     ports = [Port(info) for info in graph.input]
@@ -67,7 +67,7 @@ def _network(model: onnx.ModelProto, path: Path | None, payloads: dict[str, Arra
         outputs=outputs,
         weights=weights,
         header=_header(model),
-        source=OnnxSource(paths=(path,) if path else (), data_files=tuple(decoder.data_files.values())),
+        source=Source(paths=(path,) if path else (), data_files=tuple(decoder.data_files.values())),
         overridable=() if all_listed else tuple(port for port in ports if port.name in weights),
     )
     require_valid(network)

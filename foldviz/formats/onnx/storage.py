@@ -2,9 +2,9 @@
 
 import math
 import mmap
+import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from io import FileIO
 from pathlib import Path
 
@@ -13,7 +13,9 @@ import onnx
 
 from foldviz.errors import BadGraph
 from foldviz.formats import wire
-from foldviz.graph import Array, Source, Tensor
+from foldviz.formats.external import locate
+from foldviz.formats.foreign import require_downloaded
+from foldviz.graph import Array, Tensor
 from foldviz.graph.port import KNOWN_TYPES
 from foldviz.graph.proto import BULK_BYTES, is_plain
 from foldviz.limits import MAX_ELEMENTS, require_within
@@ -22,11 +24,6 @@ GRAPH, INITIALIZER, RAW_DATA = 7, 5, 9  # field numbers in ModelProto, GraphProt
 ALIGNMENT = 64
 _DTYPES = {code: onnx.helper.tensor_dtype_to_np_dtype(code) for code in KNOWN_TYPES}
 _PLAIN = {code for code, dtype in _DTYPES.items() if is_plain(dtype)}
-
-
-@dataclass(frozen=True)
-class OnnxSource(Source):
-    data_files: tuple[Path, ...] = ()  # its external data
 
 
 def parse(path: Path) -> tuple[onnx.ModelProto, dict[str, Array]]:
@@ -88,10 +85,10 @@ def _fill(file: FileIO, targets: Iterable[tuple[Array, int]]) -> None:
 
 
 class Decoder:
-    """Turns tensor messages into tensors. `folder` is the only place where external data is looked for."""
+    """Turns tensor messages into tensors. External data is looked for only beside the file `model`."""
 
-    def __init__(self, folder: Path | None, payloads: dict[str, Array]) -> None:
-        self.folder, self.payloads = folder, payloads
+    def __init__(self, model: Path | None, payloads: dict[str, Array]) -> None:
+        self.model, self.payloads = model, payloads
         self.data_files: dict[str, Path] = {}
 
     def tensor(self, proto: onnx.TensorProto) -> Tensor:
@@ -130,11 +127,11 @@ class Decoder:
         return raw
 
     def _locate(self, location: str) -> Path:
-        if self.folder is None:
+        if self.model is None:
             raise BadGraph(f"The model's weights lie in the file {location!r}. Load the model by its path instead.")
-        path = self.folder / location.replace("\0", "")
-        if not path.resolve().is_relative_to(self.folder.resolve()):
+        if (path := locate(self.model, location)) is None:
             raise BadGraph(f"its external data {location!r} lies outside its folder. Copy the data beside the model.")
-        if not path.is_file():
+        if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
             raise BadGraph(f"its external data {location!r} is missing. Put that file beside the model.")
-        return path.resolve()
+        require_downloaded(path)
+        return path

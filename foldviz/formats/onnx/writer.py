@@ -10,8 +10,8 @@ from typing import BinaryIO
 import numpy as np
 import onnx
 
-from foldviz.errors import BadFile
-from foldviz.formats.onnx.storage import GRAPH, INITIALIZER, RAW_DATA, OnnxSource
+from foldviz.errors import FoldvizError
+from foldviz.formats.onnx.storage import GRAPH, INITIALIZER, RAW_DATA
 from foldviz.formats.wire import prefix
 from foldviz.graph import Network, Tensor
 from foldviz.graph.proto import bulk_weights, tensor_header, to_proto
@@ -21,27 +21,31 @@ INLINE_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the graph
 PAGE, BATCH_BYTES = 4096, 2**20
 
 
-def write(network: Network, path: Path, *, overwrite: bool, external_data: bool | None = None) -> list[Path]:
+def data_file(network: Network, path: Path, external_data: bool | None = None) -> Path | None:
     """Weights go to `<path>.data` if they were external or are too large for one file, unless told otherwise."""
+    if external_data is None:
+        external_data = network.source.format == "onnx" and bool(network.source.data_files)
+    external = external_data or sum(tensor.nbytes for tensor in network.weights.values()) > INLINE_BYTES
+    return path.with_name(f"{path.name}.data") if external else None
+
+
+def write(network: Network, path: Path, data: Path | None = None, *, overwrite: bool, **options: object) -> list[Path]:
+    if unknown := options.keys() - {"external_data"}:  # `data_file` has dealt with that one
+        raise FoldvizError(f"Saving as ONNX takes no option {min(unknown)}=. Leave it out.")
     network = network.piece()
     network.require_complete("exported")
-    source, bulk = network.source, bulk_weights(network)
-    old_data = source.data_files if isinstance(source, OnnxSource) else ()
-    too_large = sum(tensor.nbytes for tensor in network.weights.values()) > INLINE_BYTES
-    if not too_large and not (bool(old_data) if external_data is None else external_data):
+    bulk = bulk_weights(network)
+    if data is None:
         with atomic(path, overwrite=overwrite) as (file,):
             _write_inline(to_proto(network, without=bulk), bulk, file)
         return [path]
 
-    data = path.with_name(f"{path.name}.data")
-    if data.resolve() in old_data and path.resolve() != source.paths[0].resolve():
-        raise BadFile(data, f"{source.paths[0].name} keeps its weights in this file. Save under another name.")
     # Runtimes read sizes and scales from inside the model only, so the short vectors stay there.
     bulk |= {name: w for name, w in network.weights.items() if len(w.shape) > 1 and w.size and w.dtype.kind == "f"}
-    with atomic(data, path, overwrite=overwrite) as (data_file, file):
+    with atomic(data, path, overwrite=overwrite) as (weights_file, file):
         model = to_proto(network, without=bulk)
         for name, tensor in bulk.items():
-            model.graph.initializer.append(_write_external(name, tensor, data_file, data.name))
+            model.graph.initializer.append(_write_external(name, tensor, weights_file, data.name))
         file.write(model.SerializeToString())
     return [path, data]
 

@@ -23,6 +23,6 @@ def role(path: Path, head: bytes) -> Role | None:
     if not desc.START.match(head):
         return None
     with suppress(BadFile):
-        if parameters.lie_in(path.parent, desc.parameter_names(path)):
+        if parameters.lie_beside(path, desc.parameter_names(path)):
             return "model"
     return "definition"

@@ -11,6 +11,8 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from foldviz.errors import BadFile, BadGraph
+from foldviz.formats.external import locate
+from foldviz.formats.foreign import require_downloaded
 from foldviz.formats.paddle.desc import MESSAGES, declared
 from foldviz.formats.paddle.program import AGAIN, Program, Variable
 from foldviz.graph import Placeholder, Tensor
@@ -29,33 +31,31 @@ def combined(path: Path, program: Program) -> dict[str, Tensor]:
         return _records(path, file, program, program.parameters)
 
 
-def separate(folder: Path, program: Program) -> dict[str, Tensor]:
+def separate(model: Path, program: Program) -> dict[str, Tensor]:
     """One file for each parameter, named after it."""
-    files = {name: file_of(folder, name) for name in program.parameters}
+    files = {name: file_of(model, name) for name in program.parameters}
     if missing := [repr(name) for name, path in files.items() if path is None]:
         problem = f"this folder has no file for {counted(len(missing), 'parameter')}: {listed(missing)}."
-        raise BadFile(folder, f"{problem} Each must lie inside it, under that very name. {AGAIN}")
+        raise BadFile(model.parent, f"{problem} Each must lie inside it, under that very name. {AGAIN}")
     tensors: dict[str, Tensor] = {}
     for name, path in files.items():
         assert path is not None
+        require_downloaded(path)
         with path.open("rb") as file:
             tensors |= _records(path, file, program, [name])
     return tensors
 
 
-def lie_in(folder: Path, names: list[str]) -> bool:
-    """Whether the folder keeps these parameters in a file each, judged by its having any of them."""
-    entries = {path.name for path in folder.iterdir()}
-    return any(name.partition("/")[0] in entries and file_of(folder, name) for name in names)
+def lie_beside(model: Path, names: list[str]) -> bool:
+    """Whether the model's folder keeps these parameters in a file each, judged by its having any of them."""
+    entries = {path.name for path in model.parent.iterdir()}
+    return any(name.partition("/")[0] in entries and file_of(model, name) for name in names)
 
 
-def file_of(folder: Path, name: str) -> Path | None:
-    """The parameter's own file. Neither a name nor a link leads out of the folder."""
-    try:
-        path = (folder / name).resolve()
-        return path if path.is_relative_to(folder.resolve()) and path.is_file() else None
-    except (OSError, ValueError, RuntimeError):  # too long, with a null character, or a loop of links
-        return None
+def file_of(model: Path, name: str) -> Path | None:
+    """The parameter's own file. Neither a name nor a link leads out of the model's folder."""
+    path = locate(model, name)
+    return path if path and os.path.isfile(path) else None  # noqa: PTH113 (Path.is_file raises on too long a name)
 
 
 def placeholders(program: Program) -> dict[str, Tensor]:

@@ -23,11 +23,11 @@ def read(definition: Path, weights: Path | None, inputs: Mapping[str, Port]) -> 
     with definition.open("rb") as file:
         is_desc = bool(desc.START.match(file.read(32)))
     program = (desc if is_desc else pir).parse(definition)
-    separate = not weights and is_desc and parameters.lie_in(definition.parent, program.parameters)
+    separate = not weights and is_desc and parameters.lie_beside(definition, program.parameters)
     if weights:
         tensors = parameters.combined(weights, program)
     else:
-        tensors = parameters.separate(definition.parent, program) if separate else parameters.placeholders(program)
+        tensors = parameters.separate(definition, program) if separate else parameters.placeholders(program)
 
     reader = _Reader(definition.stem, program, tensors)
     reader.feed(inputs)
@@ -36,7 +36,9 @@ def read(definition: Path, weights: Path | None, inputs: Mapping[str, Port]) -> 
     outputs = reader.outputs()
     paths = (definition, weights) if weights else (definition,)
     has_weights = bool(weights or separate or not tensors)
-    return reader.flow.finish(reader.values, outputs, Source("paddle", paths, has_weights=has_weights))
+    files = (parameters.file_of(definition, name) for name in program.parameters if separate)
+    source = Source("paddle", paths, has_weights=has_weights, data_files=tuple(filter(None, files)))
+    return reader.flow.finish(reader.values, outputs, source)
 
 
 class _Reader:
