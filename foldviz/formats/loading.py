@@ -1,24 +1,20 @@
-"""`fv.load`: telling a file's format from its content, and finding its companion."""
+"""`fv.load`: files, folders and models in memory, and the shapes that the caller gives their inputs."""
 
-import re
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import replace
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 
-from foldviz.errors import BadFile, BadGraph, FoldvizError
-from foldviz.formats.foreign import what_it_is
+from foldviz.errors import FoldvizError
+from foldviz.formats.companions import read_file, read_folder
 from foldviz.formats.onnx import from_proto
-from foldviz.formats.registry import HEAD_BYTES, NAMES, Role, module, roles
-from foldviz.garbage import collection_paused
+from foldviz.formats.reading import naming_unreadable, read_pair
 from foldviz.graph import Network, Port
-from foldviz.saving import expanded
-from foldviz.text import listed, suggestion
+from foldviz.saving import SourceFile, expanded
+from foldviz.text import listed
 
 
 def load(model: Any, weights: str | PathLike[str] | None = None, *, inputs: Any = None) -> Network:
@@ -40,12 +36,19 @@ def load(model: Any, weights: str | PathLike[str] | None = None, *, inputs: Any 
         raise FoldvizError(f"Cannot load a {type(model).__name__}. Pass a path, an onnx.ModelProto or a torch module.")
     if not isinstance(weights, str | PathLike | None):
         raise FoldvizError("The second argument is the path of the weights. Give shapes or examples as inputs=.")
-    paths = [expanded(path) for path in (model, weights) if path is not None]
-    try:
-        network = _load_pair(*paths, inputs=ports) if weights is not None else _load_one(paths[0], ports)
-    except OSError as error:
-        raise BadFile(error.filename or model, f"cannot be read: {error.strerror or error}.") from error
-    return _with_examples(network, ports)
+    with naming_unreadable(path := expanded(model)):
+        if weights is not None:
+            network = read_pair(path, expanded(weights), ports)
+        else:
+            network = read_folder(path, ports) if path.is_dir() else read_file(path, ports)
+    return _with_examples(_with_files(network), ports)
+
+
+def _with_files(network: Network) -> Network:
+    """No call names a model's data files, so they may be replaced when the model is."""
+    paths = [path.absolute() for path in network.source.paths]
+    files = {SourceFile(path, path) for path in paths} | {SourceFile(p, paths[0]) for p in network.source.data_files}
+    return network.derive(vars(network).get("shapes"), read_from=frozenset(files))
 
 
 def _ports(inputs: Any) -> dict[str, Port]:
@@ -72,100 +75,3 @@ def _with_examples(network: Network, ports: Mapping[str, Port]) -> Network:
             raise FoldvizError(f"{network.name} has no input named {name!r}. Its inputs are {listed(names)}.")
         shapes[name or names[0]] = tuple(size if isinstance(size, int) and size > 0 else 1 for size in port.shape or ())
     return network.derive(network.shapes, source=replace(network.source, example_shapes=shapes)) if ports else network
-
-
-def _head(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(HEAD_BYTES)
-
-
-def _identify(path: Path) -> tuple[str, Role]:
-    if not path.exists():
-        nearby = (other.name for other in path.parent.glob("*"))
-        raise BadFile(path, f"there is no such file.{suggestion(path.name, nearby) or ' Check the path.'}")
-    if not path.is_file():
-        raise BadFile(path, "this is not a file. Give a folder alone, or a definition and its weights.")
-    head = _head(path)
-    if found := next(roles(path, head), None):
-        return found
-    raise BadFile(path, what_it_is(path, head))
-
-
-def _survey(folder: Path) -> Iterator[tuple[Path, bytes]]:
-    """The files in a folder that can be read, each with its start."""
-    for path in sorted(folder.glob("[!.]*")):
-        with suppress(OSError):
-            if path.is_file():
-                yield path, _head(path)
-
-
-@collection_paused()
-def _read(name: str, definition: Path, weights: Path | None, inputs: Mapping[str, Port]) -> Network:
-    try:
-        return module(name).read(definition, weights, inputs)
-    except BadGraph as error:
-        raise BadFile(definition, str(error)) from error
-
-
-def _load_pair(*paths: Path, inputs: Mapping[str, Port]) -> Network:
-    kinds = [_identify(path) for path in paths]
-    if kinds[0][1] == "weights":
-        paths, kinds = paths[::-1], kinds[::-1]
-    (name, role), (other_name, other_role) = kinds
-    if name != other_name or (role, other_role) != ("definition", "weights"):
-        raise BadFile(
-            paths[1],
-            f"this {NAMES[other_name]} {other_role} file does not go with the {NAMES[name]} {role} file "
-            f"{paths[0].name}. Give one model, or a definition and its weights.",
-        )
-    return _read(name, paths[0], paths[1], inputs)
-
-
-def _load_one(path: Path, inputs: Mapping[str, Port]) -> Network:
-    if path.is_dir():
-        models = [file for file, head in _survey(path) if any(role != "weights" for _, role in roles(file, head))]
-        if len(models) != 1:
-            held = f"several models: {_names(models)}. Name one" if models else "no model. Check the path"
-            raise BadFile(path, f"this folder holds {held}.")
-        path = models[0]
-    name, role = _identify(path)
-    return _read(name, path, None, inputs) if role == "model" else _load_with_companion(path, name, role, inputs)
-
-
-def _load_with_companion(path: Path, name: str, role: Role, inputs: Mapping[str, Port]) -> Network:
-    wanted = "weights" if role == "definition" else "definition"
-
-    def read(other: Path) -> Network:
-        return _read(name, *((path, other) if role == "definition" else (other, path)), inputs)
-
-    candidates = [other for other, head in _survey(path.parent) if module(name).role(other, head) == wanted]
-    namesakes = [other for other in candidates if _stem(other) == _stem(path)]
-    if len(namesakes) == 1:
-        return read(namesakes[0])
-    fitting, misfits = [], []
-    for other in namesakes or candidates:
-        try:
-            network = read(other)
-            fitting.append(other)
-        except BadFile as error:
-            misfits.append(error)
-    if len(fitting) == 1:
-        return network
-    if fitting:
-        raise BadFile(path, f"several {wanted} files beside it fit: {_names(fitting)}. Name the one that you mean.")
-    if role == "weights":
-        raise misfits[0] if misfits else BadFile(path, f"these {NAMES[name]} weights need their definition. Give both.")
-    network = _read(name, path, None, inputs)
-    if misfits and not network.source.has_weights:
-        note = f"No weights beside it fit. {misfits[0]}"
-        return network.derive(source=replace(network.source, notes=(*network.source.notes, note)))
-    return network
-
-
-def _stem(path: Path) -> str:
-    """What the two files of a pair have in common: Caffe2's and old Paddle's differ in one word."""
-    return re.sub("predict|init|__model__|__params__", "", path.stem.casefold())
-
-
-def _names(paths: Iterable[Path]) -> str:
-    return listed((path.name for path in paths), most=8)

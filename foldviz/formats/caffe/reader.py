@@ -50,9 +50,7 @@ def role(path: Path, head: bytes) -> Role | None:
     text = "" if b"\0" in head else decoded(head)
     telltales = (match.lastgroup for match in _TELLTALE.finditer(text) if match.lastgroup)
     found = next(telltales, None) if _OPENING.match(text) else None
-    if found == "solver":
-        raise BadFile(path, "this is a Caffe solver, which holds training settings. Load the prototxt of its net.")
-    return "definition" if found else None
+    return "definition" if found == "net" else None
 
 
 def read(definition: Path, weights: Path | None, inputs: Mapping[str, Port]) -> Network:

@@ -31,6 +31,10 @@ class CaffeSource(Source):
     weights: Mapping[str, Tensor] = field(default_factory=dict, repr=False)  # the network's, as it was loaded
     blob_names: Mapping[str, str] = field(default_factory=dict, repr=False)  # tensor -> the blob that held it
 
+    @property
+    def is_for_training(self) -> bool:
+        return self.definition is not None and len(self.definition.layers) < len(self.definition.entries)
+
     def is_gain(self, node: Node) -> bool:
         """Whether its whole layer only scales and shifts, so that one Scale layer can store whatever is left of it."""
         origin = self.origins.get(node.label)

@@ -1,0 +1,71 @@
+"""Reading files that are named outright. Their content tells their format."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from foldviz.errors import BadFile, BadGraph
+from foldviz.formats.foreign import what_it_is
+from foldviz.formats.registry import HEAD_BYTES, NAMES, Role, module, roles
+from foldviz.garbage import collection_paused
+from foldviz.graph import Network, Port
+from foldviz.text import suggestion
+
+Inputs = Mapping[str, Port]
+
+
+@contextmanager
+def naming_unreadable(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise BadFile(error.filename or path, f"cannot be read: {error.strerror or error}.") from error
+
+
+def head_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(HEAD_BYTES)
+
+
+def require_file(path: Path) -> None:
+    if path.is_symlink() and not path.exists():
+        raise BadFile(path, f"this is a link to {path.readlink()}, which is missing. Download or copy that file.")
+    if not path.exists():
+        nearby = (other.name for other in path.parent.glob("*"))
+        raise BadFile(path, f"there is no such file.{suggestion(path.name, nearby) or ' Check the path.'}")
+    if not path.is_file():
+        raise BadFile(path, "this is not a file. Give a folder alone, or a definition and its weights.")
+
+
+def identify(path: Path) -> tuple[str, Role]:
+    """A file's format and its role there, or an error that says what it is instead."""
+    with naming_unreadable(path):
+        require_file(path)
+        head = head_of(path)
+        if found := next(roles(path, head), None):
+            return found
+    raise BadFile(path, what_it_is(path, head))
+
+
+@collection_paused()
+def read(name: str, definition: Path, weights: Path | None, inputs: Inputs) -> Network:
+    try:
+        with naming_unreadable(definition):
+            return module(name).read(definition, weights, inputs)
+    except BadGraph as error:
+        raise BadFile(definition, str(error)) from error
+
+
+def read_pair(first: Path, second: Path, inputs: Inputs) -> Network:
+    """A definition and its weights, in either order."""
+    paths, kinds = [first, second], [identify(first), identify(second)]
+    if kinds[0][1] == "weights":
+        paths, kinds = paths[::-1], kinds[::-1]
+    (name, role), (other_name, other_role) = kinds
+    if name != other_name or (role, other_role) != ("definition", "weights"):
+        raise BadFile(
+            paths[1],
+            f"this {NAMES[other_name]} {other_role} file does not go with the {NAMES[name]} {role} file "
+            f"{paths[0].name}. Give one model, or a definition and its weights.",
+        )
+    return read(name, paths[0], paths[1], inputs)
