@@ -1,8 +1,7 @@
 """Reading activations that were recorded on a device: an .npz file, a folder of .npy files, or Polygraphy's JSON."""
 
-import base64
-import io
-import json
+import re
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
@@ -11,14 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from foldviz.drift.polygraphy import polygraphy_files, read_polygraphy
 from foldviz.errors import BadFile
+from foldviz.formats.companions import models_in
 from foldviz.graph import Array
 from foldviz.runtime.feeds import as_array, read_arrays
-from foldviz.runtime.images import files_in
-from foldviz.saving import expanded
+from foldviz.runtime.folders import files_in
+from foldviz.saving import SourceFile, expanded
 from foldviz.text import counted
 
-TAIL_BYTES = 4096
+_NPY = frozenset((".npy",))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,6 +28,7 @@ class Recording:
 
     name: str
     arrays: Mapping[str, Array]
+    read_from: frozenset[SourceFile] = frozenset()
 
     def __repr__(self) -> str:
         return f"<Recording {self.name!r}: {counted(len(self.arrays), 'tensor')}>"
@@ -36,54 +38,52 @@ def is_recording(source: Any) -> bool:
     if not isinstance(source, str | PathLike):
         return isinstance(source, Mapping | Recording)
     path = expanded(source)
-    if path.is_dir():
-        return bool(files_in(path, frozenset((".npy",))))
-    return path.suffix.lower() in (".npz", ".npy") or is_polygraphy(path)
-
-
-def is_polygraphy(path: Path) -> bool:
-    """Polygraphy ends each object that it saves with the name of its type."""
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        start = file.read(TAIL_BYTES)
-        file.seek(max(0, path.stat().st_size - TAIL_BYTES))
-        return b'"polygraphy_class"' in file.read() or b'"lst"' in start[:32]
+    if not path.is_dir():
+        return path.suffix.lower() in (".npz", ".npy") or bool(polygraphy_files(path))
+    files = polygraphy_files(path) or files_in(path, _NPY)
+    if files and (models := models_in(path)):  # either could agree with the original while the one meant does not
+        raise BadFile(
+            path,
+            f"this folder holds both a model, {models[0].name}, and arrays that may be a recording, such as "
+            f"{files[0].name}. Name the model's file, or give the recording a folder of its own.",
+        )
+    return bool(files)
 
 
 def read_recording(source: Mapping[str, Any] | str | PathLike[str]) -> Recording:
     if isinstance(source, Mapping):
         return Recording("the recording", {str(name): as_array(value) for name, value in source.items()})
     path = expanded(source)
-    if path.is_dir():
-        arrays = {file.stem: np.asarray(read_arrays(file)) for file in files_in(path, frozenset((".npy",)))}
-    elif is_polygraphy(path):
+    if files := polygraphy_files(path):
         arrays = read_polygraphy(path)
+    elif path.is_dir():
+        files = files_in(path, _NPY)
+        arrays = _named({file.relative_to(path).with_suffix(""): np.asarray(read_arrays(file)) for file in files})
     else:
-        content = read_arrays(path)
+        files, content = [path], read_arrays(path)
         arrays = content if isinstance(content, dict) else {path.stem: content}
-    return Recording(path.name, arrays)
+    return Recording(path.name, arrays, frozenset(SourceFile(file.absolute()) for file in files))
 
 
-def read_polygraphy(path: Path) -> dict[str, Array]:
-    """What `polygraphy run` wrote with --save-outputs or --save-inputs. Of several runners, TensorRT's is taken."""
-    try:
-        iterations = json.loads(path.read_bytes(), object_hook=_decoded)
-        if isinstance(iterations, dict):
-            runners = dict(iterations["lst"])
-            chosen = next((name for name in runners if name.startswith("trt")), next(iter(runners)))
-            iterations = [iteration["outputs"] for iteration in runners[chosen]]
-        return {name: np.concatenate([np.atleast_1d(each[name]) for each in iterations]) for name in iterations[0]}
-    except (ValueError, LookupError, TypeError, StopIteration, EOFError, RecursionError) as error:
-        raise BadFile(
-            path, f"these are not whole Polygraphy results of one shape ({error}). Save them again with --save-outputs."
-        ) from error
+def _named(arrays: dict[Path, Array]) -> dict[str, Array]:
+    """A tensor has its file's name, with the subfolders if another file has that name too."""
+    arrays = _samples_joined(arrays)
+    uses = Counter(path.name for path in arrays)
+    return {path.name if uses[path.name] == 1 else path.as_posix(): array for path, array in arrays.items()}
 
 
-def _decoded(entry: dict[str, Any]) -> Any:
-    kind = entry.get("polygraphy_class")
-    if kind == "ndarray":
-        return np.load(io.BytesIO(base64.b64decode(entry["array"], validate=True)), allow_pickle=False)
-    if kind == "Tensor":
-        raise ValueError("they hold PyTorch tensors, which only unpickling could read")
-    return entry["values"] if kind in ("LazyArray", "LazyNumpyArray") else entry
+def _samples_joined(arrays: dict[Path, Array]) -> dict[Path, Array]:
+    """Numbered subfolders that all hold the same tensors, such as sample_0 and sample_1, are samples."""
+    samples = defaultdict[str, dict[Path, Array]](dict)
+    for path, array in arrays.items():
+        folder, *rest = path.parts
+        if not rest:
+            return arrays
+        samples[folder][Path(*rest)] = np.atleast_1d(array)
+    layouts = {
+        (re.sub("[0-9]+", "0", folder), *((path, array.shape[1:]) for path, array in tensors.items()))
+        for folder, tensors in samples.items()
+    }
+    if len(layouts) != 1:
+        return arrays
+    return {path: np.concatenate([each[path] for each in samples.values()]) for path in next(iter(samples.values()))}
