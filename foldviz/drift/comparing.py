@@ -17,6 +17,7 @@ from foldviz.drift.recorded import RecordedBench
 from foldviz.drift.recordings import Recording, is_recording, read_recording
 from foldviz.drift.settling import settle
 from foldviz.drift.skeleton import Skeleton
+from foldviz.drift.sources import tracking_files
 from foldviz.drift.streaming import Job, Totals, copied, require_no_nan, samples_in
 from foldviz.drift.weights import Weights
 from foldviz.drift.workers import measured
@@ -52,11 +53,12 @@ def compare(
     `providers` go to ONNX Runtime, and `executor` is a `concurrent.futures` executor or a Dask client.
     """
     original = _loaded(original)
+    inputs, files = tracking_files(inputs, labels)
     if is_recording(converted):
         recording = converted if isinstance(converted, Recording) else read_recording(converted)
         recorded = RecordedBench(Skeleton(original), recording, inputs, labels, metric, pairs, providers)
         samples = sum(samples_in(original, feeds) for feeds in recorded.feeds)
-        return Comparison(recorded, recorded.feeds, samples, False, recorded.accuracy)
+        return Comparison(recorded, recorded.feeds, samples, False, recorded.accuracy).protecting(files)
     converted = _loaded(converted)
     matching = _matched(original, converted, pairs)
     data = Data(_narrowed(matching), inputs, labels)
@@ -90,7 +92,7 @@ def compare(
     bench.boundaries, bench.drift = job.boundaries, dict(zip(job.boundaries, totals.sums, strict=True))
     if data.generated:
         require_fit_for_noise(bench)
-    return Comparison(bench, kept, totals.samples, data.generated, totals.accuracy)
+    return Comparison(bench, kept, totals.samples, data.generated, totals.accuracy).protecting(files)
 
 
 def compare_batches(
@@ -104,7 +106,9 @@ def compare_batches(
 
 def compare_weights(original: Any, converted: Any, *, pairs: Pins | None = None) -> Weights:
     """`compare(...).weights` without running anything."""
-    return Weights(Matching(Skeleton(_loaded(original)), Skeleton(_loaded(converted)), pairs))
+    original, converted = _loaded(original), _loaded(converted)
+    matching = Matching(Skeleton(original), Skeleton(converted), pairs)
+    return Weights(matching).protecting(original.read_from | converted.read_from)
 
 
 def _loaded(model: Any) -> Network:

@@ -1,6 +1,6 @@
 """`Comparison`, the object that `fv.compare` returns."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +18,7 @@ from foldviz.drift.recorded import RecordedBench
 from foldviz.drift.results import LAYER_COLUMNS, LayerDrift, Unmatched, Verdict
 from foldviz.drift.settling import settle
 from foldviz.drift.skeleton import Skeleton
+from foldviz.drift.sources import data_files
 from foldviz.drift.streaming import samples_in
 from foldviz.drift.sums import numbers
 from foldviz.drift.weights import Weights
@@ -26,7 +27,7 @@ from foldviz.graph import Array, Network
 from foldviz.graph.names import Names
 from foldviz.progress import track
 from foldviz.runtime.feeds import Feeds, prepare
-from foldviz.saving import PathLike
+from foldviz.saving import PathLike, SourceFile
 from foldviz.table import Table, plain
 from foldviz.text import counted, html_text, printable, suggestion
 
@@ -54,6 +55,7 @@ class Comparison:
         flips = accuracy.flipped if accuracy else ()
         self._kept = {flip.index: (flip.feeds, flip.row) for flip in flips} | dict(enumerate(places))
         self._latest = bench
+        self.read_from: frozenset[SourceFile] = self.original.read_from | self.converted.read_from
 
     @classmethod
     def on(cls, bench: Bench, generated: bool) -> "Comparison":
@@ -64,6 +66,11 @@ class Comparison:
         samples = sum(samples_in(bench.original.network, feeds) for feeds in bench.feeds)
         return cls(bench, bench.feeds, samples, generated)
 
+    def protecting(self, files: Iterable[SourceFile]) -> "Comparison":
+        """This comparison, whose exports will not replace these files either."""
+        self.read_from = self.read_from.union(files)
+        return self
+
     @property
     def blocks(self) -> Sequence[Span]:
         return self.bench.blocks
@@ -72,21 +79,22 @@ class Comparison:
     def layers(self) -> Table[LayerDrift]:
         names = Names()
         rows = [LayerDrift(self.bench, s, names.claim(s.name), partial(self._block_of, s)) for s in self.bench.spans]
-        return Table(rows, LAYER_COLUMNS)
+        return Table(rows, LAYER_COLUMNS).protecting(self.read_from)
 
     @cached_property
     def outputs(self) -> Table[LayerDrift]:
         rows = {row.boundary: row for row in self.layers}
-        return Table([rows[end] for end in self.bench.outputs], ("tensor", "error", "largest", "cosine", "sqnr"))
+        columns = ("tensor", "error", "largest", "cosine", "sqnr")
+        return Table([rows[end] for end in self.bench.outputs], columns).protecting(self.read_from)
 
     @cached_property
     def unmatched(self) -> Table[Unmatched]:
         """The layers that have no partner. They are compared all the same, within the block that they lie in."""
-        return Table([Unmatched(*row) for row in self.bench.unmatched()], Unmatched._fields)
+        return Table([Unmatched(*row) for row in self.bench.unmatched()], Unmatched._fields).protecting(self.read_from)
 
     @cached_property
     def weights(self) -> Weights:
-        return Weights(self.bench.matching if isinstance(self.bench, Bench) else None)
+        return Weights(self.bench.matching if isinstance(self.bench, Bench) else None).protecting(self.read_from)
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -101,20 +109,20 @@ class Comparison:
         """The blocks by their own error, the largest first. In float16 and int8, that is what their rounding costs."""
         errors = {block: block.own_error for block in track(self.blocks, "Trying blocks", len(self.blocks))}
         blocks = sorted(self.blocks, key=errors.__getitem__, reverse=True)
-        return Table(blocks, ("name", "kind", "own_error", "expected", "suspect"))
+        return Table(blocks, ("name", "kind", "own_error", "expected", "suspect")).protecting(self.read_from)
 
     @cached_property
     def findings(self) -> "Findings":
         """One for each fault, with its cause, its nodes, its worst channels and what to change."""
         from foldviz.drift.diagnosis import diagnose
 
-        return diagnose(self)
+        return diagnose(self).protecting(self.read_from)
 
     def repaired(self) -> Network:
         """The converted network with its faulty blocks put right."""
         from foldviz.drift.diagnosis import repair
 
-        return repair(self)
+        return repair(self).derive(read_from=self.read_from)
 
     def layer(self, name: str | LayerDrift) -> LayerDrift:
         """The row of a layer, node or tensor of either network."""
@@ -165,7 +173,8 @@ class Comparison:
             feeds, generated = self._place(sample.index if isinstance(sample, Flip) else int(sample))[0], self.generated
         else:
             feeds, generated = prepare(self.original, sample), False
-        return Comparison.on(Bench(bench.matching, Activations(self.original, [feeds], bench.providers)), generated)
+        alone = Bench(bench.matching, Activations(self.original, [feeds], bench.providers))
+        return Comparison.on(alone, generated).protecting(self.read_from | data_files(sample))
 
     def against(self, converted: Network) -> "Comparison":
         """The same original against another network, on the first few samples.
@@ -175,7 +184,7 @@ class Comparison:
         bench = self._runnable("followed step by step")
         assert isinstance(self._latest, Bench)
         self._latest = Bench(Matching(bench.original, Skeleton(converted)), bench.originals, self._latest.twins)
-        return Comparison.on(self._latest, self.generated)
+        return Comparison.on(self._latest, self.generated).protecting(self.read_from)
 
     def latency(self, rounds: int | None = None) -> Latency:
         """Time both networks on the first batch."""

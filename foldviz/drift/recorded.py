@@ -18,7 +18,8 @@ from foldviz.drift.bench import BAND
 from foldviz.drift.blocks import Side, Span
 from foldviz.drift.boundaries import Boundary
 from foldviz.drift.matching import Pins
-from foldviz.drift.recordings import Recording, is_polygraphy, read_polygraphy
+from foldviz.drift.polygraphy import polygraphy_files, read_polygraphy
+from foldviz.drift.recordings import Recording
 from foldviz.drift.resemblance import pair_by_value
 from foldviz.drift.rounding import TYPES, NumberType, number_type
 from foldviz.drift.settling import undone_later
@@ -184,7 +185,7 @@ class RecordedBlock(Span):
 
 def _batches(original: Skeleton, recording: Recording, inputs: Any, labels: Any) -> list[Batch]:
     network = original.network
-    if isinstance(inputs, str | PathLike) and is_polygraphy(expanded(inputs)):
+    if isinstance(inputs, str | PathLike) and polygraphy_files(expanded(inputs)):
         inputs = read_polygraphy(expanded(inputs))
     if inputs is None:
         if any(port.name not in recording.arrays for port in network.inputs):

@@ -13,7 +13,8 @@ import numpy as np
 from foldviz.errors import BadFile, FoldvizError
 from foldviz.graph import Array, Network, Port
 from foldviz.runtime.feeds import Feeds, as_array, prepare, random_feeds, read_arrays, resizing_advice
-from foldviz.runtime.images import SUFFIXES, Images, files_in
+from foldviz.runtime.folders import files_in
+from foldviz.runtime.images import SUFFIXES, Images
 from foldviz.saving import expanded
 from foldviz.text import counted
 
