@@ -167,7 +167,7 @@ class Stepper:
         if any(step.kind == "what-if" for step in self.taken):
             raise FoldvizError("A what-if cannot be replayed as a script. Undo it first.")
         source = self.original.source
-        arguments = [repr(str(path.resolve())) for path in source.paths[:2]]
+        arguments = [repr(str(path.absolute())) for path in source.paths[:2]]
         arguments += [f"inputs={dict(source.example_shapes)!r}"] * bool(source.example_shapes)
         loaded = f"net = fv.load({', '.join(arguments)})"
         lines = [
@@ -281,9 +281,9 @@ def patterns(network: Network, target: str | None = None) -> Table[Step | Refusa
 
 
 def pattern_table(stepper: Stepper) -> Table[Step | Refusal]:
-    return Table(
-        [*stepper.steps, *stepper.refusals], ("status", "kind", "pattern", "layers", "detail"), summary(stepper)
-    )
+    rows: list[Step | Refusal] = [*stepper.steps, *stepper.refusals]
+    table = Table(rows, ("status", "kind", "pattern", "layers", "detail"), summary(stepper))
+    return table.protecting(stepper.original.read_from)
 
 
 def summary(stepper: Stepper) -> str:
