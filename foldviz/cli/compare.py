@@ -3,13 +3,16 @@
 from argparse import Namespace
 from pathlib import Path
 from textwrap import fill
+from typing import Any
 
 from foldviz.cli.models import data_of, load_model
 from foldviz.cli.output import DIFFERENT, SAME, report
 from foldviz.drift import Comparison, compare
 from foldviz.drift.diagnosis.finding import Finding
 from foldviz.drift.recordings import is_recording
-from foldviz.formats.registry import destination
+from foldviz.drift.sources import data_files
+from foldviz.formats.registry import files_written
+from foldviz.graph import Network
 from foldviz.saving import require_writable
 from foldviz.table import Table
 from foldviz.text import counted, listed, printable
@@ -18,23 +21,22 @@ SHOWN_BLOCKS = 5
 
 
 def run(arguments: Namespace) -> int:
-    repairs = destination(arguments.repair)[1] if arguments.repair else []
-    for path in filter(None, [arguments.html, arguments.csv, *repairs]):
-        require_writable(path, arguments.force)
     original, converted = load_model(arguments, arguments.original, arguments.original_weights), arguments.converted
     if not is_recording(converted):
         converted = load_model(arguments, converted, arguments.converted_weights)
+    data = data_of(arguments)
+    _require_writable(arguments, original, converted, data)
     result = compare(
         original,
         converted,
-        data_of(arguments),
+        data,
         labels=arguments.labels,
         pairs=dict(arguments.pair or ()),
         providers=arguments.providers,
     )
     same, latency = result.verdict.same, result.latency() if arguments.latency else None
     findings = [] if same else [_finding(number, found) for number, found in enumerate(result.findings, 1)]
-    written = _write(result, arguments, repairs)
+    written = _write(result, arguments)
     timing = latency and {"original": latency.original, "converted": latency.converted}
     alone = listed(f"{row.kind} '{row.name}' ({row.side})" for row in result.unmatched)
     report(
@@ -46,7 +48,7 @@ def run(arguments: Namespace) -> int:
         repr(latency) if latency else "",
         Table(result.ranking[:SHOWN_BLOCKS], result.ranking.columns, "The blocks with the largest error of their own:"),
         f"{counted(len(result.layers), 'layer')} matched." + (f" Without a partner: {alone}." if alone else ""),
-        "There is nothing to repair." if repairs and same else "",
+        "There is nothing to repair." if arguments.repair and same else "",
         f"Wrote {listed(map(str, written))}" if written else "",
     )
     return SAME if same else DIFFERENT
@@ -58,13 +60,24 @@ def _finding(number: int, found: Finding) -> str:
     return "\n".join([printable(f"Finding {number}: {found.cause} at '{found.layer}'"), *lines])
 
 
-def _write(result: Comparison, arguments: Namespace, repairs: list[Path]) -> list[Path]:
+def _require_writable(arguments: Namespace, original: Network, converted: Network | Path, data: Any) -> None:
+    """Ahead of the comparison, which may take long."""
+    sources = original.read_from | data_files(converted, data, arguments.labels)
+    files, models = [path for path in (arguments.html, arguments.csv) if path], []
+    if isinstance(converted, Network):
+        sources |= converted.read_from
+        if arguments.repair:
+            files, models = [*files, *files_written(converted, arguments.repair)], [arguments.repair]
+    require_writable(*files, overwrite=arguments.force, sources=sources, models=models)
+
+
+def _write(result: Comparison, arguments: Namespace) -> list[Path]:
     written = []
     if arguments.html:
         written.append(result.save_html(arguments.html, overwrite=arguments.force))
     if arguments.csv:
         result.layers.to_csv(arguments.csv)
         written.append(arguments.csv)
-    if repairs and not result.verdict.same:
-        written += result.repaired().save(*repairs, overwrite=arguments.force)
+    if arguments.repair and not result.verdict.same:
+        written += result.repaired().save(arguments.repair, overwrite=arguments.force)
     return written

@@ -9,7 +9,7 @@ from foldviz.cli.output import SAME, report
 from foldviz.errors import FoldvizError
 from foldviz.folding import Stepper
 from foldviz.folding.stepper import already_folded
-from foldviz.formats.registry import destination, require_storable
+from foldviz.formats.registry import destination, files_written, require_storable
 from foldviz.saving import require_writable
 from foldviz.text import counted, listed
 
@@ -18,22 +18,27 @@ SHOWN_REFUSALS = 5
 
 def run(arguments: Namespace) -> int:
     target, files = destination(*arguments.output)
-    for file in files:
-        require_writable(file, arguments.force)
     if arguments.deploy and target != "caffe":
         raise FoldvizError("--deploy fills a Caffe definition, so the output has to be a .prototxt or .caffemodel.")
     network = load_model(arguments, arguments.model, arguments.weights)
     require_storable(network, target, files[0])
+    data, sources = data_of(arguments), network.read_from
+    if data is not None:
+        from foldviz.drift.sources import data_files  # a fold that is not checked never imports the runtime
+
+        sources |= data_files(data)
+    files = files_written(network, *arguments.output)
+    require_writable(*files, overwrite=arguments.force, sources=sources, models=arguments.output)
     stepper = Stepper(network, arguments.kinds, arguments.layers, target)
     folded, check = stepper.finish(), None
     if not arguments.no_check:
         from foldviz.drift.verify import verify
 
-        check = verify(network, folded, data_of(arguments))
+        check = verify(network, folded, data)
         if not check.passed:
             raise FoldvizError(f"The folded network failed its check, so nothing was written. {check.text}")
     options = {"deploy": arguments.deploy} if arguments.deploy else {}
-    written = folded.save(*files, overwrite=arguments.force, **options)
+    written = folded.save(*arguments.output, overwrite=arguments.force, **options)
 
     before, after, savings = counts(network), counts(folded), stepper.savings
     refusals = [f"{refusal.title}. {refusal.reason}" for refusal in stepper.refusals]

@@ -50,7 +50,7 @@ def prepare(arguments: Namespace) -> Path:
     if call is None:
         return Path(folder, lessons[0].name)
 
-    stem, number = arguments.model.resolve().stem.lstrip(".") or "model", 1
+    stem, number = arguments.model.absolute().stem.lstrip(".") or "model", 1
     while (path := Path(folder, f"{stem}{f'-{number}' * (number > 1)}.ipynb")).exists():
         if json.dumps(call, ensure_ascii=False)[1:-1] in path.read_text("utf-8", "replace"):
             return path

@@ -11,9 +11,9 @@ from foldviz.table import Table
 
 
 def run(arguments: Namespace) -> int:
-    if arguments.output:
-        require_writable(arguments.output, arguments.force)
     network = load_model(arguments, arguments.model, arguments.weights)
+    if arguments.output:
+        require_writable(arguments.output, overwrite=arguments.force, sources=network.read_from)
     stepper = Stepper(network, target=arguments.target)
     found = pattern_table(stepper)
     if arguments.output:

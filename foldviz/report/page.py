@@ -25,7 +25,7 @@ POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-s
 
 
 def save_html(result: Comparison, path: PathLike, overwrite: bool = True) -> Path:
-    require_writable(path, overwrite)
+    require_writable(path, overwrite=overwrite, sources=result.read_from)
     write_file(path, page(result), overwrite)
     return Path(path)
 

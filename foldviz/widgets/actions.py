@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from foldviz import mistakes
 from foldviz.errors import FoldvizError
-from foldviz.formats.registry import destination
+from foldviz.formats.registry import files_written
 from foldviz.progress import checkpoint
 from foldviz.report import sections
 from foldviz.report.markup import Html
@@ -212,9 +212,9 @@ def use_all(explorer: "Explorer") -> None:
 def save(explorer: "Explorer", what: str, path: str, overwrite: bool = False, inexact: bool = False) -> None:
     """Replacing a file, and saving a network that is wrong on purpose, each take a second click."""
     file = expanded(path.strip())
-    files = destination(file)[1] if what in ("network", "repaired") else [file]
-    for each in files:
-        require_writable(each)
+    models = [file] if what in ("network", "repaired") else []
+    files = files_written(explorer.network, file) if models else [file]
+    require_writable(*files, sources=explorer.read_from, models=models)
 
     def confirm(label: str, **choice: bool) -> Html:
         given = {"what": what, "path": path, "overwrite": overwrite, "inexact": inexact}
@@ -247,7 +247,7 @@ def _writer(explorer: "Explorer", what: str, file: Path, overwrite: bool) -> Cal
         elif what == "report":
             result.save_html(file, overwrite)
         else:
-            write_file(file, result.layers.to_csv(), overwrite)
+            write_file(file, result.layers.to_csv(), overwrite, result.read_from)
         return f"Saved {listed(str(each.resolve()) for each in files)}."
 
     return write

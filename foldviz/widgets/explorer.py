@@ -16,6 +16,7 @@ import traitlets
 from IPython.core.getipython import get_ipython
 
 from foldviz.drift import Comparison
+from foldviz.drift.sources import data_files
 from foldviz.errors import FoldvizError
 from foldviz.folding import Refusal, Step, Stepper
 from foldviz.formats import load
@@ -23,6 +24,7 @@ from foldviz.graph import Network
 from foldviz.progress import checkpoint
 from foldviz.report import sections
 from foldviz.report.markup import Html, note, tag
+from foldviz.saving import SourceFile
 from foldviz.text import listed, printable
 from foldviz.widgets import header, selection
 from foldviz.widgets.actions import ACTIONS
@@ -92,7 +94,8 @@ class Explorer(anywidget.AnyWidget):
                 if not isinstance(subject, str | PathLike | tuple):
                     self.close()
                     raise
-                self.options["path"] = str(subject[0] if isinstance(subject, tuple) else subject)
+                # The last of a pair is its weights. The definition alone could open with others from its folder.
+                self.options["path"] = str(subject[-1] if isinstance(subject, tuple) else subject)
                 self.notify(str(error), "bad")
 
     @property
@@ -131,6 +134,13 @@ class Explorer(anywidget.AnyWidget):
                 self._follow()
                 return self.drift.comparison()
             self.drift.runs.wait()
+
+    @property
+    def read_from(self) -> frozenset[SourceFile]:
+        """The files of all that it shows."""
+        if isinstance(subject := self._opened(), Comparison):
+            return subject.read_from
+        return subject.original.read_from | data_files(self._data["inputs"], self._data["labels"])
 
     @property
     def graph(self) -> GraphView:

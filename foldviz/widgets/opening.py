@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from foldviz.drift import Comparison
 from foldviz.errors import FoldvizError
 from foldviz.folding import Stepper
+from foldviz.formats.reading import require_file
 from foldviz.progress import one_bar
+from foldviz.runtime.folders import ARRAY_SUFFIXES
+from foldviz.saving import expanded
 from foldviz.widgets.explorer import Explorer
 
 
@@ -51,5 +53,10 @@ def explore(
 
 def _is_weights_file(model: Any, second: Any) -> bool:
     """`fv.explore("deploy.prototxt", "net.caffemodel")` means what it does for `fv.load`."""
-    paths = isinstance(model, str | PathLike) and isinstance(second, str | PathLike)
-    return paths and Path(second).is_file() and Path(second).suffix.lower() not in (".npy", ".npz")
+    if not (isinstance(model, str | PathLike) and isinstance(second, str | PathLike)):
+        return False
+    path = expanded(second)
+    if path.is_dir() or path.suffix.lower() in ARRAY_SUFFIXES:
+        return False
+    require_file(path)  # a mistyped name could be that of the weights or of the data, so nothing is opened
+    return True

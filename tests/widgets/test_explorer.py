@@ -425,3 +425,9 @@ def test_closing_lets_go_of_the_network():
 def test_the_graph_does_not_wait_for_matplotlib():
     code = "import sys, foldviz as fv; fv.explore(fv.examples.tiny()); sys.exit('matplotlib' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_mistyped_weights_are_an_error_and_no_others_are_taken(explore):
+    definition, weights = fv.examples.files("caffe")
+    with pytest.raises(fv.FoldvizError, match=r"tinny\.caffemodel: there is no such file"):
+        explore(definition, weights.with_stem("tinny"))
