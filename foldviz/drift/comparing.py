@@ -18,6 +18,7 @@ from foldviz.drift.recorded import RecordedBench
 from foldviz.drift.recordings import Recording, is_recording, read_recording
 from foldviz.drift.settling import settle
 from foldviz.drift.skeleton import Skeleton
+from foldviz.drift.sources import tracking_files
 from foldviz.drift.streaming import Job, Totals, copied, require_no_nan
 from foldviz.drift.weights import Weights
 from foldviz.drift.workers import measured
@@ -54,11 +55,12 @@ def compare(
     `providers` go to ONNX Runtime, and `executor` is a `concurrent.futures` executor or a Dask client.
     """
     original = _loaded(original)
+    inputs, files = tracking_files(inputs, labels)
     if is_recording(converted):
         recording = converted if isinstance(converted, Recording) else read_recording(converted)
         recorded = RecordedBench(_skeleton(original), recording, inputs, labels, metric, pairs, providers)
         samples = sum(map(recorded.batching.samples, recorded.feeds))
-        return Comparison(original, recording, recorded, recorded.feeds, samples, recorded.accuracy)
+        return Comparison(original, recording, recorded, recorded.feeds, samples, recorded.accuracy).protecting(files)
     converted = _loaded(converted)
     matching = _matched(original, converted, pairs)
     data = Data(_narrowed(matching), inputs, labels)
@@ -95,7 +97,7 @@ def compare(
     bench = Bench(matching, originals, batching, data.generated)
     bench.boundaries, bench.drift = job.boundaries, dict(zip(job.boundaries, totals.sums, strict=True))
     bench.groups = dict(zip(job.outputs, totals.groups, strict=True))
-    return Comparison(original, converted, bench, kept, totals.samples, totals.accuracy)
+    return Comparison(original, converted, bench, kept, totals.samples, totals.accuracy).protecting(files)
 
 
 def compare_first(
@@ -115,8 +117,9 @@ def compare_first(
 
 def compare_weights(original: Any, converted: Any, *, pairs: Pins | None = None) -> Weights:
     """`compare(...).weights` without running anything."""
-    these, those = (Skeleton(spelt_out(_loaded(side))) for side in (original, converted))
-    return Weights(Matching(these, those, pairs))
+    original, converted = _loaded(original), _loaded(converted)
+    matching = Matching(Skeleton(spelt_out(original)), Skeleton(spelt_out(converted)), pairs)
+    return Weights(matching).protecting(original.read_from | converted.read_from)
 
 
 def _loaded(model: Any) -> Network:

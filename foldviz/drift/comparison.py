@@ -1,6 +1,6 @@
 """`Comparison`, the object that `fv.compare` returns."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +18,7 @@ from foldviz.drift.results import LAYER_COLUMNS, LayerDrift, Unmatched
 from foldviz.drift.rounding import FAINT
 from foldviz.drift.settling import settle
 from foldviz.drift.skeleton import Skeleton
+from foldviz.drift.sources import data_files
 from foldviz.drift.sums import Sums, numbers
 from foldviz.drift.verdict import Verdict, judge
 from foldviz.drift.weights import Weights
@@ -26,7 +27,7 @@ from foldviz.graph import Array, Network
 from foldviz.graph.names import Names
 from foldviz.progress import track
 from foldviz.runtime.feeds import Feeds, has_rows, prepare
-from foldviz.saving import PathLike
+from foldviz.saving import PathLike, SourceFile
 from foldviz.table import Table, plain
 from foldviz.text import counted, html_text, printable, suggestion
 
@@ -54,12 +55,18 @@ class Comparison:
         flips = accuracy.flipped if accuracy else ()
         self._kept = {flip.index: (flip.feeds, flip.row) for flip in flips} | dict(enumerate(places))
         self._latest = bench
+        self.read_from: frozenset[SourceFile] = self.original.read_from | self.converted.read_from
 
     @classmethod
     def on(cls, original: Network, converted: Network, bench: Bench, samples: int | None = None) -> "Comparison":
         """On the bench's own batches alone."""
         settle(bench)
         return cls(original, converted, bench, bench.feeds, samples or sum(map(bench.batching.samples, bench.feeds)))
+
+    def protecting(self, files: Iterable[SourceFile]) -> "Comparison":
+        """This comparison, whose exports will not replace these files either."""
+        self.read_from = self.read_from.union(files)
+        return self
 
     @cached_property
     def blocks(self) -> Sequence[Span]:
@@ -74,21 +81,22 @@ class Comparison:
         holding = {node: block for block in reversed(self.blocks) for node in block.nodes}
         blocks = (ending.get(span.output) or (span.head and holding.get(span.head)) or span for span in spans)
         rows = (LayerDrift(bench, span, names.claim(span.name), b) for span, b in zip(spans, blocks, strict=True))
-        return Table(rows, LAYER_COLUMNS)
+        return Table(rows, LAYER_COLUMNS).protecting(self.read_from)
 
     @cached_property
     def outputs(self) -> Table[LayerDrift]:
         rows = {row.boundary: row for row in self.layers}
-        return Table([rows[end] for end in self.bench.outputs], ("tensor", "error", "largest", "cosine", "sqnr"))
+        columns = ("tensor", "error", "largest", "cosine", "sqnr")
+        return Table([rows[end] for end in self.bench.outputs], columns).protecting(self.read_from)
 
     @cached_property
     def unmatched(self) -> Table[Unmatched]:
         """The layers that have no partner. They are compared all the same, within the block that they lie in."""
-        return Table([Unmatched(*row) for row in self.bench.unmatched()], Unmatched._fields)
+        return Table([Unmatched(*row) for row in self.bench.unmatched()], Unmatched._fields).protecting(self.read_from)
 
     @cached_property
     def weights(self) -> Weights:
-        return Weights(self.bench.matching if isinstance(self.bench, Bench) else None)
+        return Weights(self.bench.matching if isinstance(self.bench, Bench) else None).protecting(self.read_from)
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -100,20 +108,20 @@ class Comparison:
         """The blocks by their own error, the largest first. In float16 and int8, that is what their rounding costs."""
         errors = {block: block.own_error for block in track(self.blocks, "Trying blocks", len(self.blocks))}
         blocks = sorted(self.blocks, key=errors.__getitem__, reverse=True)
-        return Table(blocks, ("name", "kind", "own_error", "expected", "suspect"))
+        return Table(blocks, ("name", "kind", "own_error", "expected", "suspect")).protecting(self.read_from)
 
     @cached_property
     def findings(self) -> "Findings":
         """One for each fault, with its cause, its nodes, its worst channels and what to change."""
         from foldviz.drift.diagnosis import diagnose
 
-        return diagnose(self)
+        return diagnose(self).protecting(self.read_from)
 
     def repaired(self) -> Network:
         """The converted network with its faulty blocks put right."""
         from foldviz.drift.diagnosis import repair
 
-        return repair(self)
+        return repair(self).derive(read_from=self.read_from)
 
     def layer(self, name: str | LayerDrift) -> LayerDrift:
         """The row of a layer, node or tensor of either network."""
@@ -161,7 +169,8 @@ class Comparison:
         """The comparison on one sample alone: a kept one by its index, a flipped one, or any inputs."""
         bench = self._runnable("compared on other inputs")
         if not isinstance(sample, int | np.integer | Flip):
-            return Comparison.on(self.original, self.converted, bench.on(prepare(self.original, sample)))
+            other = Comparison.on(self.original, self.converted, bench.on(prepare(self.original, sample)))
+            return other.protecting(self.read_from | data_files(sample))
         feeds, row = self._place(sample.index if isinstance(sample, Flip) else int(sample))
         chosen, count = bench.on(feeds), bench.batching.samples(feeds)
         if count > 1:  # the networks need a whole batch, so it is filled with this sample
@@ -171,7 +180,7 @@ class Comparison:
             if change <= FAINT * bench.number_type.floor:  # otherwise its rows are no samples
                 chosen, count = filled, 1
         chosen.generated = self.generated
-        return Comparison.on(self.original, self.converted, chosen, count)
+        return Comparison.on(self.original, self.converted, chosen, count).protecting(self.read_from)
 
     def against(self, converted: Network) -> "Comparison":
         """The same original against another network, on the first few samples.
@@ -183,7 +192,7 @@ class Comparison:
         matching = Matching(bench.original, Skeleton(spelt_out(converted)))
         batching = bench.batching._replace(failure="")
         self._latest = Bench(matching, bench.originals, batching, self.generated, self._latest.twins)
-        return Comparison.on(self.original, converted, self._latest)
+        return Comparison.on(self.original, converted, self._latest).protecting(self.read_from)
 
     def latency(self, rounds: int | None = None) -> Latency:
         """Time both networks on the first batch."""

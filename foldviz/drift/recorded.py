@@ -23,7 +23,8 @@ from foldviz.drift.groups import GroupErrors
 from foldviz.drift.matching import Pins
 from foldviz.drift.outcomes import Objection, Outcome
 from foldviz.drift.outputs import batch_error, hides_error
-from foldviz.drift.recordings import Recording, is_polygraphy, read_polygraphy
+from foldviz.drift.polygraphy import polygraphy_files, read_polygraphy
+from foldviz.drift.recordings import Recording
 from foldviz.drift.resemblance import pair_by_value
 from foldviz.drift.rounding import FAINT, FLOAT32, TYPES, NumberType, number_type
 from foldviz.drift.settling import undone_later
@@ -277,7 +278,7 @@ def _batches(
     original: Skeleton, recording: Recording, inputs: Any, labels: Any, providers: Providers
 ) -> tuple[Batching, list[Batch]]:
     network = original.network
-    if isinstance(inputs, str | PathLike) and is_polygraphy(expanded(inputs)):
+    if isinstance(inputs, str | PathLike) and polygraphy_files(expanded(inputs)):
         inputs = read_polygraphy(expanded(inputs))
     if inputs is None:
         if any(port.name not in recording.arrays for port in network.inputs):
