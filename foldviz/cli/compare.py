@@ -6,9 +6,10 @@ from textwrap import fill
 from typing import Any
 
 from foldviz.cli.models import data_of, load_model
-from foldviz.cli.output import DIFFERENT, SAME, report
+from foldviz.cli.output import CANNOT_TELL, DIFFERENT, LOSSY, SAME, report
 from foldviz.drift import Comparison, compare
 from foldviz.drift.diagnosis.finding import Finding
+from foldviz.drift.outcomes import Outcome
 from foldviz.drift.recordings import is_recording
 from foldviz.drift.sources import data_files
 from foldviz.formats.registry import files_written
@@ -18,6 +19,7 @@ from foldviz.table import Table
 from foldviz.text import counted, listed, printable
 
 SHOWN_BLOCKS = 5
+STATUSES = {Outcome.SAME: SAME, Outcome.LOSSY: LOSSY, Outcome.DIFFERENT: DIFFERENT, Outcome.CANNOT_TELL: CANNOT_TELL}
 
 
 def run(arguments: Namespace) -> int:
@@ -34,8 +36,8 @@ def run(arguments: Namespace) -> int:
         pairs=dict(arguments.pair or ()),
         providers=arguments.providers,
     )
-    same, latency = result.verdict.same, result.latency() if arguments.latency else None
-    findings = [] if same else [_finding(number, found) for number, found in enumerate(result.findings, 1)]
+    outcome, latency = result.verdict.outcome, result.latency() if arguments.latency else None
+    findings = [_finding(number, found) for number, found in enumerate(result.findings, 1)]
     written = _write(result, arguments)
     timing = latency and {"original": latency.original, "converted": latency.converted}
     alone = listed(f"{row.kind} '{row.name}' ({row.side})" for row in result.unmatched)
@@ -48,10 +50,10 @@ def run(arguments: Namespace) -> int:
         repr(latency) if latency else "",
         Table(result.ranking[:SHOWN_BLOCKS], result.ranking.columns, "The blocks with the largest error of their own:"),
         f"{counted(len(result.layers), 'layer')} matched." + (f" Without a partner: {alone}." if alone else ""),
-        "There is nothing to repair." if arguments.repair and same else "",
+        "No fault was found to repair." if arguments.repair and outcome is not Outcome.DIFFERENT else "",
         f"Wrote {listed(map(str, written))}" if written else "",
     )
-    return SAME if same else DIFFERENT
+    return SAME if result.verdict.same and not arguments.strict else STATUSES[outcome]
 
 
 def _finding(number: int, found: Finding) -> str:
@@ -78,6 +80,6 @@ def _write(result: Comparison, arguments: Namespace) -> list[Path]:
     if arguments.csv:
         result.layers.to_csv(arguments.csv)
         written.append(arguments.csv)
-    if arguments.repair and not result.verdict.same:
+    if arguments.repair and result.verdict.outcome is Outcome.DIFFERENT:
         written += result.repaired().save(arguments.repair, overwrite=arguments.force)
     return written

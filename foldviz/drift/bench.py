@@ -40,7 +40,7 @@ def input_boundaries(matching: Matching, feeds: Feeds) -> list[Boundary]:
                 "between the two. Export it with a float input."
             )
         boundary = Boundary(original, converted).laid_out(matching, given, port.shape or given, port.dtype)
-        shape = np.shape(boundary.to_converted(feeds[original])) if port.dtype else given
+        shape = np.shape(boundary.to_converted(feeds[original]))
         wanted = shape if port.shape is None else port.shape
         if len(shape) != len(wanted) or any(isinstance(b, int) and a != b for a, b in zip(shape, wanted, strict=True)):
             raise FoldvizError(
@@ -53,9 +53,7 @@ def input_boundaries(matching: Matching, feeds: Feeds) -> list[Boundary]:
 
 def converted_feeds(inputs: Iterable[Boundary], network: Network, feeds: Feeds) -> Feeds:
     overridden = {port.name: feeds[port.name] for port in network.overridable if port.name in feeds}
-    return overridden | {
-        b.converted: b.to_converted(feeds[b.original]) if b.dtype else feeds[b.original] for b in inputs
-    }
+    return overridden | {boundary.converted: boundary.to_converted(feeds[boundary.original]) for boundary in inputs}
 
 
 class Bench:
@@ -114,10 +112,10 @@ class Bench:
         return [by_pair[pair] for pair in dict.fromkeys(self.matching.outputs)]
 
     def blocks_between(self, boundaries: Sequence[Boundary]) -> list[Block]:
-        stops = (*boundaries, *self.inputs)
+        stops = (*(boundary for boundary in boundaries if boundary.dtype is not None), *self.inputs)
         unread = {port.name: Boundary(port.name, "") for port in self.original.network.inputs}
-        these = unread | {self.original.first_copy.get(b.original, b.original): b for b in stops if _is_tensor(b)}
-        those = {self.converted.first_copy.get(b.converted, b.converted): b for b in stops if _is_tensor(b)}
+        these = unread | {self.original.first_copy.get(b.original, b.original): b for b in stops}
+        those = {self.converted.first_copy.get(b.converted, b.converted): b for b in stops}
         those |= {b.inner.converted: b.inner for b in boundaries if b.inner}
         blocks = []
         for boundary in boundaries:
@@ -215,7 +213,3 @@ class Bench:
             + BAND * math.hypot(these[b.original], those[b.converted if coarse else b.original])
             for b in self.boundaries
         }
-
-
-def _is_tensor(boundary: Boundary) -> bool:
-    return boundary.dtype is not None

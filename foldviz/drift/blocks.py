@@ -72,6 +72,9 @@ class Side:
         """As a network of its own. A size that differs between the batches is left open."""
         ports = []
         for name in self._starts:
+            if not isinstance(feeds[0][name], np.ndarray):  # a sequence or a map
+                ports.append(self.skeleton.network.shapes.port(name))
+                continue
             sizes = zip(*(batch[name].shape for batch in feeds), strict=False)
             shape = [each[0] if len(set(each)) == 1 else None for each in sizes]
             ports.append(Port.of(name, feeds[0][name].dtype, shape))
@@ -196,8 +199,8 @@ class Span(ABC):
         return max(groups, key=lambda group: group.error, default=None)
 
     def run(self, piece: Network, feeds: Sequence[Feeds]) -> list[Array]:
-        small = piece.parameters + sum(np.size(array) for array in feeds[0].values()) < SMALL
-        loose = piece.derive(inputs=tuple(Port.of(port.name, port.dtype) for port in piece.inputs))
+        small = piece.parameters + _sizes(feeds[0]).sum() < SMALL
+        loose = piece.derive(inputs=tuple(Port.of(p.name, p.dtype) if p.dtype else p for p in piece.inputs))
         runner = session(loose, self._providers, threads=int(small))
         return [runner.run(batch)[runner.outputs[0]] for batch in feeds]
 
@@ -233,7 +236,7 @@ class Span(ABC):
         """An average over a whole map rounds at each of its many additions, which moving its terms hardly changes."""
         if all(FAMILIES.get(node.op) != "average" for node in self.nodes) or self.number_type.name == "float64":
             return 0.0
-        terms = max(map(np.size, self.original_feeds()[0].values()), default=0) / max(np.size(self.reference()[0]), 1)
+        terms = _sizes(self.original_feeds()[0]).max(initial=0) / max(np.size(self.reference()[0]), 1)
         return 2**-24 * math.sqrt(terms)
 
     @property
@@ -368,3 +371,7 @@ class Block(Span):
             return "" if all(np.isfinite(y).all() for y in self.run_converted()) else "converted"
         except CannotRun:
             return ""
+
+
+def _sizes(feeds: Feeds) -> Array:
+    return np.array([getattr(value, "size", 0) for value in feeds.values()], int)

@@ -29,6 +29,8 @@ class Boundary:
     map: tuple[Array, Array] | None = None  # the scale and shift that a fold moved across it; never set on a block's
 
     def to_converted(self, array: Array) -> Array:
+        if self.dtype is None:  # a sequence or a map
+            return array
         if self.order:
             array = array.transpose(self.order)
         with np.errstate(all="ignore"):

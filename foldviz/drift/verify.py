@@ -51,23 +51,14 @@ def verify(original: Network, folded: Network, inputs: Any = None) -> Check:
     try:
         verdict = _whole(original, folded, inputs)
     except CannotRun as error:
-        return Check(
-            all(errors) and not _suits(original, inputs),
-            False,
-            worst,
-            f"The network cannot run whole. {alone} ({error})",
-        )
-    # A collapse in the original's own number type says that it is unstable, not that the fold is wrong.
-    if (
-        verdict.same
-        or (verdict.outcome is Outcome.DIFFERENT and not verdict.collapsed)
-        or (inputs is not None and verdict.collapsed)
-    ):
+        passed = all(errors) and not _runs(original, inputs)
+        return Check(passed, False, worst, f"The network cannot run whole. {alone} ({error})")
+    if verdict.outcome is not Outcome.CANNOT_TELL:
         return Check(verdict.same, True, verdict.output_error, f"{verdict} {alone}")
-    return Check(all(errors), False, worst, f"These inputs do not suit a run of the whole network. {alone}")
+    return Check(all(errors), False, worst, f"{alone} For the whole network: {verdict}")
 
 
-def _suits(original: Network, inputs: Any) -> bool:
+def _runs(original: Network, inputs: Any) -> bool:
     """Whether the original runs, so that a failure is the folded network's."""
     try:
         _whole(original, original, inputs)

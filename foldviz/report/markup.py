@@ -45,7 +45,7 @@ def action(name: str, /, **arguments: Any) -> dict[str, str]:
 
 
 def note(*content: Content, tone: str = "") -> Html:
-    """A boxed remark. `tone` is "good", "warning", "bad" or none."""
+    """A boxed remark. `tone` is "good", "lossy", "warning", "bad", "unsure" or none."""
     return tag(f"div.note.{tone}", *content)
 
 

@@ -11,6 +11,7 @@ from foldviz.cli import main
 from foldviz.drift.verify import verify
 from foldviz.folding import Affine
 from foldviz.graph import Tensor
+from tests.drift.twins import edited, halved
 from tests.networks import Model, conv_bn_relu, error_between, run_ort
 
 
@@ -168,3 +169,36 @@ def test_a_name_cannot_steer_the_terminal(cli):
         text = cli(line)[1]
         assert "\x1b" not in text
         assert "\nChecked: fine" not in text
+
+
+def test_each_outcome_has_its_status_and_its_word(cli):
+    model, _ = conv_bn_relu()
+    onnx.save(halved(model), "half.onnx")
+    onnx.save(edited(model, "bn1", 3, np.zeros_like), "wrong.onnx")
+    np.savez("partial.npz", **fv.load(model).run(np.load("x.npy"), ["bn1_out"]))
+    for twin, word, status, strictly in [
+        ("model.onnx", "same", 0, 0),
+        ("half.onnx", "lossy", 0, 4),
+        ("wrong.onnx", "different", 1, 1),
+        ("partial.npz", "cannot-tell", 3, 3),
+    ]:
+        given, facts = cli(f"compare model.onnx {twin} --inputs x.npy --json")
+        assert (given, facts["outcome"], facts["same"]) == (status, word, status == 0)
+        assert cli(f"compare model.onnx {twin} --inputs x.npy --strict")[0] == strictly
+
+
+@pytest.mark.parametrize("runs_whole", [True, False])
+@pytest.mark.parametrize("change", ["epsilon", "weight", "operator"])
+def test_the_check_fails_on_any_change_that_is_no_fold(change, runs_whole):
+    m = Model()
+    x = m.input(1, 3, 5, 5)
+    net = fv.load(m.proto(m.op("Relu", m.bn(x if runs_whole else m.op("Mystery", x, domain="mine"), 3))))
+    *first, norm, relu = net.nodes
+    weights = dict(net.weights)
+    if change == "epsilon":
+        norm = norm.replaced(attrs=norm.attrs.updated(epsilon=0.5))
+    elif change == "weight":
+        weights["w1"] = Tensor(weights["w1"].array() * 2)
+    else:
+        relu = relu.replaced(op="Abs")
+    assert not verify(net, net.derive(nodes=(*first, norm, relu), weights=weights)).passed

@@ -94,3 +94,56 @@ def test_clear_errors(tmp_path):
     np.savez(tmp_path / "pickled.npz", x=np.array([{}], object))
     with pytest.raises(fv.FoldvizError, match=r"pickled\.npz"):
         fv.compare(model, tmp_path / "pickled.npz", feeds)
+
+
+def softmax(logits):
+    powers = np.exp(logits - logits.max(1, keepdims=True))
+    return powers / powers.sum(1, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    ("ending", "outcome"),
+    [
+        (lambda y: {"out": y}, "same"),
+        (lambda y: {}, "cannot-tell"),
+        (lambda y: {"out": softmax(y)}, "different"),
+        (lambda y: {"prob": softmax(y), "out": y}, "cannot-tell"),
+        (lambda y: {"inner": y, "gemm1_out": softmax(y)}, "different"),
+        (lambda y: {"gemm1_out": y[:, :3]}, "different"),
+        (lambda y: {"out": y[..., None, None]}, "cannot-tell"),
+        (lambda y: {"out": y.ravel()}, "cannot-tell"),
+    ],
+)
+def test_a_recording_must_end_in_the_outputs_as_they_are_delivered(ending, outcome):
+    model, feeds = residual()
+    arrays = record(model, feeds)
+    logits = arrays.pop("blob6")
+    assert fv.compare(model, arrays | ending(logits), feeds).verdict.outcome == outcome
+
+
+def test_a_fault_in_one_late_sample_is_found():
+    model, _ = residual()
+    feeds = {"x1": np.random.default_rng(0).standard_normal((12, 3, 8, 8), np.float32)}
+    arrays = record(model, feeds)
+    arrays["blob6"][9] *= 1.001
+    assert suspects(fv.compare(model, arrays, feeds)) == ["gemm1"]
+
+
+def with_float16_weights(model, biases):
+    for node in (node for node in model.graph.node if node.op_type in ("Conv", "Gemm")):
+        for slot in (1, 2)[: 1 + biases]:
+            model = edited(model, node.name, slot, lambda values: values.astype(np.float16))
+    return model
+
+
+@pytest.mark.parametrize("biases", [False, True])
+def test_float16_weights_get_no_wrong_cause_and_hide_no_gross_fault(biases, tmp_path):
+    model, feeds = residual()
+    twin = with_float16_weights(optimised(model, tmp_path), biases)
+    result = fv.compare(model, record(twin, feeds), feeds)
+    assert (result.verdict.outcome, "float32 weights" in result.verdict.remedy) == ("cannot-tell", True)
+    assert {finding.cause for finding in result.findings} <= {"weights-float16"}
+
+    result = fv.compare(model, record(edited(twin, "conv4", 2, lambda bias: bias + 0.5), feeds), feeds)
+    assert "rounding at 'conv4'" in result.verdict.text
+    assert [(f.cause, f.nodes[0]) for f in result.findings if f.cause != "weights-float16"] == [("unknown", "conv4")]

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from foldviz.drift.outcomes import Outcome
 from foldviz.errors import FoldvizError
 from foldviz.formats.registry import NAMES, WRITTEN
 from foldviz.graph import Network
@@ -55,7 +56,7 @@ def _folded(page: Page, stem: str) -> Content:
 
 def _repaired(page: Page) -> Content:
     result = page.explorer.drift.comparison()
-    if result.verdict.same or not isinstance(result.converted, Network):
+    if result.verdict.outcome is not Outcome.DIFFERENT or not isinstance(result.converted, Network):
         return None
     name = _name(Path(result.converted.name).stem, "repaired", "onnx")
     return tag("h3", "The converted network, repaired"), _form("repaired", name, "Repair and save", "primary")

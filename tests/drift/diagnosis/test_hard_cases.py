@@ -2,12 +2,13 @@
 
 import numpy as np
 import onnx
+import onnx.parser
 import pytest
 
 import foldviz as fv
 from tests.drift.diagnosis.converter import convert, narrowed, quantised
 from tests.drift.diagnosis.test_causes import named
-from tests.drift.twins import optimised
+from tests.drift.twins import edited
 from tests.networks import Model, error_between, run_ort
 
 
@@ -84,3 +85,52 @@ def test_no_sample_counts_twice_in_a_share(tmp_path):
     np.savez(tmp_path / "inputs.npz", image=fv.examples.samples()[0][:4])
     result = fv.compare(tiny, fv.mistakes.plant(tiny, "bn-dropped", "block2.a.conv"), tmp_path / "inputs.npz")
     assert result.findings[0].samples == result.samples == 4
+
+
+@pytest.mark.parametrize("form", ["float32", "int8"])
+@pytest.mark.parametrize("gain", [0.9, 1.1])
+@pytest.mark.parametrize("layer", ["stem.conv", "block1.pw.conv"])
+def test_weights_that_are_merely_scaled_get_no_cause(layer, gain, form):
+    tiny, images = fv.examples.tiny(), fv.examples.samples()[0][:16]
+    twin = edited(fv.fold(tiny).to_onnx(), layer, 1, lambda weight: weight * gain)
+    twin = quantised(twin, {"image": images}) if form == "int8" else twin
+    assert {finding.cause for finding in fv.compare(tiny, twin, images).findings} <= {"unknown"}
+
+
+def test_an_untrained_batchnorm_does_not_turn_a_gain_into_an_epsilon():
+    m, ones, zeros = Model(), np.ones(4, "f"), np.zeros(4, "f")
+    model = m.proto(m.op("BatchNormalization", m.conv(m.input(1, 3, 6, 6), 3, 4, bias=False), ones, zeros, zeros, ones))
+    result = fv.compare(model, edited(model, "conv1", 1, lambda weight: weight * 0.9))
+    assert [finding.cause for finding in result.findings] == ["unknown"]
+
+
+def test_a_share_counts_its_own_fault_alone():
+    tiny, plant = fv.examples.tiny(), fv.mistakes.plant
+    twin = plant(fv.fold(plant(tiny, "mean-not-subtracted", "block2.a.conv")), "weights-float16")
+    shares = {each.cause: each.share for each in fv.compare(tiny, twin, fv.examples.samples()[0][:4]).findings}
+    assert shares == pytest.approx({"weights-float16": 0, "mean-not-subtracted": 1}, abs=0.01)
+
+
+def test_a_fault_inside_a_loop_is_repaired():
+    def build(seed):
+        model = onnx.parser.parse_model(
+            """<ir_version: 8, opset_import: ["": 17]> g (float[N,4] x) => (float[N,4] y) {
+                y = Loop(n, go, x) <body = b(int64 i, bool c, float[N,4] v) => (bool d, float[N,4] o) {
+                    d = Identity(c) o = Add(v, k)
+                }>
+            }"""
+        )
+        values = {"n": np.int64(2), "go": np.array(True), "k": Model(seed).random(4)}
+        model.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(x), name) for name, x in values.items())
+        return model
+
+    x = {"x": Model().random(2, 4)}
+    repaired = fv.compare(build(1), build(2)).repaired()
+    assert error_between(run_ort(repaired.to_onnx(), x), run_ort(build(1), x)) < 1e-6
+
+
+def test_a_layer_behind_a_moved_map_has_no_error_of_its_own():
+    m = Model()
+    x = m.bn(m.op("Relu", m.conv(m.input(2, 3, 12, 12), 3, 4, 3)), 4)
+    net = fv.load(m.proto(m.conv(m.op("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2]), 4, 4)))
+    assert max(row.own_error for row in fv.compare(net, fv.fold(net), m.feeds).layers) < 1e-5
