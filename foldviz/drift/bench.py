@@ -13,7 +13,7 @@ from foldviz.drift.boundaries import Boundary
 from foldviz.drift.groups import GroupErrors
 from foldviz.drift.matching import Matching
 from foldviz.drift.outcomes import Objection, Outcome
-from foldviz.drift.outputs import hides_error
+from foldviz.drift.outputs import hides_error, ruined_outputs
 from foldviz.drift.rounding import FAINT, FLOAT32, number_type
 from foldviz.drift.sums import Sums, summed
 from foldviz.errors import FoldvizError
@@ -82,6 +82,9 @@ class Bench:
         self.number_type = number_type(self.original.network, self.converted.network)
         self.twin = network = self.converted.network
         feeds = [converted_feeds(self.inputs, network, batch) for batch in self.feeds]
+        # Integer operators are spelt out to show each layer, but the outputs come from the real kernels.
+        spelt = network is not self.converted.source and self.original.network is self.original.source
+        self.delivered = self.converted.source if spelt else None
         self.originals = originals
         self.twins = twins.carried_over(network, feeds) if twins else Activations(network, feeds, self.providers)
         self.boundaries: list[Boundary] = []
@@ -165,6 +168,13 @@ class Bench:
             reason = f"the converted network fails on a batch that the original takes ({failure.rstrip('.')})"
             remedy = "Look for a Reshape with a fixed batch size, and export with an open one or declare the fixed one."
             yield Objection(Outcome.DIFFERENT, reason, remedy)
+        if self.delivered and any(ruined_outputs(self)) and (error := self.output_error()) <= self.number_type.ruin:
+            reason = (
+                "ONNX Runtime's integer kernels ruin the outputs on this processor, where the operators as ONNX "
+                f"defines them give an error of {error:.1e}"
+            )
+            remedy = "Sums of 8-bit products saturate on x86 without VNNI: quantise with reduce_range=True."
+            yield Objection(Outcome.DIFFERENT, reason, remedy)
         if extra:
             reason = f"the converted network's output {listed(map(repr, extra))} has no partner in the original"
             remedy = "Remove it, or pin it to the original's tensor with pairs= (--pair)."
@@ -193,16 +203,25 @@ class Bench:
             errors += [group.error for group in self.groups_of(end, results[end.converted]).groups()]
         return max(errors)
 
+    def measure_outputs(self) -> None:
+        """Set `groups`, and the drift of the outputs, on the bench's own batches."""
+        results = Activations(self.delivered, self.twins.feeds, self.providers) if self.delivered else self.twins
+        results.compute(end.converted for end in self.outputs)
+        for end in self.outputs:
+            self.groups[end] = self.groups_of(end, results[end.converted])
+            if self.delivered:
+                self.drift[end] = summed(self.reference(end.original), results[end.converted], end.axis)
+
     def groups_of(self, output: Boundary, results: Sequence[Array]) -> GroupErrors:
         samples = map(self.batching.samples, self.feeds)
         return GroupErrors.over(
-            zip(self.reference(output.original), results, samples, strict=True), output.probabilities
+            zip(self.reference(output.original), results, samples, strict=True), output.probabilities, self.number_type
         )
 
     @cached_property
     def band(self) -> Mapping[Boundary, float]:
         """For each boundary, the error up to which rounding all the way from the input explains it."""
-        coarse = self.number_type.floor > FLOAT32.floor
+        coarse = self.number_type.is_coarse
         these = self.originals.noise([boundary.original for boundary in self.boundaries], weights=coarse)
         # At full precision both sides round alike, and the original's figures serve every step of a fold.
         those = (

@@ -30,6 +30,7 @@ from foldviz.drift.rounding import (
     on_integer_grid,
     shaken,
     shaken_feeds,
+    unrounded,
 )
 from foldviz.drift.skeleton import FAMILIES, Skeleton
 from foldviz.drift.slips import Slip, slip_in
@@ -174,9 +175,8 @@ class Span(ABC):
     def groups(self, results: Sequence[Array]) -> GroupErrors:
         samples = cycle(map(self.bench.batching.samples, self.bench.feeds))
         batches = zip(self.reference(), results, samples, strict=False)
-        return GroupErrors.over(
-            batches, self.saturates or self.bench.original.holds_probabilities(self.output.original)
-        )
+        probabilities = self.saturates or self.bench.original.holds_probabilities(self.output.original)
+        return GroupErrors.over(batches, probabilities, self.number_type)
 
     @cached_property
     def wrong_group(self) -> Group | None:
@@ -291,7 +291,7 @@ class Block(Span):
         return [self.output.to_original(y) for y in self.run(piece or self.converted, self.converted_feeds())]
 
     def carry(self, values: Mapping[Boundary, list[Array]]) -> tuple[list[Array], float]:
-        results = self.run(self.converted, self.converted_feeds(values))
+        results = self.run(self._unrounded, self.converted_feeds(values))
         return results, self.error_of([self.output.to_original(y) for y in results])
 
     def run_original_on(self, twins: Activations) -> list[Array]:
@@ -316,6 +316,20 @@ class Block(Span):
             self._noise(self._side, self.original, self.original_feeds()),
             self._noise(self._twin, self.converted, self.converted_feeds()),
         )
+
+    def exceeds_rounding(self) -> bool:
+        return super().exceeds_rounding() and not self._is_only_rounded
+
+    @cached_property
+    def _unrounded(self) -> Network:
+        return unrounded(self.converted, self._twin.skeleton.constant) if self.number_type is INT8 else self.converted
+
+    @cached_property
+    def _is_only_rounded(self) -> bool:
+        """Beside an outlier, most values round the same way, and that costs more than random steps would."""
+        if self.number_type is not INT8 or self.own_error == math.inf:
+            return False
+        return self.error_of(self.run_converted(self._unrounded)) <= self.limit
 
     def _integer_error(self) -> float:
         """An operator that rounds inside itself shows no grid, so the original's values get one of as many bits."""

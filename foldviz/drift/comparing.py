@@ -12,7 +12,6 @@ from foldviz.drift.activations import Activations, Providers
 from foldviz.drift.batching import Batching, find_batching
 from foldviz.drift.bench import Bench, converted_feeds, input_boundaries
 from foldviz.drift.comparison import Comparison
-from foldviz.drift.integer_operators import spelt_out
 from foldviz.drift.matching import Matching, Pins
 from foldviz.drift.recorded import RecordedBench
 from foldviz.drift.recordings import Recording, is_recording, read_recording
@@ -60,7 +59,7 @@ def compare(
         recording = converted if isinstance(converted, Recording) else read_recording(converted)
         recorded = RecordedBench(_skeleton(original), recording, inputs, labels, metric, pairs, providers)
         samples = sum(map(recorded.batching.samples, recorded.feeds))
-        return Comparison(original, recording, recorded, recorded.feeds, samples, recorded.accuracy).protecting(files)
+        return Comparison(recorded, recorded.feeds, samples, recorded.accuracy).protecting(files)
     converted = _loaded(converted)
     matching = _matched(original, converted, pairs)
     data = Data(_narrowed(matching), inputs, labels)
@@ -77,6 +76,7 @@ def compare(
     job = Job(
         data.network,
         probe.twin,
+        probe.delivered,
         probe.inputs,
         probe.boundaries,
         probe.outputs,
@@ -87,7 +87,7 @@ def compare(
         batching,
         batch_size,
     )
-    if executor is None:
+    if executor is None and job.delivered is None:
         job.head_start(kept[0], probe.originals.batches[0], probe.twins.batches[0])
     del probe
 
@@ -97,7 +97,7 @@ def compare(
     bench = Bench(matching, originals, batching, data.generated)
     bench.boundaries, bench.drift = job.boundaries, dict(zip(job.boundaries, totals.sums, strict=True))
     bench.groups = dict(zip(job.outputs, totals.groups, strict=True))
-    return Comparison(original, converted, bench, kept, totals.samples, totals.accuracy).protecting(files)
+    return Comparison(bench, kept, totals.samples, totals.accuracy).protecting(files)
 
 
 def compare_first(
@@ -112,13 +112,13 @@ def compare_first(
     for batch in feeds:
         require_no_nan(batch)
     bench = Bench(matching, Activations(matching.original.network, feeds, providers), batching, data.generated)
-    return Comparison.on(original, converted, bench)
+    return Comparison.on(bench)
 
 
 def compare_weights(original: Any, converted: Any, *, pairs: Pins | None = None) -> Weights:
     """`compare(...).weights` without running anything."""
     original, converted = _loaded(original), _loaded(converted)
-    matching = Matching(Skeleton(spelt_out(original)), Skeleton(spelt_out(converted)), pairs)
+    matching = Matching(Skeleton(original), Skeleton(converted), pairs)
     return Weights(matching).protecting(original.read_from | converted.read_from)
 
 
@@ -129,12 +129,12 @@ def _loaded(model: Any) -> Network:
 def _matched(original: Network, converted: Network, pairs: Pins | None = None) -> Matching:
     for network in (original, converted):
         network.piece().require_complete("compared")
-    return Matching(_skeleton(original), Skeleton(spelt_out(converted)), pairs)
+    return Matching(_skeleton(original), Skeleton(converted), pairs)
 
 
 def _skeleton(original: Network) -> Skeleton:
     """An original that gives other results on every run is refused."""
-    skeleton = Skeleton(spelt_out(original))
+    skeleton = Skeleton(original)
     for node in skeleton.network.nodes:
         training = node.is_op("Dropout") and (mode := skeleton.constant(node.operand(2))) and mode.array().any()
         if (training or node.is_op(*RANDOM)) and node in skeleton.live:

@@ -10,7 +10,6 @@ import numpy as np
 from foldviz.drift.accuracy import Accuracy, Flip
 from foldviz.drift.bench import Bench
 from foldviz.drift.blocks import Span
-from foldviz.drift.integer_operators import spelt_out
 from foldviz.drift.latency import Latency, measure_latency
 from foldviz.drift.matching import Matching
 from foldviz.drift.recorded import RecordedBench
@@ -40,15 +39,14 @@ class Comparison:
 
     def __init__(
         self,
-        original: Network,
-        converted: Any,
         bench: Bench | RecordedBench,
         kept: Sequence[Feeds],
         samples: int,
         accuracy: Accuracy | None = None,
     ) -> None:
         self.bench, self.samples, self.generated, self.accuracy = bench, samples, bench.generated, accuracy
-        self.original, self.converted = original, converted  # the second is a Network, or a Recording
+        self.original = bench.original.source
+        self.converted: Any = bench.converted.source if isinstance(bench, Bench) else bench.twin  # or a Recording
         self.number_type = bench.number_type.name
         # The inputs that are still at hand, by sample: the batch, and the sample's row in it.
         places = [(feeds, row) for feeds in kept for row in range(bench.batching.samples(feeds))]
@@ -58,10 +56,10 @@ class Comparison:
         self.read_from: frozenset[SourceFile] = self.original.read_from | self.converted.read_from
 
     @classmethod
-    def on(cls, original: Network, converted: Network, bench: Bench, samples: int | None = None) -> "Comparison":
+    def on(cls, bench: Bench, samples: int | None = None) -> "Comparison":
         """On the bench's own batches alone."""
         settle(bench)
-        return cls(original, converted, bench, bench.feeds, samples or sum(map(bench.batching.samples, bench.feeds)))
+        return cls(bench, bench.feeds, samples or sum(map(bench.batching.samples, bench.feeds)))
 
     def protecting(self, files: Iterable[SourceFile]) -> "Comparison":
         """This comparison, whose exports will not replace these files either."""
@@ -169,7 +167,7 @@ class Comparison:
         """The comparison on one sample alone: a kept one by its index, a flipped one, or any inputs."""
         bench = self._runnable("compared on other inputs")
         if not isinstance(sample, int | np.integer | Flip):
-            other = Comparison.on(self.original, self.converted, bench.on(prepare(self.original, sample)))
+            other = Comparison.on(bench.on(prepare(self.original, sample)))
             return other.protecting(self.read_from | data_files(sample))
         feeds, row = self._place(sample.index if isinstance(sample, Flip) else int(sample))
         chosen, count = bench.on(feeds), bench.batching.samples(feeds)
@@ -180,7 +178,7 @@ class Comparison:
             if change <= FAINT * bench.number_type.floor:  # otherwise its rows are no samples
                 chosen, count = filled, 1
         chosen.generated = self.generated
-        return Comparison.on(self.original, self.converted, chosen, count).protecting(self.read_from)
+        return Comparison.on(chosen, count).protecting(self.read_from)
 
     def against(self, converted: Network) -> "Comparison":
         """The same original against another network, on the first few samples.
@@ -189,14 +187,14 @@ class Comparison:
         """
         bench = self._runnable("followed step by step")
         assert isinstance(self._latest, Bench)
-        matching = Matching(bench.original, Skeleton(spelt_out(converted)))
+        matching = Matching(bench.original, Skeleton(converted))
         batching = bench.batching._replace(failure="")
         self._latest = Bench(matching, bench.originals, batching, self.generated, self._latest.twins)
-        return Comparison.on(self.original, converted, self._latest).protecting(self.read_from)
+        return Comparison.on(self._latest).protecting(self.read_from)
 
     def latency(self, rounds: int | None = None) -> Latency:
         """Time both networks on the first batch."""
-        return measure_latency(self.original, self.converted, self._runnable("timed"), rounds)
+        return measure_latency(self._runnable("timed"), rounds)
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the per-channel arrays, as plain values."""

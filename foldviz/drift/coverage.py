@@ -11,9 +11,10 @@ from foldviz.drift.bench import Bench
 from foldviz.drift.blocks import Span
 from foldviz.drift.matching import Matching
 from foldviz.drift.outcomes import Objection, Outcome
-from foldviz.drift.rounding import FAINT, FLOAT32, INT8
+from foldviz.drift.rounding import FAINT, INT8
 from foldviz.drift.settling import settle
 from foldviz.drift.skeleton import Skeleton
+from foldviz.drift.sums import is_sound
 from foldviz.errors import FoldvizError
 from foldviz.graph import Network, Node
 from foldviz.graph.tensor import is_float
@@ -46,10 +47,12 @@ def unseen_differences(bench: "Bench | RecordedBench") -> Iterator[Objection]:
 
 
 def cancels_out(bench: "Bench | RecordedBench", suspects: Sequence[Span]) -> bool:
-    """Whether later layers remove these blocks' errors whatever the input, as a softmax removes a shift."""
-    if not suspects or not isinstance(bench, Bench) or bench.number_type.floor > FLOAT32.floor:
+    """Whether later layers remove these blocks' errors on any input, as a softmax does a shift or a mask's size."""
+    if not suspects or not isinstance(bench, Bench) or bench.number_type is INT8:
         return False
-    if not all(GROSS * block.limit < block.own_error < np.inf for block in suspects):
+    if not all(block.own_error > GROSS * block.limit for block in suspects):
+        return False
+    if not all(is_sound(y) for block in suspects for y in bench.twin_activations()[block.output.converted]):
         return False
     if not all(is_float(end.dtype) for end in bench.outputs) or not _outputs_agree(bench):
         return False

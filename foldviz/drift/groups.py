@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from foldviz.drift.rounding import SATURATED_STEP
+from foldviz.drift.rounding import SATURATED_STEP, NumberType
 from foldviz.drift.sums import numbers
 from foldviz.graph import Array
 from foldviz.text import listed
@@ -22,6 +22,7 @@ MASK_SIZE = 100  # a mask's values are at least this large, and this many times 
 GAP = 8  # slices form a group of their own if they are this many times smaller than the next larger ones,
 GAP_ODDS = 1e4  # unless chance explains that: the m smallest of some random values have a gap g with odds of 1 to g**m
 MANY_VALUES = 32  # per sample; a channel with fewer may be small by chance
+DEAD_SIZE, DEAD_SHARE = 1e-6, 1e-5  # below both, float16 and int8 cannot hold a channel, and it carries nothing
 TYPICAL = 0.1  # of a typical slice's size is added to each slice's scale, since its own may be near zero by chance
 
 
@@ -69,13 +70,14 @@ class GroupErrors:
     values: int = 0
     samples: int = 0
     probabilities: bool = False  # whether values up to 1 come from a sigmoid or softmax, and so share one scale
+    resolution: float = 0.0  # an absolute error below this does not count
     batched: bool = False  # whether the first axis counts samples
     infinite: int = 0  # values that are -inf on both sides
     worst: float = 0.0  # the largest error of a slice, in any one batch
 
     @classmethod
     @np.errstate(all="ignore")
-    def of(cls, original: Any, converted: Any, samples: int = 1, probabilities: bool = False) -> "GroupErrors":
+    def of(cls, original: Any, converted: Any, samples: int, probabilities: bool, kind: NumberType) -> "GroupErrors":
         x, y = np.atleast_1d(numbers(original)), np.atleast_1d(numbers(converted))
         if x.shape != y.shape or not x.size:
             return cls()
@@ -91,13 +93,15 @@ class GroupErrors:
             return cls()
         masked = peak >= MASK_SIZE and 0 < sizes.max(initial=0, where=sizes < peak / GAP) < peak / MASK_SIZE
         axes[None] = Slices.of([term[sizes < peak / GAP] for term in terms] if masked else axes[0], None)
-        errors = cls(axes, x.size, samples, probabilities, len(x) == samples, int(infinite.sum()))
+        dead = min(DEAD_SIZE, DEAD_SHARE * math.sqrt(axes[None].xx[0] / x.size)) if kind.is_coarse else 0.0
+        resolution = max(dead, 2 * SATURATED_STEP * probabilities)
+        errors = cls(axes, x.size, samples, probabilities, resolution, len(x) == samples, int(infinite.sum()))
         return replace(errors, worst=max(float(errors.errors(axis).max()) for axis in axes))
 
     @classmethod
-    def over(cls, batches: Iterable[tuple[Any, Any, int]], probabilities: bool) -> "GroupErrors":
+    def over(cls, batches: Iterable[tuple[Any, Any, int]], probabilities: bool, kind: NumberType) -> "GroupErrors":
         """`batches` holds both tensors and the number of samples."""
-        return reduce(cls.__add__, (cls.of(*batch, probabilities) for batch in batches))
+        return reduce(cls.__add__, (cls.of(*batch, probabilities, kind) for batch in batches))
 
     def __add__(self, other: "GroupErrors") -> "GroupErrors":
         if self.axes.keys() != other.axes.keys():
@@ -116,7 +120,7 @@ class GroupErrors:
         xx, dd, _ = self.axes[axis]
         count, groups = self.values / len(xx), self._by_size(axis)
         typical = math.sqrt(np.median(xx[groups[0]]) / count) if groups else 1 / TYPICAL
-        error = np.sqrt(dd / count) - 2 * SATURATED_STEP * self.probabilities
+        error = np.sqrt(dd / count) - self.resolution
         return np.asarray(np.maximum(error, 0) / (np.sqrt(xx / count) + TYPICAL * typical))
 
     def groups(self) -> Iterator[Group]:
@@ -132,14 +136,14 @@ class GroupErrors:
         xx, dd, nonzero = self.axes[axis]
         count = self.values / len(xx)
         telling = (nonzero >= max(count / 2, MANY_VALUES * self.samples)) & (xx > count * self.probabilities)
-        channels = np.flatnonzero(telling)
+        channels = np.flatnonzero(telling & (dd > count * self.resolution**2))
         return self.group(axis, channels[[np.argmax(dd[channels] / xx[channels])]]) if channels.size else None
 
     def group(self, axis: Axis, indices: Array) -> Group:
         xx, dd, nonzero = (float(sums[indices].sum()) for sums in self.axes[axis])
         count = self.values * len(indices) / len(self.axes[axis].xx)
-        faint = self.probabilities and math.sqrt(dd / count) <= 2 * SATURATED_STEP
-        error = 0.0 if faint or not dd else math.sqrt(dd / xx) if xx else math.inf
+        faint = math.sqrt(dd / count) <= self.resolution
+        error = 0.0 if faint else math.sqrt(dd / xx) if xx else math.inf
         return Group(axis, indices, error, math.sqrt(xx / (nonzero or 1)))
 
     def _by_size(self, axis: Axis) -> list[Array]:

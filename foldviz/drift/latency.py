@@ -5,7 +5,6 @@ from time import perf_counter
 from typing import NamedTuple
 
 from foldviz.drift.bench import Bench
-from foldviz.graph import Network
 from foldviz.progress import track
 from foldviz.runtime import Session
 
@@ -30,8 +29,8 @@ class Latency(NamedTuple):
         )
 
 
-def measure_latency(original: Network, converted: Network, bench: Bench, rounds: int | None = None) -> Latency:
-    networks = (original, bench.originals), (converted, bench.twins)
+def measure_latency(bench: Bench, rounds: int | None = None) -> Latency:
+    networks = (bench.original.source, bench.originals), (bench.converted.source, bench.twins)
     sides = [(Session(network, providers=bench.providers), side.feeds[0]) for network, side in networks]
 
     def one_round() -> list[float]:

@@ -195,7 +195,9 @@ class RecordedBench:
             pairs = {b: (values[b.original], self.recorded(b, index)) for b in self.boundaries}
             samples = self.batching.samples(batch.feeds)
             drift = {b: Sums.of(*pair, b.axis) for b, pair in pairs.items()}
-            groups = {end: GroupErrors.of(*pairs[end], samples, end.probabilities) for end in self.outputs}
+            groups = {
+                end: GroupErrors.of(*pairs[end], samples, end.probabilities, self.number_type) for end in self.outputs
+            }
             errors.append(batch_error(drift, groups, self.number_type))
             self.drift = {b: self.drift[b] + sums if index else sums for b, sums in drift.items()}
             self.groups = {end: self.groups[end] + each if index else each for end, each in groups.items()}

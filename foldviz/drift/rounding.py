@@ -25,6 +25,11 @@ class NumberType(NamedTuple):
     floor: float  # a block whose own error is below this is never suspect
     ruin: float  # an output error above this is a collapse, whatever its cause
 
+    @property
+    def is_coarse(self) -> bool:
+        """Whether its rounding can cost accuracy."""
+        return self.floor > FLOAT32.floor
+
 
 INT8, FLOAT32 = NumberType("int8", 2e-3, 0.25), NumberType("float32", 3e-6, 0.01)
 FAINT = 30  # times the number type's floor: an error below this may well be rounding that has added up
@@ -150,6 +155,27 @@ def on_integer_grid(network: Network, feeds: Sequence[Feeds], bits: int) -> tupl
     return network.derive(weights=weights), [{name: moved(x, 8) for name, x in batch.items()} for batch in feeds]
 
 
+def unrounded(network: Network, constant: Callable[[str], Tensor | None]) -> Network:
+    """The network with quantisers of activations that still clip, but no longer round."""
+    weights, nodes = dict(network.weights), []
+    for node in network.nodes:
+        source = network.producers.get(node.operand(0)) if node.op == "DequantizeLinear" else None
+        scale, zero = (constant(node.operand(slot)) for slot in (1, 2)) if source else (None, None)
+        if source and source.op == "DynamicQuantizeLinear":
+            node = Node(node.name, "Identity", source.inputs, node.outputs, scope=node.scope)
+        elif source and source.op == "QuantizeLinear" and scale and scale.size == 1 and not constant(node.inputs[0]):
+            origin = zero.array() if zero else np.uint8(0)
+            if origin.dtype.kind in "iu":
+                limits, floored = np.iinfo(origin.dtype), f"{node.outputs[0]} (floored)"
+                low, high = (f"{node.outputs[0]} ({end})" for end in ("low", "high"))
+                for name, level in ((low, limits.min), (high, limits.max)):
+                    weights[name] = Tensor(np.asarray((level - origin.item()) * scale.exact().item()), scale.dtype)
+                nodes.append(Node(floored, "Max", (source.inputs[0], low), (floored,), scope=node.scope))
+                node = Node(node.name, "Min", (floored, high), node.outputs, scope=node.scope)
+        nodes.append(node)
+    return network.derive(nodes=tuple(nodes), weights=weights)
+
+
 def _grid(network: Network, constant: Callable[[str], Tensor | None], tensor: str, values: Array) -> Array:
     """The distance between neighbouring values of a weight, in the coarsest form that it passes through."""
     step = _spacing(values)
@@ -175,4 +201,7 @@ def _spacing(values: Array) -> Array:
 
 def _moved(values: Array, step: Any, generator: np.random.Generator) -> Array:
     signs = np.unpackbits(np.frombuffer(generator.bytes(values.size // 8 + 1), np.uint8), count=values.size)
-    return np.asarray(values + step * (signs.view(np.int8).reshape(values.shape) * 2 - 1), values.dtype)
+    with np.errstate(over="ignore"):
+        moved = np.asarray(values + step * (signs.view(np.int8).reshape(values.shape) * 2 - 1), values.dtype)
+    np.copyto(moved, values, where=np.isinf(moved))  # a mask may hold the largest number
+    return moved

@@ -14,6 +14,7 @@ import numpy as np
 from foldviz.drift.bench import Bench
 from foldviz.drift.blocks import Block, Span
 from foldviz.drift.boundaries import Boundary, propose, read_further
+from foldviz.drift.rounding import INT8
 from foldviz.drift.sums import numbers, summed
 from foldviz.errors import CannotRun
 from foldviz.folding.activations import FORMULAS
@@ -69,7 +70,7 @@ def settle(bench: Bench) -> None:
             settled.append(mapped)
             bench.drift[mapped] = bench.sums(mapped)
     bench.boundaries = settled
-    bench.groups = {end: bench.groups_of(end, bench.twins[end.converted]) for end in bench.outputs}
+    bench.measure_outputs()
 
 
 def undone_later(blocks: Sequence[Span]) -> set[Boundary]:
@@ -81,13 +82,15 @@ def undone_later(blocks: Sequence[Span]) -> set[Boundary]:
     for block in track(blocks, "Trying blocks", len(blocks)):
         differing = [start for start in block.tried_inputs if start in carried]
         wrong = block.exceeds_rounding() if differing else block.deviates
-        if not wrong and not (differing and block.passes_maps):
+        # In int8, a block's limit may be wide enough to hold a map.
+        far = block.bench.number_type is INT8 and block.own_error > INT8.ruin
+        if not (wrong or far or (differing and block.passes_maps)):
             continue
         try:
             results, error = block.carry(carried)
         except CannotRun:
             continue
-        if wrong:
+        if wrong or far:
             undone = bool(differing) and error < math.inf and error < max(UNDONE * block.own_error, block.limit)
         else:  # two operands of a sum may have been taken for each other
             undone = len(differing) > 1 and error <= block.number_type.floor

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from foldviz.drift.integer_operators import spelt_out
 from foldviz.folding import Change, Stepper
 from foldviz.folding.linear import Linear
 from foldviz.folding.maps import ARITHMETIC
@@ -52,8 +53,9 @@ class Stage:
 
 
 class Skeleton:
-    def __init__(self, network: Network) -> None:
-        self.network = network
+    def __init__(self, source: Network) -> None:
+        self.source = source  # as the user gave it
+        self.network = network = spelt_out(source)
         self.editor = Editor(network.derive(overridable=()) if network.overridable else network)
         self.position = {node.name: index for index, node in enumerate(network.nodes)}
         self.live = set(network.piece().nodes)  # without detection post-processing, and what no output needs

@@ -51,6 +51,7 @@ class Job:
 
     original: Network
     converted: Network
+    delivered: Network | None  # gives the converted outputs, if `converted` only stands for it
     inputs: list[Boundary]
     boundaries: list[Boundary]
     outputs: list[Boundary]
@@ -72,7 +73,10 @@ class Job:
         these, those = self._run(batch.feeds)
         sums = [Sums.of(these[b.original], b.to_original(those[b.converted]), b.axis) for b in self.boundaries]
         samples, rows, accuracy = self.batching.samples(batch.feeds), rows_in(batch.feeds), None
-        groups = [GroupErrors.of(these[b.original], those[b.converted], samples, b.probabilities) for b in self.outputs]
+        groups = [
+            GroupErrors.of(these[b.original], those[b.converted], samples, b.probabilities, self.number_type)
+            for b in self.outputs
+        ]
         drift = dict(zip(self.boundaries, sums, strict=True))
         worst = batch_error(drift, dict(zip(self.outputs, groups, strict=True)), self.number_type)
         if batch.labels is not None or self.metric:
@@ -97,19 +101,21 @@ class Job:
         ran, these, those = vars(self).pop("_head_start", ({}, {}, {}))
         if these and ran.keys() == feeds.keys() and all(np.array_equal(ran[name], feeds[name]) for name in feeds):
             return these, those
-        original, converted = self._sessions
-        return original.run(feeds), converted.run(converted_feeds(self.inputs, self.converted, feeds))
+        original, *converted = self._sessions
+        theirs = converted_feeds(self.inputs, self.converted, feeds)
+        return original.run(feeds), {name: y for each in converted for name, y in each.run(theirs).items()}
 
     @cached_property
-    def _sessions(self) -> tuple[Session, Session]:
+    def _sessions(self) -> tuple[Session, ...]:
         return (
             session(self.original, self.providers, [boundary.original for boundary in self.boundaries]),
             session(self.converted, self.providers, [boundary.converted for boundary in self.boundaries]),
+            *([session(self.delivered, self.providers)] if self.delivered else []),
         )
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if not name.startswith("_")}
-        return state | {"original": _portable(self.original), "converted": _portable(self.converted)}
+        return {name: _portable(value) if isinstance(value, Network) else value for name, value in state.items()}
 
 
 def copied(feeds: Feeds) -> Feeds:

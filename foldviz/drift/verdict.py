@@ -75,7 +75,7 @@ def judge(bench: "Bench | RecordedBench", blocks: Sequence[Span], data: str, acc
         return verdict(Outcome.DIFFERENT, head, collapsed=True)
     if objections:
         return verdict(Outcome.CANNOT_TELL, f"Cannot tell: {objections[0].reason}.", objections[0].remedy)
-    if kind.floor > FLOAT32.floor and (error > FAINT * FLOAT32.floor or bench.worst_slice > FAINT * FLOAT32.floor):
+    if kind.is_coarse and (error > FAINT * FLOAT32.floor or bench.worst_slice > FAINT * FLOAT32.floor):
         size = _cost(bench, error, data, accuracy)
         return verdict(Outcome.LOSSY, f"No conversion fault, but {kind.name} rounding has a cost.")
     if cancelled:

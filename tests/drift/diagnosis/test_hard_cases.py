@@ -8,7 +8,7 @@ import pytest
 import foldviz as fv
 from tests.drift.diagnosis.converter import convert, narrowed, quantised
 from tests.drift.diagnosis.test_causes import named
-from tests.drift.twins import edited
+from tests.drift.twins import edited, optimised
 from tests.networks import Model, error_between, run_ort
 
 
