@@ -173,7 +173,7 @@ class Bench:
                 "ONNX Runtime's integer kernels ruin the outputs on this processor, where the operators as ONNX "
                 f"defines them give an error of {error:.1e}"
             )
-            remedy = "Sums of 8-bit products saturate on x86 without VNNI: quantise with reduce_range=True."
+            remedy = "On x86 without VNNI, sums of uint8 times int8 saturate. Quantise the activations to int8."
             yield Objection(Outcome.DIFFERENT, reason, remedy)
         if extra:
             reason = f"the converted network's output {listed(map(repr, extra))} has no partner in the original"

@@ -13,7 +13,7 @@ COLUMNS = ("cause", "layer", "nodes", "converted_nodes", "channels", "explanatio
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Finding:
-    cause: str  # an id from the catalogue of mistakes, or "unknown", "non-finite" or "rounding-collapse"
+    cause: str  # an id from the catalogue of mistakes, or one of those that cannot be planted, such as "unknown"
     layer: str  # the row of the comparison where it first shows
     nodes: tuple[str, ...]  # in the original, in its order
     converted_nodes: tuple[str, ...]
@@ -51,7 +51,7 @@ class Finding:
         return " ".join(filter(None, [self.evidence, worst, self.effect]))
 
     def __str__(self) -> str:
-        return f"{self.cause}: {self.explanation} {self.details} Fix: {self.fix}"
+        return " ".join(filter(None, [f"{self.cause}:", self.explanation, self.details, "Fix:", self.fix]))
 
     def __repr__(self) -> str:
         return f"<Finding {self.cause} at {self.layer!r}>"

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from foldviz.drift.diagnosis.rivals import RIVAL, RIVALS
+from foldviz.drift.diagnosis.rivals import RIVAL, RIVALS, is_open
 from foldviz.drift.diagnosis.trial import Guess, Guesses, Trial, distance
 from foldviz.graph import Array, Node
 from foldviz.mistakes import CATALOGUE, Mistake
@@ -80,7 +80,7 @@ def _is_singled_out(trial: Trial, given: Guesses, best: Attempt, attempts: Seque
     others = [attempt for attempt in attempts if attempt.cause != best.cause]
     if best.fitted or best.residual >= CERTAIN * trial.residual(given):
         for rival in RIVALS:
-            for site in sites_in(trial, rival)[:MOST_SITES]:
+            for site in (site for site in sites_in(trial, rival)[:MOST_SITES] if is_open(rival, site, trial.block)):
                 start = (Guess(rival, site, {"factor": 1.0}),)
                 others.append(_fit(trial, given, Attempt(trial.residual(given + start), start)))
     faint = trial.rounding / 10  # residuals this small differ by chance

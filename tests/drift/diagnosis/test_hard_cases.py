@@ -134,3 +134,10 @@ def test_a_layer_behind_a_moved_map_has_no_error_of_its_own():
     x = m.bn(m.op("Relu", m.conv(m.input(2, 3, 12, 12), 3, 4, 3)), 4)
     net = fv.load(m.proto(m.conv(m.op("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2]), 4, 4)))
     assert max(row.own_error for row in fv.compare(net, fv.fold(net), m.feeds).layers) < 1e-5
+
+
+def test_another_scale_on_the_input_is_named_where_the_weights_are_right():
+    m = Model()
+    model = m.proto(m.conv(m.op("Mul", m.input(1, 3, 6, 6), np.float32(0.017)), 3, 4, 3, pads=[1] * 4))
+    result = fv.compare(model, edited(model, "mul1", 1, lambda scale: scale * 1.3))
+    assert [finding.cause for finding in result.findings] == ["input-normalisation"]
