@@ -133,6 +133,8 @@ def caffe_pool(
     try:
         sizes = known_sizes(builder, x, start=2)
     except Unsupported:
+        if not any(pads) and any(stride > length for length, stride in zip(kernel, strides, strict=True)):
+            raise  # at some sizes, its last window lies wholly outside its input
         return builder.add(op, x, pads=[*pads, *pads], ceil_mode=1, count_include_pad=counts_padding, **window)
     overhangs = []
     for size, length, stride, pad in zip(sizes, kernel, strides, pads, strict=True):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from foldviz.errors import BadFile
 from foldviz.formats.caffe.prototxt import Message, parse
@@ -12,6 +12,7 @@ from foldviz.graph import Shape
 from foldviz.limits import MAX_NODES, require_within
 from foldviz.text import listed
 
+LINEAR_KINDS = ("Convolution", "ConvolutionDepthwise", "DepthwiseConvolution", "Deconvolution", "InnerProduct")
 _OPENING = re.compile(r"layers?\s*+\{")
 _V1_SPELLINGS = {
     "ABSVAL": "AbsVal",
@@ -37,6 +38,7 @@ class Entry(Struct, eq=False):
     bottoms: list[str]
     tops: list[str]
     loads_data: bool
+    inputs: list[str] = field(default_factory=list)  # the tops of a data layer that become the network's inputs
 
     @property
     def title(self) -> str:
@@ -82,8 +84,8 @@ class Definition:
         for entry in self.layers:
             if entry.loads_data:
                 yield (
-                    f"{entry.title} has become the input {entry.tops[0]!r}. Give it data that is already prepared: "
-                    "the layer's mean, scale and crop are not applied."
+                    f"{entry.title} has become the input {listed(map(repr, entry.inputs))}. Give it data that is already "
+                    "prepared: the layer's mean, scale and crop are not applied."
                 )
 
     def _entry(self, block: Message) -> Entry:
@@ -114,16 +116,36 @@ class Definition:
 
     def _without_training(self, entries: Sequence[Entry]) -> list[Entry]:
         """Losses go, with all that depends on a label or on them, and the data layers that fed only those."""
+        labels = _labels(entries)
         withheld, kept = set[str](), []
         for entry in entries:
             if _is_loss(entry.kind) or not withheld.isdisjoint(entry.bottoms):
                 withheld.update(entry.tops)
             else:
                 withheld.difference_update(entry.tops)
-                withheld.update(entry.tops[1:] if entry.loads_data else ())
+                withheld.update(labels.intersection(entry.tops) if entry.loads_data else ())
                 kept.append(entry)
         read = {bottom for entry in kept for bottom in entry.bottoms}
-        return [entry for entry in kept if not entry.loads_data or not read.isdisjoint(entry.tops[:1])]
+        for entry in kept:
+            if entry.loads_data:
+                entry.inputs = [top for top in entry.tops if top in read]
+        return [entry for entry in kept if entry.inputs or not entry.loads_data]
+
+
+def _labels(entries: Sequence[Entry]) -> set[str]:
+    """The tops of data layers that serve training only. Others after the first are inputs, such as R-CNN's regions."""
+    further = {top for entry in entries if entry.loads_data for top in entry.tops[1:]}
+    if not further:
+        return further
+    features, targets = set[str](), set[str]()  # the blobs that lead to weights, and those that lead to a loss's target
+    for entry in reversed(entries):
+        if entry.kind in (*LINEAR_KINDS, "Embed") or not features.isdisjoint(entry.tops):
+            features.update(entry.bottoms)
+        if entry.kind == "Silence" or not targets.isdisjoint(entry.tops):
+            targets.update(entry.bottoms)
+        elif _is_loss(entry.kind) or "loss_weight" in entry.block:
+            targets.update(entry.bottoms[1:])
+    return {top for top in further - features if top in targets or "label" in top.lower()}
 
 
 def shapes_in(block: Message, key: str) -> list[tuple[int, ...]]:

@@ -15,14 +15,17 @@ def declared_inputs(definition: Definition, blobs: Mapping[str, Sequence[Blob]])
             shapes = shapes_in(entry.block.child("input_param"), "shape")
             inputs |= {top: shapes[min(i, len(shapes) - 1)] if shapes else None for i, top in enumerate(entry.tops)}
         elif entry.loads_data:
-            inputs[entry.tops[0]] = _image_shape(entry, _first_channels(definition.layers, entry.tops[0], blobs))
+            image = _image_shape(entry, _first_channels(definition.layers, entry.tops[0], blobs))
+            stated = shapes_in(entry.block.child("dummy_data_param"), "shape")
+            shapes = stated + stated[-1:] * len(entry.tops)
+            for index, top in enumerate(entry.tops):
+                if top in entry.inputs:
+                    inputs[top] = shapes[index] if shapes else None if index else image
     return inputs
 
 
 def _image_shape(entry: Entry, channels: int | None) -> Shape:
     block = entry.block
-    if shapes := shapes_in(block.child("dummy_data_param"), "shape"):
-        return shapes[0]
     transform = block.child("transform_param")
     places = [transform, transform.child("resize_param"), *(block.child(k) for k in block.fields if "data_param" in k)]
     greys = (place.flag("force_gray", False) or not place.flag("is_color", True) for place in places)

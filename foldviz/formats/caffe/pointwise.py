@@ -55,7 +55,7 @@ def threshold(site: Site) -> str:
 
 
 def eltwise(site: Site) -> str:
-    builder, operation = site.builder, site.options.choice("operation", ("PROD", "SUM", "MAX"))
+    builder, operation = site.builder, site.choice("operation", ("PROD", "SUM", "MAX"))
     shapes = {shape[1:] for x in site.inputs if (shape := builder.shape(x)) and None not in shape[1:]}
     if len(shapes) > 1:
         raise Unsupported("its bottoms differ in shape, which Caffe does not allow")
@@ -67,9 +67,9 @@ def eltwise(site: Site) -> str:
         return lowering.total(builder, [scale_shift(builder, x, factor) for x, factor in pairs])
     if operation == "MAX":
         return builder.add("Max", *site.inputs)
-    if operation == "PROD":
-        return reduce(lambda left, right: builder.add("Mul", left, right), site.inputs)
-    raise Unsupported(f"foldviz does not know the operation {operation}")
+    if coefficients:
+        raise Unsupported("it has a coeff for a product, which Caffe does not allow")
+    return reduce(lambda left, right: builder.add("Mul", left, right), site.inputs)
 
 
 def axpy(site: Site) -> str:
@@ -82,6 +82,8 @@ def axpy(site: Site) -> str:
 
 def dropout(site: Site) -> str:
     """With `scale_train: false`, from the Fast R-CNN fork, the test phase scales down instead."""
+    if site.trains:
+        raise Unsupported("it has phase: TRAIN, where its result is random. Remove that line")
     kept = 1 if site.options.flag("scale_train", True) else 1 - site.options.number("dropout_ratio", 0.5)
     return scale_shift(site.builder, site.x, kept)
 

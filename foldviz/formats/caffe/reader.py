@@ -1,6 +1,7 @@
 """A prototxt and its caffemodel as a `Network`.
 
 A blob's name stands for its last value. A value that an in-place layer overwrites is the tensor `blob@layer`.
+Where such a layer changes another blob through shared memory, an implied layer brings the new value to its readers.
 """
 
 import math
@@ -18,6 +19,7 @@ from foldviz.formats.caffe.inputs import declared_inputs
 from foldviz.formats.caffe.prototxt import Message
 from foldviz.formats.caffe.site import Misfit, Site
 from foldviz.formats.caffe.source import CaffeSource, Origin
+from foldviz.formats.caffe.wiring import Wiring, implied_layer
 from foldviz.formats.document import Document, decoded
 from foldviz.formats.lowering import Unsupported
 from foldviz.formats.registry import Role
@@ -80,9 +82,13 @@ class _Lowering:
     def __init__(self, definition: Definition, blobs: Blobs | None) -> None:
         self.definition, self.blobs = definition, blobs
         self.builder = Builder(definition.root.text("name"))
+        self.wiring = Wiring(definition)
         self.notes = list(definition.notes())
+        self.notes += [f"{error.problem} It is read as if the top were a new blob." for error in self.wiring.refusals]
         self.current: dict[str, str] = {}  # blob -> the tensor that it holds by now
         self.written: dict[str, tuple[str, str]] = {}  # tensor -> its blob, and the layer that wrote it
+        self.overwritten: dict[str, tuple[Entry, str]] = {}  # blob -> a layer that wrote its memory since, and what
+        self.unread: dict[str, Entry] = {}  # blob -> the layer that wrote it, while no other has read it
         self.shared: dict[str, Tensor] = {}
         self.weighted: set[str] = set()
         self.origins: dict[str, Origin] = {}
@@ -107,9 +113,34 @@ class _Lowering:
         if missing := [bottom for bottom in entry.bottoms if bottom not in self.current]:
             remedy = suggestion(missing[0], self.current) or " Check the name, and the order of the layers."
             raise entry.error(f"it reads the blob {missing[0]!r}, which nothing ahead of it writes.{remedy}")
+        for bottom in entry.bottoms:
+            if bottom in self.overwritten:
+                self._reread(bottom, *self.overwritten[bottom])
+            self.unread.pop(bottom, None)
+        origin = self._lower(entry, [self.current[bottom] for bottom in entry.bottoms])
+        self.unread.update(dict.fromkeys(entry.tops, entry))
+        for top, others in self.wiring.in_place.get(entry, {}).items():
+            if others and origin.changes_values:
+                self.overwritten.update(dict.fromkeys(others, (entry, self.current[top])))
+
+    def _reread(self, blob: str, writer: Entry, values: str) -> None:
+        """Give a blob the values that a layer has written into its memory through another blob."""
+        shape = self.builder.shape(old := self.current[blob])
+        sizes = [size for size in (shape or ())[1:] if isinstance(size, int)]
+        if old not in self.consumed:
+            self._lower(implied_layer(writer, "Silence", blob), [old])
+        if shape is not None and None not in shape[1:] and shape == self.builder.shape(values):
+            self._lower(implied_layer(writer, "Split", blob), [values])
+        elif shape is not None and len(sizes) == len(shape[1:]):
+            self._lower(implied_layer(writer, "Reshape", blob, [-1, *sizes][: len(shape)]), [values])
+        else:
+            problem = f"it works in place on the memory of {blob!r}, whose size is not known."
+            raise writer.error(f"{problem} Give the layer a top of its own, or pass the input's shape as inputs=.")
+
+    def _lower(self, entry: Entry, inputs: list[str]) -> Origin:
         builder, first = self.builder, len(self.builder.nodes)
         blobs = None if self.blobs is None else () if entry.name in self.weighted else self.blobs.get(entry.name, ())
-        options, inputs = _options(entry), [self.current[bottom] for bottom in entry.bottoms]
+        options = _options(entry)
         site = Site(builder, entry, options, inputs, blobs, self.shared)
         with builder.layer(entry.name or entry.kind, entry.kind, options.summary()) as layer:
             try:
@@ -123,11 +154,20 @@ class _Lowering:
                 raise Misfit(f"{entry.title} {misfit}.{self._hint(entry)}") from None
         kept = (blobs or ()) if site.taken or entry.kind not in KINDS or builder.nodes[-1].domain else ()
         self.weighted.update([entry.name] if kept else ())
-        self.origins[layer.name] = Origin(entry, tuple(builder.nodes[first:]), tuple(inputs), tuple(results), kept)
+        nodes, in_place = tuple(builder.nodes[first:]), entry in self.wiring.in_place
+        self.origins[layer.name] = Origin(entry, nodes, tuple(inputs), tuple(results), kept, in_place)
         for top, result in zip(entry.tops, results, strict=True):
             self.current[top], self.written[result] = result, (top, layer.name)
+            self.overwritten.pop(top, None)
+        return self.origins[layer.name]
 
     def finish(self, paths: tuple[Path, ...]) -> Network:
+        # The blobs that no layer reads are the outputs. Each needs a tensor of its own, with what its memory ends as.
+        for blob in [blob for blob in self.unread if blob in self.overwritten]:
+            self._reread(blob, *self.overwritten[blob])
+        for blob, writer in self.unread.items():
+            if self.current[blob] in self.consumed:
+                self._lower(implied_layer(writer, "Split", blob), [self.current[blob]])
         names = Names()
         inputs = [names.claim(tensor) for tensor, (_, layer) in self.written.items() if not layer]
         final = {tensor: names.claim(blob) for blob, tensor in self.current.items() if blob not in inputs}
@@ -172,6 +212,8 @@ class _Lowering:
             )
         try:
             _require_understood(site)
+            if self.wiring.corrupts_input(entry):
+                raise Unsupported("it works in place, where Caffe overwrites numbers that the layer has yet to read")
             lowered = kind.lower(site)
         except Unsupported as reason:
             return _opaque(site, str(reason))

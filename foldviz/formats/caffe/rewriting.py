@@ -8,14 +8,16 @@ import numpy as np
 from foldviz.errors import FoldvizError
 from foldviz.formats.caffe.caffemodel import Blob
 from foldviz.formats.caffe.definition import Definition, Entry
+from foldviz.formats.caffe.naming import Draft, choose_blobs
 from foldviz.formats.caffe.prototxt import Message, quoted
 from foldviz.formats.caffe.reader import KINDS
 from foldviz.formats.caffe.site import Misfit
 from foldviz.formats.caffe.source import CaffeSource, Origin
+from foldviz.formats.caffe.wiring import shares_memory
 from foldviz.formats.document import Splice
 from foldviz.formats.equivalence import LINEAR_OPS, overall_gain
-from foldviz.graph import Network, Node, Tensor
-from foldviz.graph.names import Names, fresh
+from foldviz.graph import Network, Node, Port, Tensor
+from foldviz.graph.names import Names
 
 
 def _layers(network: Network) -> list[list[Node]]:
@@ -34,26 +36,25 @@ class Rewriting:
     def __init__(self, network: Network, source: CaffeSource, definition: Definition) -> None:
         self.network, self.source, self.definition, self.document = network, source, definition, definition.document
         self.blobs: dict[str, Sequence[Blob]] = {}
-        self.blob_names = {port.name: port.name for port in network.inputs}  # tensor -> its blob in the new text
-        self._holds = dict(self.blob_names)  # blob -> the tensor in it by now
-        self._waiting = Counter(name for node in network.nodes for name in node.inputs)
         self._names = Names()
         self._names.taken.update(entry.name for entry in definition.entries)
+        self._namesakes = Counter(entry.name for entry in definition.layers)
 
         # Each block of the old text gives way to the blocks of the layers that are left of it.
-        self._blocks = {entry: self._declaration(entry) for entry in definition.layers}
+        self._drafts = {entry: list[Draft]() for entry in definition.layers}
         place = definition.layers[0]
         positions = {entry: index for index, entry in enumerate(definition.layers)}
         for nodes in _layers(network):
             origin = self._origin(nodes[0])
-            place = max(place, origin.entry, key=positions.__getitem__)
-            self._blocks[place].append(self._layer(nodes, origin))
+            place = max(place, origin.entry, key=lambda entry: positions.get(entry, 0))  # an implied layer has none
+            self._drafts[place].append(self._layer(nodes, origin))
+        self.blob_names = self._blob_names()  # tensor -> its blob in the new text
 
     def text(self) -> str:
         splices, document = [], self.document
         for entry in self.definition.entries:
             start, end = entry.block.start, entry.block.end
-            blocks = self._blocks.get(entry)
+            blocks = list(self._blocks(entry)) if entry in self._drafts else []
             splices.append((start, end, document.newline.join(blocks)) if blocks else document.deletion(start, end))
         return document.spliced(splices)
 
@@ -69,17 +70,21 @@ class Rewriting:
         """An Input layer stays, and a data layer becomes one."""
         if not entry.loads_data:
             return [self._edited(entry.block, [])] if entry.kind == "Input" else []
-        name = entry.tops[0]
-        shape = self.network.shapes.shape(name) or (None,)
-        if not all(isinstance(size, int) for size in shape[1:]):
-            raise FoldvizError(f"A deploy prototxt must state the size of {name!r}. Load the network with inputs=.")
-        dims = " ".join(f"dim: {size if isinstance(size, int) else 1}" for size in shape)
+        shapes = {port.name: self._dims(port) for port in self.network.inputs if port.name in entry.tops}
         if self.definition.is_v1:
-            return [self.document.newline.join([f"input: {quoted(name)}", f"input_shape {{ {dims} }}"])]
-        return [self._new_block(entry.name, "Input", [f"top: {quoted(name)}", f"input_param {{ shape {{ {dims} }} }}"])]
+            return [line for x, dims in shapes.items() for line in (f"input: {quoted(x)}", f"input_shape {{ {dims} }}")]
+        sizes = " ".join(f"shape {{ {dims} }}" for dims in shapes.values())
+        lines = [*(f"top: {quoted(name)}" for name in shapes), f"input_param {{ {sizes} }}"]
+        return [self._new_block(entry.name, "Input", lines)]
 
-    def _layer(self, nodes: list[Node], origin: Origin) -> str:
-        self._waiting.subtract(name for node in nodes for name in node.inputs)
+    def _dims(self, port: Port) -> str:
+        if port.shape is None or not all(isinstance(size, int) for size in port.shape[1:]):
+            raise FoldvizError(
+                f"A deploy prototxt must state the size of {port.name!r}. Load the network with inputs=."
+            )
+        return " ".join(f"dim: {size if isinstance(size, int) else 1}" for size in port.shape)
+
+    def _layer(self, nodes: list[Node], origin: Origin) -> Draft:
         entry, first = origin.entry, nodes[0]
         intact = [node.name for node in nodes] == [node.name for node in origin.nodes] and all(
             self._weights(new) == self._loaded_weights(old) for new, old in zip(nodes, origin.nodes, strict=True)
@@ -104,9 +109,12 @@ class Rewriting:
             bottoms = self._terms(nodes, entry, splices)
         if blobs:
             self.blobs[name] = blobs
-        bottom_names, top_names = self._wire(entry, bottoms, tops)
-        splices += [*self._set(entry.block, "bottom", bottom_names), *self._set(entry.block, "top", top_names)]
-        return self._edited(entry.block, splices)
+
+        def text(bottoms: list[str], tops: list[str]) -> str:
+            wires = [*self._set(entry.block, "bottom", bottoms), *self._set(entry.block, "top", tops)]
+            return self._edited(entry.block, splices + wires)
+
+        return Draft(bottoms, tops, text, origin.in_place, shares_memory(entry), origin.changes_values)
 
     def _present_ends(self, origin: Origin) -> tuple[list[str], list[str]]:
         """A layer's bottoms and tops, under the names that folds have given those tensors."""
@@ -117,7 +125,7 @@ class Rewriting:
                 renames |= dict(zip(old.outputs, new.outputs, strict=False))
         return [renames.get(x, x) for x in origin.bottoms], [renames.get(x, x) for x in origin.tops]
 
-    def _scale(self, nodes: list[Node], origin: Origin) -> str:
+    def _scale(self, nodes: list[Node], origin: Origin) -> Draft:
         """Caffe's BatchNorm has no gain of its own, so one that took in a Scale is written as that one Scale."""
         source = nodes[0].inputs[0]
         scale, shift = (array.T.copy() for array in np.broadcast_arrays(*overall_gain(self.network, nodes)))
@@ -125,13 +133,18 @@ class Rewriting:
         spanned = (self.network.shapes.shape(source) or (None,) * 32)[varying[0] : varying[-1] + 1]
         own = (*scale.shape, 1, 1)[varying[0] : varying[-1] + 1]
         shape = [size if isinstance(size, int) else known for size, known in zip(spanned, own, strict=False)]
-        reusable = origin.entry.name not in self.blobs and not self._blocks[origin.entry]
+        # Caffe gives weights to the first layer of their name.
+        reusable = self._namesakes[origin.entry.name] == 1 and not self._drafts[origin.entry]
+        reusable = reusable and origin.entry.name not in self.blobs and bool(origin.entry.name)
         name = origin.entry.name if reusable else self._names.claim(f"{origin.entry.name}/scale")
         self.blobs[name] = [Blob(Tensor(np.broadcast_to(x.reshape(own), shape), np.float32)) for x in (scale, shift)]
-        [bottom], [top] = self._wire(origin.entry, [source], [nodes[-1].outputs[0]], any_in_place=True)
         axes = "" if varying == [1] else f"axis: {varying[0]} num_axes: {len(shape)} "
-        lines = [f"bottom: {quoted(bottom)}", f"top: {quoted(top)}", f"scale_param {{ {axes}bias_term: true }}"]
-        return self._new_block(name, "Scale", lines)
+
+        def text(bottoms: list[str], tops: list[str]) -> str:
+            wires = [f"bottom: {quoted(bottoms[0])}", f"top: {quoted(tops[0])}"]
+            return self._new_block(name, "Scale", [*wires, f"scale_param {{ {axes}bias_term: true }}"])
+
+        return Draft([source], nodes[-1].outputs[:1], text, in_place=True)
 
     def _terms(self, nodes: list[Node], entry: Entry, splices: list[Splice]) -> list[str]:
         """The bottoms of a weighted sum, some of whose coefficients have been folded and are now 1."""
@@ -142,23 +155,24 @@ class Rewriting:
         splices += self._set(entry.block.child("eltwise_param"), "coeff", typed, spell=str)
         return [x if isinstance(x, str) else x.inputs[0] for x in terms]
 
-    def _wire(
-        self, entry: Entry, bottoms: Sequence[str], tops: Sequence[str], any_in_place: bool = False
-    ) -> tuple[list[str], list[str]]:
-        """The blobs for a layer's tensors: the old ones, unless that would overwrite a value or hide a changed one."""
-        if lost := [tensor for tensor in bottoms if tensor not in self.blob_names]:
-            raise Misfit(f"{entry.title} reads {lost[0]!r}, which no blob holds.")
-        names = [self.blob_names[tensor] for tensor in bottoms]
-        works_in_place = any_in_place or not set(entry.tops).isdisjoint(entry.bottoms)
-        for index, tensor in enumerate(tops):
-            blob = self.source.blob_names.get(tensor) or tensor.partition("@")[0]
-            if blob in self._holds:
-                in_place = works_in_place and names[index : index + 1] == [blob]
-                fits = in_place if blob in names else blob in entry.tops
-                if not fits or self._waiting[self._holds[blob]] > 0:
-                    blob = fresh(blob, lambda name: name in self._holds or name in self.source.blob_names)
-            self.blob_names[tensor], self._holds[blob] = blob, tensor
-        return names, [self.blob_names[tensor] for tensor in tops]
+    def _blob_names(self) -> dict[str, str]:
+        drafts = [draft for own in self._drafts.values() for draft in own]
+        wanted = {port.name: port.name for port in self.network.inputs}
+        inputs = list(wanted)
+        # A fold can make a top of a tensor that lay inside a layer.
+        origins = (origin for origin in self.source.origins.values() if origin.tops)
+        known = {x: origin.entry.tops[0] for origin in origins for node in origin.nodes for x in node.outputs}
+        known |= self.source.blob_names
+        for draft in drafts:
+            if lost := [tensor for tensor in draft.bottoms if tensor not in wanted]:
+                raise Misfit(f"No blob holds {lost[0]!r}.")
+            wanted |= {top: known.get(top) or top.partition("@")[0] for top in draft.tops}
+        return choose_blobs(drafts, inputs, wanted)
+
+    def _blocks(self, entry: Entry) -> Iterator[str]:
+        yield from self._declaration(entry)
+        for draft in self._drafts[entry]:
+            yield draft.text([self.blob_names[x] for x in draft.bottoms], [self.blob_names[x] for x in draft.tops])
 
     def _weights(self, node: Node) -> list[Tensor]:
         return [self.network.weights[name] for name in node.inputs if name in self.network.weights]
@@ -193,7 +207,7 @@ class Rewriting:
         """Phase rules go, since the layers that they would have left out are gone."""
         rules = (item for key in ("include", "exclude") for item in block.fields.get(key, ()))
         deletions = (self.document.deletion(rule.start, rule.end) for rule in rules)
-        return self.document.spliced([*splices, *deletions], block.start, block.end)
+        return block.document.spliced([*splices, *deletions], block.start, block.end)
 
     def _new_block(self, name: str, kind: str, lines: Sequence[str]) -> str:
         lines = [f"name: {quoted(name)}", f'type: "{kind}"', *lines]

@@ -50,6 +50,17 @@ class Site(Struct):
             raise BadGraph(f"its input of {shape_text(self.loose_shape)} has no axis {axis}")
         return axis % rank
 
+    def choice(self, key: str, names: Sequence[str]) -> str:
+        """Forks add values to enums."""
+        if (value := self.options.choice(key, names)) not in names:
+            raise Unsupported(f"foldviz does not compute its option {key}: {value}")
+        return value
+
+    @property
+    def trains(self) -> bool:
+        """A layer's own phase wins over the net's."""
+        return "phase" in self.entry.block and self.entry.block.choice("phase", ("TRAIN", "TEST")) != "TEST"
+
     def channels(self) -> int | str | None:
         return (*self.loose_shape, 1, 1)[1]
 

@@ -21,6 +21,11 @@ class Origin(Struct, frozen=True):
     bottoms: tuple[str, ...]  # as tensors
     tops: tuple[str, ...]
     blobs: Sequence[Blob]
+    in_place: bool
+
+    @property
+    def changes_values(self) -> bool:
+        return not all(node.is_op("Identity") for node in self.nodes)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,14 +7,12 @@ from foldviz.formats import lowering
 from foldviz.formats.caffe.site import Kind, Site
 from foldviz.formats.caffe.weighted import WINDOW, per_axis
 from foldviz.formats.lowering import Unsupported, floats, integers, known_sizes, scale_shift
+from foldviz.graph import Builder
 from foldviz.text import shape_text
 
 
 def _pool_op(site: Site) -> str:
-    method = site.options.choice("pool", ("MAX", "AVE", "STOCHASTIC"))
-    if method not in ("MAX", "AVE"):
-        raise Unsupported(f"foldviz does not compute {method} pooling")
-    return "MaxPool" if method == "MAX" else "AveragePool"
+    return "MaxPool" if site.choice("pool", ("MAX", "AVE")) == "MAX" else "AveragePool"
 
 
 def _require_images(site: Site) -> None:
@@ -32,7 +30,7 @@ def pooling(site: Site) -> str:
     kernel, strides, pads = (per_axis(options, *option) for option in (("kernel_size", 0), ("stride", 1), ("pad", 0)))
     if any(pad >= length for pad, length in zip(pads, kernel, strict=True)):
         raise BadGraph("its pad must be less than its kernel_size")
-    if options.choice("round_mode", ("CEIL", "FLOOR")) == "CEIL" and options.flag("ceil_mode", True):
+    if site.choice("round_mode", ("CEIL", "FLOOR")) == "CEIL" and options.flag("ceil_mode", True):
         return lowering.caffe_pool(builder, site.x, op, kernel, strides, pads)
     for size, length, pad in zip(site.loose_shape[2:], kernel, pads, strict=True):
         if isinstance(size, int) and size + 2 * pad < length:
@@ -75,7 +73,7 @@ def lrn(site: Site) -> str:
     _require_images(site)
     if size % 2 == 0:
         raise BadGraph("its local_size must be odd")
-    if options.choice("norm_region", ("ACROSS_CHANNELS", "WITHIN_CHANNEL")) == "ACROSS_CHANNELS":
+    if site.choice("norm_region", ("ACROSS_CHANNELS", "WITHIN_CHANNEL")) == "ACROSS_CHANNELS":
         return builder.add("LRN", site.x, size=size, alpha=alpha, beta=beta, bias=options.number("k", 1.0))
     squares = builder.add("Mul", site.x, site.x)
     mean = builder.add("AveragePool", squares, kernel_shape=[size] * 2, pads=[size // 2] * 4, count_include_pad=1)
@@ -83,11 +81,11 @@ def lrn(site: Site) -> str:
 
 
 def mvn(site: Site) -> str:
-    builder, options = site.builder, site.options
-    axes = list(range(1 if options.flag("across_channels", False) else 2, len(site.loose_shape)))
-    if not axes:
-        raise Unsupported("its input has no axis to take a mean over")
-    x = builder.add("Sub", site.x, builder.add("ReduceMean", site.x, axes=axes))
+    """Its result has four axes, even where its input has fewer."""
+    builder, options, rank = site.builder, site.options, len(site.loose_shape)
+    x = builder.add("Unsqueeze", site.x, integers(range(rank, 4))) if rank < 4 else site.x
+    axes = list(range(1 if options.flag("across_channels", False) else 2, max(rank, 4)))
+    x = builder.add("Sub", x, builder.add("ReduceMean", x, axes=axes))
     if not options.flag("normalize_variance", True):
         return x
     deviation = builder.add("Sqrt", builder.add("ReduceMean", builder.add("Mul", x, x), axes=axes))
@@ -97,9 +95,7 @@ def mvn(site: Site) -> str:
 def reduction(site: Site) -> str:
     operations = ("", "SUM", "ASUM", "SUMSQ", "MEAN")
     ops = dict(zip(operations, ("ReduceSum", "ReduceSum", "ReduceL1", "ReduceSumSquare", "ReduceMean"), strict=True))
-    if (op := ops.get(site.options.choice("operation", operations))) is None:
-        raise Unsupported("foldviz does not know its operation")
-    axes = list(range(site.axis(0), len(site.shape())))
+    op, axes = ops[site.choice("operation", operations)], list(range(site.axis(0), len(site.shape())))
     if op == "ReduceSum":
         x = site.builder.add(op, site.x, integers(axes), keepdims=0)
     else:
@@ -117,12 +113,20 @@ def argmax(site: Site) -> str:
         places = builder.add("ArgMax", x, axis=axis, select_last_index=1)
         largest = builder.add("ReduceMax", x, axes=[axis]) if values else ""
     else:
-        largest, places = builder.node("TopK", [x, integers([count])], ["", ""], attrs={"axis": axis})
+        largest, places = _largest_from_last(builder, x, axis, count)
     if has_axis and values:
         return builder.add("Identity", largest)
     x = builder.add("Cast", places, to=1)
     x = builder.add("Concat", x, largest, axis=1) if values else x
     return x if has_axis or rank <= 3 else builder.add("Unsqueeze", x, integers(range(3, rank)))
+
+
+def _largest_from_last(builder: Builder, x: str, axis: int, count: int) -> tuple[str, str]:
+    """TopK gives ties to the first, so it gets the axis reversed."""
+    last = builder.add("Sub", builder.add("Shape", x, start=axis, end=axis + 1), integers(1))
+    reverse = builder.add("Slice", x, *(integers([bound]) for bound in (-1, -(2**63), axis, -1)))
+    largest, places = builder.node("TopK", [reverse, integers([count])], ["", ""], attrs={"axis": axis})
+    return largest, builder.add("Sub", last, places)
 
 
 def upsample(site: Site) -> str:

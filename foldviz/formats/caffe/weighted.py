@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from foldviz.errors import BadGraph
+from foldviz.formats.caffe.definition import LINEAR_KINDS
 from foldviz.formats.caffe.prototxt import Message
 from foldviz.formats.caffe.site import Kind, Site
 from foldviz.formats.lowering import Unsupported, aligned, integers, reshape, scale_shift
 from foldviz.graph import Tensor
 from foldviz.text import shape_text
-
-LINEAR_KINDS = ("Convolution", "ConvolutionDepthwise", "DepthwiseConvolution", "Deconvolution", "InnerProduct")
 
 
 def per_axis(options: Message, key: str, default: int, axes: int = 2) -> list[int]:
@@ -101,21 +100,21 @@ def _keeping_shape(site: Site, op: str, inputs: list[str], outputs: int = 1, **a
 
 def batchnorm(site: Site) -> str:
     """Its blobs are sums, which the third one divides. The gain and the shift are a Scale layer's."""
-    if site.options.flag("scale_bias", False) or "scale_filler" in site.options:
+    if site.options.flag("scale_bias", False) or "scale_filler" in site.options or "bias_filler" in site.options:
         raise Unsupported("it is NVCaffe's BatchNorm with a built-in Scale, which foldviz does not compute")
     mean = site.take(site.channels())
     moments, count = [mean, site.take(mean.size)], float(site.take(1).stored[0])
     if count != 1:
         moments = [moment.scaled(np.full(1, 1 / count if count else 0.0)) for moment in moments]
-    uses_batch = not site.options.flag("use_global_stats", True)
+    uses_batch = not site.options.flag("use_global_stats", not site.trains)
     return _normalise(site, [_filled(mean.size, 1), _filled(mean.size, 0), *moments], uses_batch)
 
 
 def fork_batchnorm(site: Site) -> str:
     """The BN layer is a scale and a shift in SegNet's fork, and a whole BatchNorm in those of PSPNet and TSN."""
     if "bn_mode" not in site.options and "scale_filler" not in site.options:
-        gamma = site.take(site.channels())
-        return _normalise(site, [gamma, *(site.take(gamma.size) for _ in range(3))])
+        gamma, uses_batch = site.take(site.channels()), site.trains and not site.options.flag("frozen", False)
+        return _normalise(site, [gamma, *(site.take(gamma.size) for _ in range(3))], uses_batch)
     if site.options.choice("bn_mode", ("LEARN", "INFERENCE")) != "INFERENCE":
         raise Unsupported("it uses each batch's own statistics. Compute fixed ones, and set bn_mode: INFERENCE")
     return _apply(site, "Add", _apply(site, "Mul", site.x, site.take(site.channels())), site.take(site.channels()))

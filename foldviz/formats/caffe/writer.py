@@ -7,12 +7,12 @@ import numpy as np
 
 from foldviz.errors import BadFile, FoldvizError
 from foldviz.formats.caffe.caffemodel import Blob, write_blobs
-from foldviz.formats.caffe.definition import Definition
+from foldviz.formats.caffe.definition import LINEAR_KINDS, Definition
 from foldviz.formats.caffe.reader import KINDS, lower
 from foldviz.formats.caffe.rewriting import Rewriting
 from foldviz.formats.caffe.site import Misfit
 from foldviz.formats.caffe.source import CaffeSource
-from foldviz.formats.caffe.weighted import LINEAR_KINDS
+from foldviz.formats.caffe.wiring import Wiring
 from foldviz.formats.document import Document
 from foldviz.formats.equivalence import first_difference, require_weights
 from foldviz.graph import Network, Node, Tensor
@@ -57,6 +57,8 @@ def write(
 
 
 def _read_back(network: Network, definition: Definition, blobs: Mapping[str, Sequence[Blob]]) -> Network:
+    if refusals := Wiring(definition).refusals:
+        raise refusals[0]
     shapes = {port.name: port.shape for port in network.inputs}
     return lower(definition, blobs, shapes if len(shapes) > 1 else {"": network.inputs[0].shape})
 

@@ -74,6 +74,8 @@ BY_FORMULA = [
         lambda x, w: x.reshape(2, -1) @ w,
     ),
     (layer("BatchNorm", "batch_norm", "use_global_stats: false", (4,), (4,), (1,)), lambda x, *_: standardised(x)),
+    (("BatchNorm", "phase: TRAIN", (4,), (4,), (1,)), lambda x, *_: standardised(x)),
+    (("BN", "phase: TRAIN", *[(1, 4, 1, 1)] * 4), lambda x, a, b, *_: a * standardised(x) + b),
     (layer("BN", "bn", "bn_mode: INFERENCE", (1, 4, 1, 1), (1, 4, 1, 1)), lambda x, a, b: a * x + b),
     (
         layer("BN", "bn", "frozen: true eps: 9", *[(1, 4, 1, 1)] * 4),
@@ -148,6 +150,12 @@ def test_batchnorm_divides_by_its_factor_and_uses_its_own_eps(factor, tmp_path):
     assert_close(output(net.write(tmp_path), net.x), (net.x - mean) / np.sqrt(variance + 0.1))
 
 
+def test_argmax_gives_ties_to_the_last(tmp_path):
+    net = Net((1, 4))
+    net.layer("ArgMax", "argmax_param { top_k: 3 }")
+    assert output(net.write(tmp_path), np.float32([[0, 5, 0, 0]])).ravel().tolist() == [1, 3, 2]
+
+
 def test_a_blob_means_its_last_value_and_each_layer_is_one_box(tmp_path):
     net = Net()
     net.block(name="conv")
@@ -166,6 +174,9 @@ def test_a_blob_means_its_last_value_and_each_layer_is_one_box(tmp_path):
         ("ReLU", "relu_param { cap: 6 }", "option cap"),
         ("ReLU", "quantization_param { bits: 8 }", "option quantization_param"),
         ("Pooling", "pooling_param { pool: STOCHASTIC kernel_size: 2 }", "STOCHASTIC"),
+        ("Pooling", "pooling_param { round_mode: SAME kernel_size: 2 }", "round_mode: SAME"),
+        ("LRN", "lrn_param { norm_region: BOTH }", "norm_region: BOTH"),
+        ("Dropout", "phase: TRAIN", "random"),
     ],
 )
 def test_what_is_not_understood_is_an_opaque_box(kind, options, reason, tmp_path):
