@@ -84,8 +84,8 @@ class Definition:
         for entry in self.layers:
             if entry.loads_data:
                 yield (
-                    f"{entry.title} has become the input {listed(map(repr, entry.inputs))}. Give it data that is already "
-                    "prepared: the layer's mean, scale and crop are not applied."
+                    f"{entry.title} has become the input {listed(map(repr, entry.inputs))}. Give it data that is "
+                    "already prepared: the layer's mean, scale and crop are not applied."
                 )
 
     def _entry(self, block: Message) -> Entry:

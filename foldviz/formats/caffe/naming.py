@@ -26,7 +26,7 @@ def choose_blobs(drafts: Sequence[Draft], inputs: Collection[str], wanted: Mappi
     sources, wishes = _sources(drafts, inputs, wanted), set(wanted.values())
     blobs: dict[str, str] = {}
     taken: set[str] = set()
-    for tensor in (*inputs, *sorted(reversed(sources), key=lambda tensor: tensor != wanted[tensor])):
+    for tensor in (*inputs, *sorted(sources, key=lambda tensor: tensor == wanted[tensor])[::-1]):
         if sources[tensor] not in blobs:
             name = wanted[tensor]
             blobs[sources[tensor]] = fresh(name, lambda x: x in taken or x in wishes) if name in taken else name

@@ -58,3 +58,8 @@ ACTIVATIONS: dict[str, Callable[[Builder, str], str]] = {
         builder, builder.add("Sub", x, builder.add("ReduceMax", x, axes=[1]))
     ),
 }
+# Darknet computes these apart from the others, and only some sections call for that.
+SECTIONS_WITH = {
+    **dict.fromkeys(("swish", "mish"), ("convolutional", "shortcut")),
+    **{name: ("convolutional",) for name in ACTIVATIONS if name.startswith(("hard_mish", "normalize_channels"))},
+}

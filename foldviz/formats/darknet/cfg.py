@@ -56,6 +56,12 @@ class Section:
     def text(self, key: str, default: str) -> str:
         return self.options[key].value if key in self.options else default
 
+    def choice(self, key: str, names: str) -> str:
+        """The first of `names` is the default."""
+        if (value := self.text(key, names.split()[0])) not in names.split():
+            raise self.error(f"{key} must be one of {', '.join(names.split())}, not {value!r}. Correct this line.", key)
+        return value
+
     def number(self, key: str, default: float) -> float:
         return self._parsed(key, self.options[key].value) if key in self.options else default
 

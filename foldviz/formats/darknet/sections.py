@@ -6,11 +6,11 @@ from contextlib import nullcontext
 
 from foldviz.errors import BadGraph
 from foldviz.formats import lowering
-from foldviz.formats.darknet.activations import ACTIVATIONS
+from foldviz.formats.darknet.activations import ACTIVATIONS, SECTIONS_WITH
 from foldviz.formats.darknet.cfg import Section
+from foldviz.formats.darknet.joins import product, route, shortcut
 from foldviz.formats.darknet.site import Kind, Site
-from foldviz.formats.lowering import Unsupported, floats, integers
-from foldviz.graph import Builder
+from foldviz.formats.lowering import Unsupported, integers
 from foldviz.text import shape_text
 
 EPSILON = 1e-5  # neither file stores it
@@ -36,7 +36,7 @@ def _normalise(site: Site, x: str) -> str:
 
 def _linear(site: Site, op: str, prepare: Callable[[str], str], **attrs: object) -> str:
     """With a BatchNorm, the biases are its shift."""
-    site.refuse("dontload", "dontloadscales")
+    site.refuse("dontload", "dontloadscales", "numload")
     operands = [site.weights[role] for role in (["weights"] if site.normalises else ["weights", "biases"])]
     x = site.builder.node(op, [prepare(site.x), *operands], [""], attrs=attrs)[0]
     if not site.normalises:
@@ -59,6 +59,8 @@ def convolutional(site: Site) -> str:
         site.declare(role, filters)
     site.declare("weights", filters, channels // groups, size, size)
     site.refuse("antialiasing", "binary", "xnor", "flipped", "coordconv", "sway", "rotate", "stretch", "stretch_sway")
+    if size == 1 and pad and _strides(section) == [1, 1]:
+        raise Unsupported("it pads a 1×1 kernel, which makes Darknet read past its input")
     geometry = {"strides": _strides(section), "pads": [pad] * 4, "dilations": [dilation] * 2, "group": groups}
     return _linear(site, "Conv", site.image, kernel_shape=[size] * 2, **geometry)
 
@@ -84,11 +86,13 @@ def pool(site: Site) -> str:
     section = site.section
     size = section.integer("size", section.integer("stride", 1, least=1), least=1)
     padding = section.integer("padding", size - 1)
-    if section.flag("maxpool_depth"):
+    if section.kind == "maxpool" and section.flag("maxpool_depth"):
         channels, *pixels = site.sizes(site.x)
         kept = section.integer("out_channels", 1, least=1)
         if channels % kept:
             raise BadGraph(f"out_channels={kept} does not divide its {channels} channels")
+        site.shape = (kept, *pixels)
+        site.refuse("antialiasing")
         stacked = lowering.reshape(site.builder, site.x, [0, channels // kept, kept, *pixels])
         return site.builder.add("ReduceMax", stacked, axes=[1], keepdims=0)
     site.shape = (site.sizes(site.x)[0], *_slid(site, size, padding))
@@ -100,81 +104,12 @@ def pool(site: Site) -> str:
     return site.builder.add(op, site.image(site.x), kernel_shape=[size] * 2, strides=_strides(section), pads=pads)
 
 
-def route(site: Site) -> str:
-    builder, sources = site.builder, site.sources("layers")
-    groups, chosen = site.section.integer("groups", 1, least=1), site.section.integer("group_id", 0)
-    sizes = [site.sizes(source) for source in sources]
-    if chosen >= groups or any(channels % groups for channels, _, _ in sizes):
-        raise BadGraph(f"the layers that it reads have no part {chosen} of {groups} equal ones, counting from 0")
-    if len({size[1:] for size in sizes}) > 1:  # Darknet joins them as vectors, for a [connected] to read
-        sources = [site.vector(source) for source in sources]
-    elif len({len(builder.shape(source) or ()) for source in sources}) > 1:
-        sources = [site.image(source) for source in sources]
-    if groups > 1:
-        parts = ((source, site.sizes(source)[0] // groups) for source in sources)
-        sources = [lowering.cut(builder, x, {1: (chosen * part, (chosen + 1) * part)}) for x, part in parts]
-    if len(sources) > 1:
-        return builder.add("Concat", *sources, axis=1)
-    return sources[0] if groups > 1 else builder.add("Identity", sources[0])
-
-
-def _fitted(site: Site, source: str) -> str:
-    """A shortcut adds the leading numbers of its source, as many as both tensors have."""
-    builder, shape = site.builder, lowering.known_sizes(site.builder, site.x)
-    if lowering.known_sizes(builder, source) == shape:
-        return source
-    planes_fit = lowering.known_sizes(builder, source)[1:] == shape[1:]
-    if not planes_fit:
-        site.notes.append(
-            f"{site.section.title} adds maps of different sizes. It is read as the AlexeyAB fork computes it, number "
-            "by number in memory order; the original Darknet samples the larger map instead."
-        )
-        source = site.vector(source)
-    has, wanted = site.sizes(source)[0], shape[0] if planes_fit else math.prod(shape)
-    if has > wanted:
-        source = lowering.cut(builder, source, {1: (0, wanted)})
-    elif has < wanted:
-        source = _pad(site, source, wanted - has)
-    return source if planes_fit else lowering.reshape(builder, source, [0, *shape])
-
-
-def _pad(site: Site, x: str, channels: int) -> str:
-    rank = len(site.builder.shape(x) or ())
-    return site.builder.add("Pad", x, integers([0] * (rank + 1) + [channels] + [0] * (rank - 2)))
-
-
-def shortcut(site: Site) -> str:
-    builder, section, sources = site.builder, site.section, site.sources("from")
-    weighting = section.text("weights_type", "none")
-    if weighting != "none":
-        channels = site.sizes(site.x)[0] if weighting == "per_channel" else 1
-        site.declare("weights", len(sources) + 1, 1, channels, *[1] * (len(builder.shape(site.x) or ()) - 2))
-    if any(section.number(key, 1) != 1 for key in ("alpha", "beta")):
-        raise Unsupported("the original Darknet weighs its inputs by alpha and beta, and the AlexeyAB fork does not")
-    terms = [site.x, *(_fitted(site, source) for source in sources)]
-    if weighting != "none":
-        shares = _shares(builder, site.weights["weights"], section.text("weights_normalization", "none"))
-        terms = [builder.add("Mul", x, builder.add("Gather", shares, integers(i))) for i, x in enumerate(terms)]
-    return lowering.total(builder, terms)
-
-
-def _shares(builder: Builder, weights: str, normalisation: str) -> str:
-    if normalisation == "none":
-        return weights
-    if normalisation == "softmax":
-        weights = builder.add("Exp", builder.add("Sub", weights, builder.add("ReduceMax", weights, axes=[0])))
-    weights = builder.add("Relu", weights)
-    whole = builder.add("Add", builder.add("ReduceSum", weights, integers([0])), floats(1e-4))
-    return builder.add("Div", weights, whole)
-
-
-def product(site: Site) -> str:
-    """[scale_channels] and [sam] both multiply an earlier layer by the previous one."""
-    return site.builder.add("Mul", site.image(site.sources("from")[0]), site.image(site.x))
-
-
 def upsample(site: Site) -> str:
     stride = site.section.integer("stride", 2, least=-(2**31)) or 1
+    channels, height, width = site.sizes(site.x)
+    if stride < 0 and (height % stride or width % stride):
+        site.shape = channels, height // -stride, width // -stride
+        raise Unsupported("its negative stride does not divide its input, whose rows Darknet then mixes up")
     builder, x, scale = site.builder, site.image(site.x), site.section.number("scale", 1)
     if stride > 0:
         return lowering.scale_shift(builder, lowering.repeat_pixels(builder, x, [stride] * 2), scale)
@@ -184,6 +119,8 @@ def upsample(site: Site) -> str:
 
 def reorg(site: Site) -> str:
     stride, (channels, height, width) = site.section.integer("stride", 1, least=1), site.sizes(site.x)
+    if site.section.kind == "reorg" and (site.section.flag("flatten") or site.section.flag("extra")):
+        return _original_reorg(site, stride)
     if site.section.kind == "reorg" and not site.section.flag("reverse"):
         return lowering.yolo_reorg(site.builder, site.image(site.x), stride)
     if site.section.flag("reverse"):
@@ -196,6 +133,19 @@ def reorg(site: Site) -> str:
     if height % stride or width % stride:
         raise BadGraph(f"a stride of {stride} does not divide its input of {shape_text((channels, height, width))}")
     return site.builder.add("SpaceToDepth", site.image(site.x), blocksize=stride)
+
+
+def _original_reorg(site: Site, stride: int) -> str:
+    """Only the original Darknet has `extra`, which appends zeros, and `flatten`, which puts the channels last."""
+    builder, section, (channels, height, width) = site.builder, site.section, site.sizes(site.x)
+    extra = section.integer("extra", 0)
+    if not section.flag("flatten"):
+        return builder.add("Pad", site.vector(site.x), integers([0, 0, 0, extra]))
+    if extra or stride > 1:
+        raise BadGraph("foldviz reads flatten only with a stride of 1 and no extra")
+    rows = height * width if section.flag("reverse") else channels
+    x = builder.add("Transpose", lowering.reshape(builder, site.x, [0, rows, -1]), perm=[0, 2, 1])
+    return lowering.reshape(builder, x, [0, channels, height, width])
 
 
 def softmax(site: Site) -> str:
@@ -233,16 +183,18 @@ def activate(site: Site, x: str) -> str:
             "of the name, and use relu."
         )
     with nullcontext() if site.section.kind == "activation" else site.box(name or "activation", name):
-        if name in ACTIVATIONS:
+        if name not in ACTIVATIONS:
+            reason = f"Darknet has no activation {name!r} and would use relu. Write the one you mean, such as swish"
+        elif (kind := site.section.kind) not in SECTIONS_WITH.get(name, [kind]):
+            reason = f"Darknet gives zeros for {name} in [{kind}]. It computes it in [convolutional]"
+        else:
             return ACTIVATIONS[name](site.builder, x)
-        reason = f"Darknet has no activation {name!r} and would use relu. Write the one that you mean, such as swish"
         [result] = site.builder.opaque("activation", [x], [""], reason)
         site.builder.assume(result, site.builder.shape(x))
         return result
 
 
 _WINDOW = "size stride stride_x stride_y padding antialiasing"
-_POOL = Kind(pool, f"{_WINDOW} maxpool_depth out_channels maxpool_zero_nonmax")
 KINDS = {
     "convolutional": Kind(
         convolutional,
@@ -256,12 +208,12 @@ KINDS = {
     "sam": Kind(product, "from", "linear"),
     "activation": Kind(lambda site: site.x, "", "linear"),
     "batchnorm": Kind(batchnorm),
-    "maxpool": _POOL,
-    "local_avgpool": _POOL,
+    "maxpool": Kind(pool, f"{_WINDOW} maxpool_depth out_channels maxpool_zero_nonmax"),
+    "local_avgpool": Kind(pool, _WINDOW),
     "avgpool": Kind(lambda site: site.builder.add("GlobalAveragePool", site.image(site.x))),
     "route": Kind(route, "layers groups group_id"),
     "upsample": Kind(upsample, "stride scale"),
-    "reorg": Kind(reorg, "stride reverse"),
+    "reorg": Kind(reorg, "stride reverse flatten extra"),
     "reorg3d": Kind(reorg, "stride reverse"),
     "softmax": Kind(softmax, "groups temperature tree spatial noloss"),
     "crop": Kind(crop, "crop_height crop_width flip angle saturation exposure shift noadjust"),
@@ -271,5 +223,5 @@ KINDS = {
 HEADS = ("yolo", "Gaussian_yolo", "region", "detection", "cost", "contrastive")
 COMMON_KEYS = (
     "clip dynamic_minibatch onlyforward dont_update burnin_update stopbackward train_only_bn dontload dontloadscales "
-    "dontsave learning_rate smooth truth stream wait_stream"
+    "dontsave numload learning_rate smooth truth stream wait_stream"
 )

@@ -48,11 +48,11 @@ class DarknetSource(Source):
             if borrower := self._borrowers.get(section.index):
                 return f"{borrower.title} borrows the weights of {section.title} (share_index), so they must stay."
             if new is None and (reader := self._stranded(editor, section, after)):
-                return f"{reader.title} would have to read the network's input, which a cfg cannot name."
+                return f"{reader.title} would have to read the network's input, which Darknet does not allow it."
         return None
 
     def _stranded(self, editor: Editor, section: Section, after: Mapping[str, Node]) -> Section | None:
-        """A section that names this one, if this one is a [batchnorm] that would go with nothing left ahead of it."""
+        """A section that refers to this one, if this one is a [batchnorm] that would go with nothing ahead of it."""
         if section.index >= len(self._leading) or any(node.label == section.name for node in after.values()):
             return None
         left = {node.label for node in editor.nodes.values()} - {section.name}
@@ -73,7 +73,9 @@ class DarknetSource(Source):
 
     @cached_property
     def _readers(self) -> dict[int, Section]:
-        return self._naming("layers") | self._naming("from")
+        """A [dropout] or an [empty] has no memory of its own, and uses that of the section before it."""
+        borrowing = {s.index - 1: s for s in self.sections if s.kind in ("dropout", "empty")}
+        return borrowing | self._naming("layers") | self._naming("from")
 
     @cached_property
     def _borrowers(self) -> dict[int, Section]:

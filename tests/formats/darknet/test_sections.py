@@ -51,7 +51,10 @@ def blocks(x):
 
 
 SECTIONS = [
-    *(("activation", {"activation": name}, formula) for name, formula in ACTIVATIONS.items()),
+    ("activation", {"activation": "relu"}, ACTIVATIONS["relu"]),
+    ("local_avgpool", {"stride": 2, "maxpool_depth": 1}, lambda x: blocks(x).mean((3, 5))),
+    ("reorg", {"extra": 2}, lambda x: np.append(x, [0, 0])[None]),
+    ("reorg", {"flatten": 1}, lambda x: x.transpose(0, 2, 3, 1).reshape(x.shape)),
     ("avgpool", {}, lambda x: x.mean((2, 3), keepdims=True)),
     ("local_avgpool", {"stride": 2}, lambda x: blocks(x).mean((3, 5))),
     ("max", {"stride": 2}, lambda x: blocks(x).max((3, 5))),
@@ -77,6 +80,13 @@ def test_a_section_follows_its_formula(kind, options, formula, tmp_path):
     [result], expected = outputs(net, tmp_path, net.section(kind, **options)), formula(net.x.astype(float))
     assert result.shape == expected.shape
     assert_close(result, expected)
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_an_activation_follows_its_formula(name, tmp_path):
+    net = Net()
+    net.section("convolutional", np.zeros(4), 3 * np.eye(4), filters=4, activation=name)
+    assert_close(*outputs(net, tmp_path, 0), ACTIVATIONS[name](3 * net.x.astype(float)))
 
 
 def test_connected_stores_its_statistics_last_and_epsilon_is_under_the_root(tmp_path):
@@ -123,12 +133,39 @@ def test_sections_that_read_others(tmp_path):
     assert_close(f, e * e.mean((2, 3), keepdims=True))
 
 
-def test_a_shortcut_between_sizes_is_read_as_the_fork_does_and_says_so(tmp_path):
+def test_a_shortcut_samples_a_larger_map_and_spreads_a_smaller_one(tmp_path):
     net = Net()
-    large, small = net.conv(), net.conv(stride=2)
-    a, b, c = outputs(net, tmp_path, large, small, net.shortcut(large))
-    assert_close(c, b.ravel() + a.ravel()[: b.size])
-    assert "AlexeyAB" in fv.load(tmp_path).source.notes[0]
+    large, small, sampled = net.conv(), net.conv(stride=2), net.shortcut(0)
+    net.route(large)
+    a, b, c, d = outputs(net, tmp_path, large, small, sampled, net.shortcut(small))
+    assert_close(c, b + a[..., ::2, ::2])
+    assert_close(d, a + np.kron(b, [[1, 0], [0, 0]]))
+
+
+@pytest.mark.parametrize("name", ["relu", "avg_relu"])
+def test_a_shortcuts_weights_have_a_floor(name, tmp_path):
+    net = Net()
+    net.conv(), net.conv()
+    net.shortcut(0, np.array([-1, 0.003]), weights_type="per_feature", weights_normalization=name)
+    a, b, c = outputs(net, tmp_path, 0, 1, 2)
+    assert_close(c, (0.001 * b + 0.003 * a) / 0.0041)
+
+
+@pytest.mark.parametrize(
+    ("add", "message"),
+    [
+        (lambda net: net.shortcut(0, weights_type="per_pixel"), "weights_type must be one of"),
+        (lambda net: net.shortcut(0, np.ones(2), weights_type="per_layer", weights_normalization="l2"), "must be one"),
+        (lambda net: [net.conv(1), net.section("scale_channels", **{"from": 0})], "to be 4×1×1, not 1×6×8"),
+        (lambda net: [net.section("avgpool"), net.section("sam", **{"from": 0})], "to be 4×6×8, not 4×1×1"),
+    ],
+)
+def test_what_darknet_aborts_on_is_an_error(add, message, tmp_path):
+    net = Net()
+    net.conv()
+    add(net)
+    with pytest.raises(fv.FoldvizError, match=message):
+        fv.load(*net.write(tmp_path))
 
 
 def test_a_convolution_is_three_boxes_in_a_group_and_heads_end_the_network(tmp_path):
@@ -148,6 +185,11 @@ def test_a_convolution_is_three_boxes_in_a_group_and_heads_end_the_network(tmp_p
     ("add", "message"),
     [
         (lambda net: net.conv(xnor=1), "xnor=1"),
+        (lambda net: net.conv(numload=2), "numload=2"),
+        (lambda net: net.conv(size=1, pad=0, padding=1), "read past its input"),
+        (lambda net: net.section("activation", activation="mish"), "zeros for mish"),
+        (lambda net: net.section("upsample", stride=-4), "does not divide"),
+        (lambda net: net.shortcut(0, weights_type="per_feature", dontload=1), "dontload=1"),
         (lambda net: net.conv(activation="silu"), "no activation 'silu'"),
         (lambda net: net.section("crnn", net.random(77), output=4), "does not know this type"),
     ],

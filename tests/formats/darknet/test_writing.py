@@ -83,13 +83,20 @@ def leading_batchnorm(net):
     net.shortcut(1)
 
 
+def leading_dropout(net):
+    net.batchnorm()
+    net.section("dropout")
+    net.conv(size=1)
+
+
 def borrowed_weights(net):
     net.conv()
     net.section("convolutional", filters=4, size=3, pad=1, batch_normalize=1, share_index=0)
 
 
 @pytest.mark.parametrize(
-    ("build", "reason"), [(leading_batchnorm, "network's input"), (borrowed_weights, "share_index")]
+    ("build", "reason"),
+    [(leading_batchnorm, "network's input"), (leading_dropout, "network's input"), (borrowed_weights, "share_index")],
 )
 def test_a_fold_that_a_cfg_cannot_store_is_refused_unless_for_onnx(build, reason, tmp_path):
     net = Net()
