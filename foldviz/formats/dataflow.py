@@ -154,6 +154,9 @@ class Flow(Builder):
     def cast(self, x: Value, dtype: np.dtype[Any]) -> Value:
         return self.elementwise("Cast", x, to=onnx.helper.np_dtype_to_tensor_dtype(dtype))
 
+    def reshaped(self, value: Value, shape: Sequence[int]) -> Value:
+        return value.reshaped(shape) if value.constant else self.apply("Reshape", value, np.array(shape, np.int64))
+
     def aligned(self, value: Value, axis: int, rank: int) -> Value:
         """The value with axes of size 1 appended, so that broadcasting puts its first one at `axis` of `rank`."""
         own = self.rank(value)

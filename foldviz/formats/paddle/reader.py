@@ -67,7 +67,7 @@ class _Reader:
             try:
                 if entry is None:
                     raise Unsupported("it is detection post-processing" if op.kind in POST_PROCESSING else "")
-                made = entry[0](flow, Call(flow, op, entry[1], self.values))
+                made = entry.lower(flow, Call(flow, op, entry, self.values))
                 results = self._settled(op, [made] if isinstance(made, Value) else made)
             except Unsupported as reason:
                 results = self._opaque(op, str(reason))
@@ -81,6 +81,9 @@ class _Reader:
         settled = []
         for name, value in zip(op.outputs, results, strict=False):
             variable, shape = self.program.variables.get(name, _UNDECLARED), self.flow.sizes(value)
+            stated = variable.dtype if self.program.is_pir and shape is not None else None  # ProgramDesc's are loose
+            if stated is not None and stated != self.flow.dtype(value):
+                raise Unsupported(f"it makes {stated}, where foldviz would make {self.flow.dtype(value)}")
             if shape is None and variable.dtype is not None:
                 self.flow.assume(value.name, [None] * len(variable.shape), variable.dtype)
             elif shape == () and variable.shape == (1,):  # before 2.5 there were no scalars

@@ -55,6 +55,21 @@ def movement(x):
     ]
 
 
+def edges(x):
+    """Results of one cell, positions on a cell's edge, stated number types, and parameters that are computed."""
+    tall, sizes = x.tile([1, 1, 2, 3])[:, :, :14, :26], paddle.shape(x)[2:]
+    cubic = [{"size": [1, 1]}, {"size": [5, 1]}, {"scale_factor": 0.2}, {"size": sizes // 5}, {"size": sizes + 1}]
+    nearest = [{"size": [46, 22]}, *({"scale_factor": factor} for factor in (0.6, 1.2, 1.02)), {"size": sizes * 2}]
+    ranges = [((3,), "float32"), ((0.5, 3.2, 0.7), "float32"), ((5, 0, -2), "int32"), ((-2.5, 3, 1.5), "int64")]
+    return [
+        *(f.interpolate(x, mode="bicubic", **size) for size in cubic),
+        *(f.interpolate(tall, **size) for size in nearest),
+        f.interpolate(x.unsqueeze(1), [2, 5, 3], data_format="NCDHW"),
+        *(paddle.arange(*bounds, dtype=dtype) + x[0, 0, 0, 1].astype(dtype) for bounds, dtype in ranges),
+        *(f.prelu(x[:, :, :4, :4], x[0, :, 0, 0]), paddle.logical_and(x.floor(), x).astype("int32")),
+    ]
+
+
 def each(x, *layers):
     return [layer(x) for layer in layers]
 
@@ -76,7 +91,7 @@ def block():
 
 def models():
     """Each case's function, its layers, and whether its height and width are left open."""
-    for function in (interpolation, pools, movement):
+    for function in (interpolation, pools, movement, edges):
         yield f"{function.__name__}_open", function, [], True
         yield function.__name__, function, [], False
     yield "activations", activations, [], True

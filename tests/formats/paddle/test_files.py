@@ -156,6 +156,9 @@ def test_a_parameter_name_cannot_leave_the_folder(tmp_path, name):
         ("hard_swish", {}, {"offset": 2.0}, "usual threshold"),
         ("dropout", {}, {"is_test": False}, "training mode"),
         ("matmul", {"Y": "x"}, {"fuse_activation": b"relu"}, "option fuse_activation"),
+        ("matmul", {"Y": "x"}, {"head_number": 2}, "option head_number"),
+        ("softplus", {}, {"never_heard_of": 1}, "option never_heard_of"),
+        ("nearest_interp", {}, {"interp_method": b"bilinear"}, "interp_method"),
     ],
 )
 def test_what_is_not_implemented_is_an_opaque_box(tmp_path, kind, slots, attrs, reason):
@@ -164,6 +167,21 @@ def test_what_is_not_implemented_is_an_opaque_box(tmp_path, kind, slots, attrs, 
     np.testing.assert_allclose(network.run(ONES, ["t"])["t"], np.tanh(ONES), rtol=1e-6)
     with pytest.raises(fv.FoldvizError, match=f"past {kind} 'y': .*{reason}"):
         network.run(ONES)
+
+
+def test_attributes_that_are_off_or_only_record_something_change_nothing(tmp_path):
+    attrs = {"never_heard_of": False, "out_threshold": 3.0, "is_test": True, "use_cudnn": True}
+    assert fv.load(program(tmp_path / "m", [("relu", {"X": "x"}, "y", attrs)])).run(-ONES)["y"].max() == 0
+
+
+def test_a_result_of_another_number_type_than_pir_declares_is_opaque(tmp_path):
+    definition, _, x, _ = recorded(tmp_path, "json")
+    document = json.loads(definition.read_text())
+    [relu] = (op for op in document["program"]["regions"][0]["blocks"][0]["ops"] if op["#"] == "1.relu")
+    relu["O"][0]["TT"]["D"][0]["#"] = "0.t_f64"
+    definition.write_text(json.dumps(document))
+    with pytest.raises(fv.FoldvizError, match="it makes float64"):
+        fv.load(definition).run(x)
 
 
 def test_running_ends_ahead_of_detection_post_processing(tmp_path):

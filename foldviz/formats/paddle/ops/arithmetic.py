@@ -80,10 +80,17 @@ _ACTIVATIONS: dict[str, Callable[[Flow, str, Call], str]] = {
 
 @lowers(" ".join(_UNARY))
 def unary(flow: Flow, op: Call) -> Value:
-    return flow.elementwise(_UNARY[op.kind], op.x)
+    return flow.elementwise(_UNARY[op.kind], _truth(flow, op.x) if op.kind == "logical_not" else op.x)
 
 
-@lowers(" ".join(_ACTIVATIONS))
+def _truth(flow: Flow, x: Value) -> Value:
+    return x if flow.dtype(x) == np.bool_ else flow.cast(x, np.dtype(np.bool_))
+
+
+@lowers(
+    " ".join(_ACTIVATIONS),
+    options="alpha negative_slope beta scale slope offset threshold lambda t_min t_max approximate",
+)
 def activation(flow: Flow, op: Call) -> Value:
     x, dtype = op.x, flow.dtype(op.x)
     if dtype != np.float32:  # the spellings have float32 constants
@@ -92,12 +99,12 @@ def activation(flow: Flow, op: Call) -> Value:
     return result if dtype == np.float32 else flow.cast(result, dtype)
 
 
-@lowers("prelu", "X Alpha")
+@lowers("prelu", "X Alpha", "mode")
 def prelu(flow: Flow, op: Call) -> Value:
     slope = op["Alpha"]
-    if op.attr("mode") != "channel" or not slope.constant:
+    if op.attr("mode") != "channel":
         return flow.elementwise("PRelu", op.x, slope)
-    return layers.per_channel(flow, "PRelu", op.x, slope.reshaped([-1]), op.channels_last)
+    return layers.per_channel(flow, "PRelu", op.x, flow.reshaped(slope, [-1]), op.channels_last)
 
 
 @lowers("clip", "X Min|min Max|max")
@@ -108,22 +115,21 @@ def clip(flow: Flow, op: Call) -> Value:
     return flow.elementwise("Clip", op.x, *(flow.scalar(bound, op.x) for bound in bounds))
 
 
-@lowers("pow", "X FactorTensor|factor")
+@lowers("pow", "X FactorTensor|factor", "y")
 def power(flow: Flow, op: Call) -> Value:
     return flow.elementwise("Pow", op.x, flow.scalar(op.number("factor", op.attr("y", 1)), op.x))
 
 
-@lowers("softmax log_softmax")
+@lowers("softmax log_softmax", options="axis")
 def softmax(flow: Flow, op: Call) -> Value:
     kind = "Softmax" if op.kind == "softmax" else "LogSoftmax"
     return flow.elementwise(kind, op.x, axis=flow.axis(op.x, op.attr("axis", -1)))
 
 
-@lowers(" ".join(_BINARY), "X Y")
+@lowers(" ".join(_BINARY), "X Y", "axis")
 def binary(flow: Flow, op: Call) -> Value:
     """`axis` is where the first axis of the operand with fewer lands in the other."""
-    op.refuse("fuse_activation")
-    operands = [op.x, op["Y"]]
+    operands = [_truth(flow, x) if op.kind.startswith("logical_") else x for x in (op.x, op["Y"])]
     if _BINARY[op.kind] == "Mod" and flow.dtype(op.x).kind == "f":
         raise Unsupported("foldviz implements it for integers only")
     if (axis := op.attr("axis", -1)) != -1:
@@ -132,7 +138,7 @@ def binary(flow: Flow, op: Call) -> Value:
     return flow.elementwise(_BINARY[op.kind], *operands)
 
 
-@lowers("elementwise_floordiv floor_divide", "X Y")
+@lowers("elementwise_floordiv floor_divide", "X Y", "axis")
 def floor_divide(flow: Flow, op: Call) -> Value:
     x, y = op.x, op["Y"]
     if op.attr("axis", -1) != -1 or flow.dtype(x).kind == "f":
@@ -150,20 +156,23 @@ def where(flow: Flow, op: Call) -> Value:
     return flow.elementwise("Where", op["Condition"], op.x, op["Y"])
 
 
-@lowers("matmul matmul_v2 bmm", "X Y")
+@lowers(
+    "matmul matmul_v2 bmm", "X Y", "transpose_X transpose_Y trans_x trans_y transpose_x transpose_y alpha head_number"
+)
 def matmul(flow: Flow, op: Call) -> Value:
     def operand(value: Value, flag: str) -> Value:
         if not op.attr(flag, False) or (rank := flow.rank(value)) < 2:
             return value
         return flow.transposed(value, [*range(rank - 2), rank - 1, rank - 2])
 
-    op.refuse("fused_reshape_X", "fused_reshape_Y", "fused_reshape_Out", "fuse_activation")
+    if op.attr("head_number", 1) != 1:
+        raise Unsupported("foldviz does not implement its option head_number")
     x, y = operand(op.x, "transpose_X|trans_x|transpose_x"), operand(op["Y"], "transpose_Y|trans_y|transpose_y")
     product, alpha = flow.apply("MatMul", x, y), op.attr("alpha", 1)
     return product if alpha == 1 else flow.apply("Mul", product, flow.scalar(alpha, x))
 
 
-@lowers("mul", "X Y")
+@lowers("mul", "X Y", "x_num_col_dims y_num_col_dims scale_x scale_y scale_out")
 def flattening_matmul(flow: Flow, op: Call) -> Value:
     x, kept = op.x, op.attr("x_num_col_dims", 1)
     if flow.rank(op["Y"]) != 2:
@@ -173,13 +182,17 @@ def flattening_matmul(flow: Flow, op: Call) -> Value:
     return flow.apply("MatMul", x, op["Y"])
 
 
-@lowers("linear_v2", "X Weight Bias")
+@lowers("linear_v2", "X Weight Bias", "transpose_weight")
 def linear(flow: Flow, op: Call) -> Value:
     weight = flow.transposed(op["Weight"], [1, 0]) if op.attr("transpose_weight", False) else op["Weight"]
     return flow.apply("Add", flow.apply("MatMul", op.x, weight), op["Bias"])
 
 
-@lowers("reduce_mean reduce_sum reduce_max reduce_min reduce_prod mean pir.sum max min prod", "X dim")
+@lowers(
+    "reduce_mean reduce_sum reduce_max reduce_min reduce_prod mean pir.sum max min prod",
+    "X dim",
+    "axis reduce_all keep_dim keepdim in_dtype out_dtype dtype",
+)
 def reduce(flow: Flow, op: Call) -> Value:
     x, kind = op.x, f"Reduce{op.kind.removeprefix('reduce_').title()}"
     axes = [] if op.attr("reduce_all", False) else op.numbers("dim", op.attr("axis", []))
@@ -194,22 +207,20 @@ def reduce(flow: Flow, op: Call) -> Value:
     return flow.apply(kind, x, moved=x.moved and keep, axes=axes, keepdims=int(keep))
 
 
-@lowers("p_norm")
+@lowers("p_norm", options="porder axis keepdim epsilon")
 def norm(flow: Flow, op: Call) -> Value:
-    op.refuse("asvector")
     if (order := op.attr("porder", 2)) not in (1, 2):
         raise Unsupported("foldviz implements only its orders 1 and 2")
     return flow.apply(f"ReduceL{order:.0f}", op.x, axes=[op.attr("axis", -1)], keepdims=int(op.attr("keepdim", False)))
 
 
-@lowers("arg_max argmax", "X axis")
+@lowers("arg_max argmax", "X axis", "keepdims dtype")
 def arg_max(flow: Flow, op: Call) -> Value:
-    op.refuse("flatten")
     result = flow.apply("ArgMax", op.x, axis=int(op.number("axis")), keepdims=int(op.attr("keepdims", False)))
     return flow.cast(result, op.dtype) if op.states_dtype and op.dtype != np.int64 else result
 
 
-@lowers("top_k top_k_v2 topk", "X K|k")
+@lowers("top_k top_k_v2 topk", "X K|k", "axis largest sorted")
 def top_k(flow: Flow, op: Call) -> list[Value]:
     attrs = {"axis": op.attr("axis", -1), "largest": int(op.attr("largest", True))}
     return list(map(Value, flow.node("TopK", [flow.tensor(op.x), flow.tensor(op.indices("k"))], ["", ""], attrs=attrs)))

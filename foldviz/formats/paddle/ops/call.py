@@ -1,7 +1,8 @@
 """The one table of lowerings, and an operator as a lowering sees it in either generation of program."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,35 +13,56 @@ from foldviz.formats.paddle.program import Op
 from foldviz.graph import Array, Tensor
 
 Lowering = Callable[[Flow, "Call"], Value | Sequence[Value]]
-LOWERINGS: dict[str, tuple[Lowering, list[list[str]]]] = {}
+# Attributes that Paddle leaves on operators of any type, and that change no result there: the mode, the layout, and
+# what quantisers and its own passes record.
+_HARMLESS = re.compile(
+    r"is_test|([xy]_)?data_(format|layout)|(is_)?inplace|name|search_times|fuse_(alpha|beta)|\w+_(threshold|bits|id)"
+    r"|quantization_type|bit_length|skip_quant|persistable|trainable|__\w+__|@\w+@"
+)
 _REQUIRED: Any = object()
 
 
-def lowers(kinds: str, operands: str = "X") -> Callable[[Lowering], Lowering]:
+class Signature(NamedTuple):
+    lower: Lowering
+    operands: list[list[str]]
+    options: frozenset[str]
+
+
+LOWERINGS: dict[str, Signature] = {}
+
+
+def lowers(kinds: str, operands: str = "X", options: str = "") -> Callable[[Lowering], Lowering]:
     """Register a lowering for these types. `pir.` or `desc.` limits a name that the generations use differently.
 
     `operands` lists them in PIR's order. PIR turned many attributes into operands, so each one has all its names,
     as in `ShapeTensor|Shape|shape`: ProgramDesc's slots by priority, and last the name that the lowering asks for.
+    `options` are the other attributes that it computes, or that do not matter. Paddle writes every attribute, with
+    an empty default for those that it adds later, so any further one that is switched on makes the operator opaque.
     """
 
     def register(lowering: Lowering) -> Lowering:
-        LOWERINGS.update(dict.fromkeys(kinds.split(), (lowering, [names.split("|") for names in operands.split()])))
+        slots = [names.split("|") for names in operands.split()]
+        known = frozenset([*options.split(), *(names[-1] for names in slots)])
+        LOWERINGS.update(dict.fromkeys(kinds.split(), Signature(lowering, slots, known)))
         return lowering
 
     return register
 
 
 class Call:
-    def __init__(self, flow: Flow, op: Op, operands: list[list[str]], values: Mapping[str, Value]) -> None:
+    def __init__(self, flow: Flow, op: Op, signature: Signature, values: Mapping[str, Value]) -> None:
         self.flow, self.op, self.kind, self.attrs = flow, op, op.kind, op.attrs
         self.slots: dict[str, list[Value]] = {}
         unread = dict(op.inputs)
-        for position, names in enumerate(operands):
+        for position, names in enumerate(signature.operands):
             keys: list[str | int] = [position, *names]
             if filled := [unread.pop(key) for key in keys if key in unread]:
                 self.slots[names[-1]] = [values[name] for name in filled[0]]
         if unread:
             raise Unsupported(f"foldviz does not implement its operand {next(iter(unread))!r}")
+        for name, value in op.attrs.items():
+            if value and name not in signature.options and not _HARMLESS.fullmatch(name):
+                raise Unsupported(f"foldviz does not implement its option {name}")
 
     @property
     def x(self) -> Value:
@@ -55,11 +77,6 @@ class Call:
         if found is _REQUIRED:
             raise ValueError(f"it lacks {names.replace('|', ' or ')}")
         return found
-
-    def refuse(self, *names: str) -> None:
-        """Give up if any of these attributes is switched on."""
-        if name := next((name for name in names if self.attrs.get(name)), None):
-            raise Unsupported(f"foldviz does not implement its option {name}")
 
     @property
     def channels_last(self) -> bool:

@@ -9,21 +9,27 @@ from foldviz.formats import layers
 from foldviz.formats.dataflow import Flow, Value
 from foldviz.formats.lowering import Unsupported, integers
 from foldviz.formats.paddle.ops.call import Call, lowers
+from foldviz.graph import Array
 
 _SMALL = 2**20  # a larger filled tensor is made while running
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "edge": "edge", "replicate": "edge"}
 
 
-@lowers("assign share_data memcpy")
+@lowers("assign share_data memcpy", options="dst_place_type")
 def assign(flow: Flow, op: Call) -> Value:
     return op.x if op.x.constant else flow.elementwise("Identity", op.x)
 
 
-@lowers("cast")
+@lowers("cast", options="in_dtype out_dtype dtype")
 def cast(flow: Flow, op: Call) -> Value:
-    if op.is_fixed("X") and op.x.constant:
-        return op.constant(op.x.constant.array().astype(op.dtype))
-    return flow.cast(op.x, op.dtype)
+    return _converted(flow, op, "X")
+
+
+def _converted(flow: Flow, op: Call, slot: str, suffix: str = "") -> Value:
+    """An operand in the number type that the operator states."""
+    if op.is_fixed(slot) and (constant := op[slot].constant):
+        return op.constant(constant.array().astype(op.dtype), suffix)
+    return flow.cast(op[slot], op.dtype)
 
 
 @lowers("shape shape64", "Input")
@@ -32,30 +38,39 @@ def shape(flow: Flow, op: Call) -> Value:
     return sizes if op.kind == "shape64" else flow.cast(sizes, np.dtype(np.int32))
 
 
-@lowers("full_int_array", "")
+@lowers("full_int_array", "", "value dtype")
 def integer_list(flow: Flow, op: Call) -> Value:
     return op.constant(np.array(op.attr("value"), op.dtype))
 
 
-@lowers("assign_value", "output")
+@lowers("assign_value", "output", "shape dtype values fp32_values fp64_values int32_values int64_values bool_values")
 def literal(flow: Flow, op: Call) -> Value:
     names = ("values", "fp32_values", "fp64_values", "int32_values", "int64_values", "bool_values")
     values: list[float] = next((op.attrs[name] for name in names if op.attrs.get(name)), [])
     return op.constant(np.array(values, op.dtype).reshape(op.attr("shape")))
 
 
-@lowers("fill_constant full full_with_tensor", "ValueTensor|value ShapeTensor|ShapeTensorList|shape")
+@lowers(
+    "fill_constant full full_with_tensor",
+    "ValueTensor|value ShapeTensor|ShapeTensorList|shape",
+    "dtype str_value place_type",
+)
 def fill(flow: Flow, op: Call) -> Value:
     if not op.is_fixed("value"):
         return flow.apply("Expand", flow.cast(op["value"], op.dtype), op.indices("shape"))
-    text = "value" not in op.slots and op.attr("str_value", "")  # it keeps what a float32 attribute would round
-    number = np.array(int(text) if text and text.isdigit() else float(text) if text else op.number("value"))
+    number = _filler(op)
     if op.is_fixed("shape") and 0 <= math.prod(sizes := op.numbers("shape")) <= _SMALL:
-        return op.constant(np.full(sizes, number.astype(op.dtype)))
-    return _shaped(flow, op, flow.apply("ConstantOfShape", op.indices("shape"), value=number.astype(op.dtype)[None]))
+        return op.constant(np.full(sizes, number))
+    return _shaped(flow, op, flow.apply("ConstantOfShape", op.indices("shape"), value=number[None]))
 
 
-@lowers("fill_any_like fill_zeros_like full_like", "X value")
+def _filler(op: Call) -> Array:
+    text = "value" not in op.slots and op.attr("str_value", "")  # it keeps what a float32 attribute would round
+    number = op.number("value") if not text else int(text) if text.lstrip("-").isdigit() else float(text)
+    return np.array(number).astype(op.dtype)
+
+
+@lowers("fill_any_like fill_zeros_like full_like", "X value", "dtype")
 def fill_like(flow: Flow, op: Call) -> Value:
     dtype = op.dtype if op.states_dtype else flow.dtype(op.x)
     result = flow.apply("ConstantOfShape", flow.apply("Shape", op.x), value=np.array([op.number("value", 0)], dtype))
@@ -63,18 +78,24 @@ def fill_like(flow: Flow, op: Call) -> Value:
     return result
 
 
-@lowers("fill_constant_batch_size_like full_batch_size_like", "Input")
+@lowers(
+    "fill_constant_batch_size_like full_batch_size_like",
+    "Input",
+    "shape dtype value str_value input_dim_idx output_dim_idx",
+)
 def fill_per_sample(flow: Flow, op: Call) -> Value:
     sizes, source, target = op.attr("shape"), op.attr("input_dim_idx", 0), op.attr("output_dim_idx", 0)
     batch = flow.apply("Shape", op["Input"], start=source, end=source + 1).name
     whole = flow.add("Concat", integers(sizes[:target]), batch, integers(sizes[target + 1 :]), axis=0)
-    return flow.apply("ConstantOfShape", whole, value=np.array([op.attr("value")], op.dtype))
+    return flow.apply("ConstantOfShape", whole, value=_filler(op)[None])
 
 
-@lowers("range arange", "Start End Step")
+@lowers("range arange", "Start End Step", "dtype")
 def arange(flow: Flow, op: Call) -> Value:
-    bounds = [op[slot] for slot in ("Start", "End", "Step")]
-    return flow.apply("Range", *(x.reshaped([]) if x.constant else flow.apply("Squeeze", x) for x in bounds))
+    """Paddle converts the bounds first, and then counts."""
+    slots = ("Start", "End", "Step")
+    bounds = [_converted(flow, op, slot, f".{slot.lower()}") if op.states_dtype else op[slot] for slot in slots]
+    return flow.apply("Range", *(flow.reshaped(bound, []) for bound in bounds))
 
 
 def _shaped(flow: Flow, op: Call, result: Value) -> Value:
@@ -92,12 +113,12 @@ def reshape(flow: Flow, op: Call) -> Value:
     return _shaped(flow, op, flow.apply("Reshape", x, op.indices("shape")))
 
 
-@lowers("desc.flatten flatten2")
+@lowers("desc.flatten flatten2", options="axis")
 def to_matrix(flow: Flow, op: Call) -> Value:
     return flow.apply("Flatten", op.x, axis=op.attr("axis", 1))
 
 
-@lowers("flatten_contiguous_range pir.flatten")
+@lowers("flatten_contiguous_range pir.flatten", options="start_axis stop_axis")
 def flatten(flow: Flow, op: Call) -> Value:
     axes = range(max(flow.rank(op.x), 1))
     start, stop = axes[op.attr("start_axis")], axes[op.attr("stop_axis")] + 1
@@ -131,7 +152,7 @@ def unsqueeze(flow: Flow, op: Call) -> Value:
     return flow.apply("Unsqueeze", op.x, np.flatnonzero(new))
 
 
-@lowers("transpose transpose2")
+@lowers("transpose transpose2", options="axis perm")
 def transpose(flow: Flow, op: Call) -> Value:
     order = op.attr("axis|perm")
     return flow.transposed(op.x, [axis % len(order) for axis in order])
@@ -142,14 +163,14 @@ def concat(flow: Flow, op: Call) -> Value:
     return flow.concat(op.slots["X"], int(op.number("axis", 0)))
 
 
-@lowers("stack")
+@lowers("stack", options="axis")
 def stack(flow: Flow, op: Call) -> Value:
     parts, axis = op.slots["X"], op.attr("axis", 0)
     return flow.concat([flow.apply("Unsqueeze", part, integers([axis])) for part in parts], axis)
 
 
-@lowers("split", "X SectionsTensorList|sections AxisTensor|axis")
-@lowers("split_with_num", "X axis")
+@lowers("split", "X SectionsTensorList|sections AxisTensor|axis", "num")
+@lowers("split_with_num", "X axis", "num")
 def split(flow: Flow, op: Call) -> Sequence[Value]:
     axis, sections = int(op.number("axis", 0)), op.numbers("sections", [])
     if -1 in sections:
@@ -159,7 +180,7 @@ def split(flow: Flow, op: Call) -> Sequence[Value]:
     return flow.split(op.x, axis, len(op.op.outputs), sections)
 
 
-@lowers("unbind unstack")
+@lowers("unbind unstack", options="axis num")
 def unbind(flow: Flow, op: Call) -> Sequence[Value]:
     axis = op.attr("axis", 0)
     return [flow.apply("Squeeze", x, integers([axis])) for x in flow.split(op.x, axis, len(op.op.outputs))]
@@ -168,6 +189,7 @@ def unbind(flow: Flow, op: Call) -> Sequence[Value]:
 @lowers(
     "slice strided_slice",
     "Input StartsTensor|StartsTensorList|starts EndsTensor|EndsTensorList|ends StridesTensor|StridesTensorList|strides",
+    "axes decrease_axis",
 )
 def cut(flow: Flow, op: Call) -> Value:
     x, axes = op["Input"], op.attr("axes")
@@ -182,7 +204,7 @@ def cut(flow: Flow, op: Call) -> Value:
     return flow.apply("Squeeze", result, integers(dropped)) if (dropped := op.attr("decrease_axis", [])) else result
 
 
-@lowers("gather", "X Index Axis|axis")
+@lowers("gather", "X Index Axis|axis", "overwrite")
 def gather(flow: Flow, op: Call) -> Value:
     index = op["Index"]
     index = flow.apply("Squeeze", index, integers([1])) if flow.rank(index) == 2 else index
@@ -209,13 +231,13 @@ def tile(flow: Flow, op: Call) -> Value:
     return flow.apply("Tile", x, times)
 
 
-@lowers("pad", "X pad_value")
+@lowers("pad", "X pad_value", "paddings")
 def pad(flow: Flow, op: Call) -> Value:
     pads = op.attr("paddings")
     return flow.apply("Pad", op.x, integers(pads[::2] + pads[1::2]), flow.scalar(op.number("pad_value", 0), op.x))
 
 
-@lowers("pad2d pad3d", "X Paddings|paddings")
+@lowers("pad2d pad3d", "X Paddings|paddings", "mode pad_value value")
 def pad_image(flow: Flow, op: Call) -> Value:
     """pad2d lists its axes from the first, and pad3d from the last."""
     pads, step = op.numbers("paddings"), 1 if op.kind == "pad2d" else -1
@@ -225,11 +247,11 @@ def pad_image(flow: Flow, op: Call) -> Value:
     return layers.pad(flow, op.x, amounts, op.channels_last, _PAD_MODES[mode], op.attr("pad_value|value", 0))
 
 
-@lowers("shuffle_channel channel_shuffle")
+@lowers("shuffle_channel channel_shuffle", options="group groups")
 def channel_shuffle(flow: Flow, op: Call) -> Value:
     return layers.channel_shuffle(flow, op.x, op.attr("group|groups"), op.channels_last)
 
 
-@lowers("pixel_shuffle")
+@lowers("pixel_shuffle", options="upscale_factor")
 def pixel_shuffle(flow: Flow, op: Call) -> Value:
     return flow.apply("DepthToSpace", op.x, moved=op.channels_last, blocksize=op.attr("upscale_factor"), mode="CRD")

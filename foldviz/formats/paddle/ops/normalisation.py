@@ -8,9 +8,12 @@ from foldviz.formats.lowering import Unsupported, floats, integers
 from foldviz.formats.paddle.ops.call import Call, lowers
 
 
-@lowers("batch_norm sync_batch_norm", "X Mean Variance Scale Bias MomentumTensor")
+@lowers(
+    "batch_norm sync_batch_norm",
+    "X Mean Variance Scale Bias MomentumTensor",
+    "epsilon momentum use_global_stats trainable_statistics",
+)
 def batch_norm(flow: Flow, op: Call) -> Value:
-    op.refuse("fuse_with_relu")
     testing = op.attr("is_test", False) and not op.attr("trainable_statistics", False)
     parameters = [*_scale_and_bias(flow, op, op["Mean"]), op["Mean"], op["Variance"]]
     training = not (testing or op.attr("use_global_stats", False))
@@ -31,7 +34,7 @@ def affine_channel(flow: Flow, op: Call) -> Value:
     return layers.affine_channel(flow, op.x, op["Scale"], op["Bias"], op.channels_last)
 
 
-@lowers("layer_norm", "X Scale Bias")
+@lowers("layer_norm", "X Scale Bias", "begin_norm_axis epsilon")
 def layer_norm(flow: Flow, op: Call) -> Value:
     """Its parameters are stored flat, however many axes they cover."""
     axis = op.attr("begin_norm_axis", 1)
@@ -39,15 +42,12 @@ def layer_norm(flow: Flow, op: Call) -> Value:
     sizes = [size for size in covered if isinstance(size, int)] if len(covered) > 1 else [-1]
     if len(sizes) < len(covered):
         raise Unsupported("the sizes of the axes that it covers are not known")
-    scale = op["Scale"] if "Scale" in op.slots else flow.scalar(1, op.x)
-    parameters = [
-        value.reshaped(sizes) if value.constant and value.constant.shape else value
-        for value in (scale, *op.slots.get("Bias", ()))
-    ]
+    scale = flow.reshaped(op["Scale"], sizes) if "Scale" in op.slots else flow.scalar(1, op.x)
+    parameters = [scale, *(flow.reshaped(bias, sizes) for bias in op.slots.get("Bias", ()))]
     return flow.apply("LayerNormalization", op.x, *parameters, axis=axis, epsilon=op.attr("epsilon", 1e-5))
 
 
-@lowers("instance_norm group_norm", "X Scale Bias")
+@lowers("instance_norm group_norm", "X Scale Bias", "groups epsilon")
 def group_norm(flow: Flow, op: Call) -> Value:
     x, last = op.x, op.channels_last
     groups = op.attr("groups") if op.kind == "group_norm" else layers.channels(flow, x, last)
@@ -63,7 +63,7 @@ def group_norm(flow: Flow, op: Call) -> Value:
     return result
 
 
-@lowers("lrn")
+@lowers("lrn", options="n k alpha beta")
 def local_response(flow: Flow, op: Call) -> Value:
     """Unlike ONNX, Paddle does not divide alpha by the size of the window."""
     size = op.attr("n", 5)
@@ -71,7 +71,7 @@ def local_response(flow: Flow, op: Call) -> Value:
     return flow.apply("LRN", op.x, moved=op.channels_last, size=size, **attrs)
 
 
-@lowers("scale", "X ScaleTensor|scale")
+@lowers("scale", "X ScaleTensor|scale", "bias bias_after_scale")
 def scale(flow: Flow, op: Call) -> Value:
     x, steps = op.x, []
     if not op.is_fixed("scale"):
@@ -87,7 +87,7 @@ def scale(flow: Flow, op: Call) -> Value:
     return x if steps else flow.elementwise("Identity", x)
 
 
-@lowers("dropout", "X Seed dropout_prob")
+@lowers("dropout", "X Seed dropout_prob", "dropout_implementation mode seed fix_seed")
 def dropout(flow: Flow, op: Call) -> Value:
     if not op.attr("is_test", False):
         raise Unsupported("it is in training mode, where its result is random. Export the model in eval mode")

@@ -10,7 +10,11 @@ from foldviz.graph import Placeholder, Tensor
 _GATES = [0, 3, 1, 2]  # Paddle has input, forget, cell, output; ONNX has input, output, forget, cell
 
 
-@lowers("rnn", "Input PreState WeightList SequenceLength DropoutState")
+@lowers(
+    "rnn",
+    "Input PreState WeightList SequenceLength DropoutState",
+    "mode is_bidirec input_size hidden_size num_layers dropout_prob seed",
+)
 def lstm(flow: Flow, op: Call) -> Value:
     """WeightList has the input and hidden weights of every layer and direction, and then their biases."""
     if op.attr("mode") != "LSTM" or "SequenceLength" in op.slots:

@@ -1,46 +1,148 @@
 """Interpolation."""
 
-from foldviz.formats import layers
+from collections.abc import Sequence
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+
+from foldviz.formats import layers, lowering
 from foldviz.formats.dataflow import Flow, Value
 from foldviz.formats.lowering import Unsupported, floats, integers
 from foldviz.formats.paddle.ops.call import Call, lowers
+from foldviz.graph import Array
+from foldviz.limits import require_within
 
 _MODES = {"nearest": "nearest", "bilinear": "linear", "bicubic": "cubic"}
+_FLOAT, _INT64 = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64
+_OVERSHOOT = 3 / 32  # a cubic at -0.5 is the first cell, plus this much of its lead over the second
 
 
-@lowers(" ".join(f"{name}_interp {name}_interp_v2" for name in _MODES), "X OutSize SizeTensor Scale|scale")
+class _Axis(NamedTuple):
+    """One spatial axis of an interpolation. A size is None unless it is known ahead of running."""
+
+    place: int
+    before: int | None
+    after: int | None
+    factor: float = 0
+    wanted: str = ""  # without a factor, the tensor that holds the new sizes
+
+    def sizes(self, flow: Flow, x: str) -> tuple[str, str]:
+        """The old and the new size while running, as floats."""
+        before = flow.add("Cast", flow.add("Gather", flow.add("Shape", x), integers(self.place)), to=_FLOAT)
+        if self.factor:
+            return before, flow.add("Floor", flow.add("Mul", before, floats(self.factor)))
+        return before, flow.add("Cast", flow.add("Gather", self.wanted, integers(self.place - 2)), to=_FLOAT)
+
+
+@lowers(
+    " ".join(f"{name}_interp {name}_interp_v2" for name in _MODES),
+    "X OutSize SizeTensor Scale|scale",
+    "out_d out_h out_w interp_method align_corners align_mode",
+)
 def interpolate(flow: Flow, op: Call) -> Value:
-    x, last, attrs = op.x, op.channels_last, _sampling(op)
-    factors = [] if "SizeTensor" in op.slots else [factor for factor in op.numbers("scale", []) if factor > 0]
-    factors *= 2 if len(factors) == 1 else 1
-    slot = next((slot for slot in ("SizeTensor", "OutSize") if slot in op.slots), None)
-    # The first generation, whose scale is one number, samples by the ratio of the whole sizes instead.
-    by_ratio = isinstance(op.attr("scale", []), float) and any(factor % 1 for factor in factors)
-    if factors and slot:
-        raise Unsupported("it has both a size and a scale")
-    if factors and not by_ratio:
-        return flow.apply("Resize", x, "", floats([1, 1, *factors]), moved=last, **attrs)
-
-    if slot:
-        wanted, known = flow.tensor(op.indices(slot)), op.pieces(slot) or [None, None]
+    last, attrs, axes = op.channels_last, _sampling(op), _axes(flow, op)
+    x, corners = flow.tensor(op.x, last), op.attr("align_corners", True)
+    leading = (flow.shape(x) or (None, None))[:2]
+    if attrs["mode"] == "cubic" and not corners:
+        for axis in axes:
+            x = _overshot(flow, x, axis, flow.dtype(op.x))
+    if attrs["mode"] == "nearest" and not all(_resize_agrees(axis, corners) for axis in axes):
+        for axis, cells in zip(axes, _nearest_cells(flow, x, axes, corners), strict=True):
+            x = flow.add("Gather", x, cells, axis=axis.place)
+    elif axes[0].factor:
+        x = flow.apply("Resize", x, "", floats([1, 1, *(axis.factor for axis in axes)]), **attrs).name
     else:
-        known = [op.attr("out_h"), op.attr("out_w")]
-        if factors:
-            sizes = layers.spatial(flow, x, last, 2)
-            known = [size and int(size * factor) for size, factor in zip(sizes, factors, strict=True)]
-        if None in known:
-            raise Unsupported(layers.NEEDS_SIZE)
-        wanted = flow.weight(f"{op.op.name}.size", integers(known))  # type: ignore[arg-type]
-    whole = flow.add("Concat", flow.apply("Shape", flow.tensor(x, last), end=2).name, wanted, axis=0)
-    result = flow.apply("Resize", x, "", "", whole, moved=last, **attrs)
-    leading = (flow.shape(flow.tensor(x, last)) or (None, None))[:2]
-    flow.assume(result.name, [*leading, *known], flow.dtype(x))
-    return result
+        whole = flow.add("Concat", flow.apply("Shape", x, end=2).name, axes[0].wanted, axis=0)
+        x = flow.apply("Resize", x, "", "", whole, **attrs).name
+    flow.assume(x, [*leading, *(axis.after for axis in axes)], flow.dtype(op.x))
+    return Value(x, moved=last)
 
 
-def _sampling(op: Call) -> dict[str, str]:
-    mode, corners = _MODES[op.kind.partition("_")[0]], op.attr("align_corners", True)
+def _sampling(op: Call) -> dict[str, Any]:
+    method, corners = op.kind.partition("_")[0], op.attr("align_corners", True)
+    if op.attr("interp_method", method) != method:
+        raise Unsupported("its interp_method is not that of its type")
+    mode = _MODES[method]
     centres = mode == "cubic" or (mode == "linear" and op.attr("align_mode", 1) == 0)
     coordinates = "align_corners" if corners else "pytorch_half_pixel" if centres else "asymmetric"
     rounding = {"nearest_mode": "round_prefer_ceil" if corners else "floor"} if mode == "nearest" else {}
     return {"mode": mode, "coordinate_transformation_mode": coordinates, **rounding}
+
+
+def _axes(flow: Flow, op: Call) -> list[_Axis]:
+    count = 3 if len(flow.sizes(op.x) or ()) == 5 else 2
+    sizes = layers.spatial(flow, op.x, op.channels_last, count)
+    factors = [] if "SizeTensor" in op.slots else [factor for factor in op.numbers("scale", []) if factor > 0]
+    factors *= count if len(factors) == 1 else 1
+    slot = next((slot for slot in ("SizeTensor", "OutSize") if slot in op.slots), None)
+    if factors and slot:
+        raise Unsupported("it has both a size and a scale")
+    if slot:
+        wanted, known = flow.tensor(op.indices(slot)), op.pieces(slot) or [None] * count
+    else:
+        scaled = [n and int(floats(n) * floats(factor)) for n, factor in zip(sizes, factors, strict=bool(factors))]
+        # The first generation, whose scale is one number, samples by the ratio of the whole sizes instead.
+        if factors and not (isinstance(op.attr("scale", []), float) and factors[0] % 1):
+            return list(map(_Axis, range(2, 5), sizes, scaled, factors))
+        known = scaled or [op.attr(f"out_{side}") for side in "dhw"[-count:]]
+        if None in known:
+            raise Unsupported(layers.NEEDS_SIZE)
+        wanted = flow.weight(f"{op.op.name}.size", integers(known))  # type: ignore[arg-type]
+    return [_Axis(place, *pair, wanted=wanted) for place, pair in enumerate(zip(sizes, known, strict=True), 2)]
+
+
+def _overshot(flow: Flow, x: str, axis: _Axis, dtype: np.dtype[np.generic]) -> str:
+    """For a result of one cell, Paddle's cubic samples at -0.5 and ONNX's at 0. This adds the difference ahead."""
+    if (axis.after or 1) > 1 or axis.factor >= 1:
+        return x
+    weight: str | Array = np.array(_OVERSHOOT, dtype)
+    if axis.after is None:
+        weight = flow.add("Where", flow.add("Less", axis.sizes(flow, x)[1], floats(2)), weight, np.zeros((), dtype))
+    pair = lowering.cut(flow, x, {axis.place: (0, 2)})
+    first, second = (lowering.cut(flow, pair, {axis.place: span}) for span in ((0, 1), (-1, 2)))
+    return flow.add("Add", x, flow.add("Mul", flow.add("Sub", first, second), weight))
+
+
+def _resize_agrees(axis: _Axis, corners: bool) -> bool:
+    """Paddle multiplies by a rounded ratio where ONNX divides, so a position on a cell's edge can fall either way."""
+    factor = axis.factor or (axis.after / axis.before if axis.before and axis.after else 0)
+    if factor > 0 and not corners:
+        ratio_is_exact, rounds_up = np.log2(factor) % 1 == 0, float(floats(1 / factor)) > 1 / factor
+        if ratio_is_exact or (rounds_up and factor % 1 == 0):
+            return True
+    if not (axis.before and axis.after):
+        return False
+    positions = _positions(axis, corners)[1:]
+    return bool((np.abs(positions - positions.round()) > 1e-3).all())
+
+
+def _positions(axis: _Axis, corners: bool) -> Array:
+    """Where each new cell lies among the old ones, in Paddle's float32 arithmetic."""
+    assert axis.before and axis.after
+    require_within("The size of an interpolation", axis.after, 2**24)
+    if corners:
+        return np.arange(axis.after, dtype=np.float32) * floats((axis.before - 1) / max(axis.after - 1, 1)) + 0.5
+    ratio = 1 / axis.factor if axis.factor else axis.before / axis.after
+    return np.arange(axis.after, dtype=np.float32) * floats(ratio)
+
+
+def _nearest_cells(flow: Flow, x: str, axes: list[_Axis], corners: bool) -> Sequence[str | Array]:
+    """The old cell for each new one, along each axis. Whatever its scales, Paddle copies an input whose sizes stay."""
+    if all(axis.before and axis.after for axis in axes):
+        stays = all(axis.before == axis.after for axis in axes)
+        return [integers(_positions(axis._replace(factor=1) if stays else axis, corners)) for axis in axes]
+    sizes, cells = [axis.sizes(flow, x) for axis in axes], []
+    for axis, (before, after) in zip(axes, sizes, strict=True):
+        if corners:
+            gaps = [lowering.scale_shift(flow, size, shift=-1) for size in (before, after)]
+            ratio = flow.add("Div", gaps[0], flow.add("Max", gaps[1], floats(1)))
+        elif axis.factor:
+            same = reduce(partial(flow.add, "And"), [flow.add("Equal", *pair) for pair in sizes])
+            ratio = flow.add("Where", same, floats(1), floats(1 / axis.factor))
+        else:
+            ratio = flow.add("Div", before, after)
+        positions = flow.add("Mul", flow.add("Range", floats(0), after, floats(1)), ratio)
+        cells.append(flow.add("Cast", lowering.scale_shift(flow, positions, shift=0.5 * corners), to=_INT64))
+    return cells

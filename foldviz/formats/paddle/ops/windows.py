@@ -12,7 +12,7 @@ from foldviz.formats.layers import Sizes
 from foldviz.formats.lowering import Unsupported, integers
 from foldviz.formats.paddle.ops.call import Call, lowers
 
-_FUSIONS = ("fuse_relu", "fuse_brelu", "fuse_activation", "fuse_residual_connection", "fuse_relu_before_depthwise_conv")
+_WINDOW = "strides paddings padding_algorithm dilations"
 
 
 def _padding(op: Call, sizes: Sizes, kernel: Sequence[int], strides: Sequence[int]) -> dict[str, Any]:
@@ -25,7 +25,6 @@ def _padding(op: Call, sizes: Sizes, kernel: Sequence[int], strides: Sequence[in
 
 
 def _filter(flow: Flow, op: Call) -> list[int]:
-    op.refuse(*_FUSIONS)
     shape = flow.sizes(op["Filter"]) or (None,)
     sizes = [size for size in shape if isinstance(size, int)]
     if len(sizes) < len(shape):
@@ -40,7 +39,7 @@ def _window(flow: Flow, op: Call, kernel: list[int]) -> dict[str, Any]:
     return {"kernel_shape": kernel, "strides": strides, "dilations": dilations, **padding}
 
 
-@lowers("conv2d depthwise_conv2d conv3d", "Input Filter")
+@lowers("conv2d depthwise_conv2d conv3d", "Input Filter", f"{_WINDOW} groups")
 def convolution(flow: Flow, op: Call) -> Value:
     x, last, groups = op["Input"], op.channels_last, op.attr("groups", 1)
     outputs, _, *kernel = _filter(flow, op)
@@ -49,7 +48,11 @@ def convolution(flow: Flow, op: Call) -> Value:
     return layers.windowed(flow, "Conv", x, last, flow.tensor(op["Filter"]), group=groups, **_window(flow, op, kernel))
 
 
-@lowers("conv2d_transpose depthwise_conv2d_transpose conv3d_transpose", "Input Filter output_size")
+@lowers(
+    "conv2d_transpose depthwise_conv2d_transpose conv3d_transpose",
+    "Input Filter output_size",
+    f"{_WINDOW} groups output_padding",
+)
 def transposed_convolution(flow: Flow, op: Call) -> Value:
     x, last = op["Input"], op.channels_last
     _, outputs, *kernel = _filter(flow, op)
@@ -66,7 +69,11 @@ def transposed_convolution(flow: Flow, op: Call) -> Value:
     return layers.windowed(flow, "ConvTranspose", x, last, flow.tensor(op["Filter"]), **attrs)
 
 
-@lowers("pool2d pool3d max_pool2d_with_index", "X kernel_size|ksize")
+@lowers(
+    "pool2d pool3d max_pool2d_with_index",
+    "X kernel_size|ksize",
+    f"{_WINDOW} kernel_size pooling_type global_pooling adaptive exclusive ceil_mode",
+)
 def pool(flow: Flow, op: Call) -> Value:
     x, last = op.x, op.channels_last
     kind = {"max": "Max", "avg": "Average"}[op.attr("pooling_type", "max")]
