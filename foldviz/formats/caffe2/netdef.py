@@ -69,6 +69,7 @@ class Op:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     args: dict[str, Any]  # a list of floats is an array, and a subnet is a tuple of Ops
+    engine: str = ""
 
     def subnets(self) -> dict[str, tuple["Op", ...]]:
         return {name: value for name, value in self.args.items() if isinstance(value, tuple)}
@@ -103,7 +104,8 @@ def to_net(message: Any, ops: Sequence[Op]) -> Net:
 def to_op(message: Any) -> Op:
     kind, outputs = _text(message.type) or "?", tuple(map(_text, message.output))
     name = _text(message.name) or next(filter(None, outputs), kind)
-    return Op(kind, name, tuple(map(_text, message.input)), outputs, {_text(a.name): _value(a) for a in message.arg})
+    args = {_text(argument.name): _value(argument) for argument in message.arg}
+    return Op(kind, name, tuple(map(_text, message.input)), outputs, args, _text(message.engine))
 
 
 def _text(raw: bytes) -> str:

@@ -3,6 +3,7 @@
 from collections import ChainMap, Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import dropwhile
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,11 @@ from foldviz.errors import BadGraph
 from foldviz.formats.caffe2 import fills
 from foldviz.formats.caffe2.inputs import CONTROL, first_readers
 from foldviz.formats.caffe2.netdef import AGAIN, Op, walk, written_within
-from foldviz.formats.caffe2.ops import LOWERINGS, Call
+from foldviz.formats.caffe2.ops import LOWERINGS, TUNING, Call, require_understood
 from foldviz.formats.dataflow import Flow, Value
 from foldviz.formats.lowering import Unsupported, integers
 from foldviz.graph import Body, Placeholder, Shape, Tensor
 
-_TUNING = ("use_cudnn", "exhaustive_search", "cudnn_exhaustive_search", "ws_nbytes_limit", "shared_buffer")
 _EMPTY = Tensor(np.empty(0, np.float32))
 
 
@@ -26,7 +26,7 @@ class Workspace:
         self.flow, self.missing = flow, missing
         self.blobs: ChainMap[str, Value] = ChainMap()
         self.unread: dict[str, None] = {}  # the results that nothing has read since, in order
-        self._reads = _reads(ops)
+        self._ops, self._reads = ops, _reads(ops)
         self._outputs = set(outputs)
         self._starts: dict[str, int] = {}  # a subgraph -> the number of nodes ahead of it
         self._stand_ins: dict[tuple[str, tuple[int, ...]], Value] = {}
@@ -35,7 +35,7 @@ class Workspace:
         if fills.is_fill(op):
             self.blobs[op.outputs[0]] = Value(op.outputs[0], fills.filled(op))
             return
-        options = {name: _option(value) for name, value in op.args.items() if name not in (*_TUNING, *op.subnets())}
+        options = {name: _option(x) for name, x in op.args.items() if name not in TUNING and not isinstance(x, tuple)}
         with self.flow.operator(op.name, op.kind, options, group=tuple(filter(None, op.name.split("/")[:-1]))):
             try:
                 results = self._if(op) if op.kind == "If" else self._while(op) if op.kind == "While" else self._call(op)
@@ -57,8 +57,11 @@ class Workspace:
         return self.blobs[name]
 
     def _call(self, op: Op) -> dict[str, Value]:
-        if op.kind not in LOWERINGS:
-            raise Unsupported("")
+        require_understood(op)
+        if op.kind == "Alias" and self._alias_changes(op):
+            reason = "its two blobs share memory, and a later operator overwrites one of them"
+            both = self.flow.box(op.kind, [self._read(op.inputs[0])], 2, reason)
+            return dict(zip((op.inputs[0], op.outputs[0]), both, strict=True))
         operands = [None if x not in self.blobs and x in (self.missing or ()) else self._read(x) for x in op.inputs]
         made = LOWERINGS[op.kind](self.flow, Call(op, operands, self._stand_in if self.missing else None))
         results = [made] if isinstance(made, Value) else made
@@ -69,6 +72,13 @@ class Workspace:
                 reason = "foldviz computes only the operator's main result"
                 self.blobs.update(zip(further, self.flow.box(op.kind, results[:1], len(further), reason), strict=True))
         return dict(zip(op.outputs, results, strict=False))
+
+    def _alias_changes(self, alias: Op) -> bool:
+        """Whether a blob is needed after its memory has been overwritten through the other."""
+        _, *later = dropwhile(lambda op: op is not alias, walk(self._ops))
+        written, read = {x for op in later for x in op.outputs}, {x for op in later for x in op.inputs} | self._outputs
+        source, copy = alias.inputs[0], alias.outputs[0]
+        return source in written or (copy in written and source in read)
 
     def _stand_in(self, name: str, shape: tuple[int, ...]) -> Value:
         if (name, shape) not in self._stand_ins:

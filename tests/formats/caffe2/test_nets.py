@@ -34,6 +34,10 @@ def fill(name, values):
     return op(kind, "", name, shape=list(values.shape), values=values.ravel().tolist())
 
 
+def on_engine(engine, operator):
+    return operator.replace("type:", f'engine: "{engine}" type:')
+
+
 def write(path, lines):
     text = "\n".join(lines)
     binary = path.suffix == ".pb" and text_format.Parse(text, MESSAGES["NetDef"]()).SerializeToString()
@@ -48,7 +52,7 @@ def load(folder, predict, init=None, inputs=X, suffix=".pbtxt"):
 
 def block(x, y, **args):
     """With `WEIGHTS`, it computes relu(3 * 2x + 1)."""
-    norm = op("SpatialBN", f"{y} scale bias mean var", y, is_test=1, epsilon=0.0, **args)
+    norm = op("SpatialBN", f"{y} scale bias mean var", y, is_test=1, epsilon=0.0, order=args.get("order", "NCHW"))
     return [op("Conv", f"{x} w", y, kernel=1, **args), norm, op("Relu", y, y)]
 
 
@@ -112,6 +116,21 @@ def test_while_runs_its_condition_net_before_every_test(tmp_path, limit):
     assert fv.fold(network).batchnorms == 0
 
 
+@encodings
+def test_nnpack_applies_a_fused_relu_ahead_of_the_batchnorm(tmp_path, suffix):
+    _, norm, _ = block("x", "y")
+    fused = on_engine("NNPACK", op("Conv", "x w", "y", kernel=1, activation="Relu"))
+    assert_computes(load(tmp_path, [fused, norm], WEIGHTS, suffix=suffix), X, {"y": 6 * X.clip(0) + 1})
+
+
+@pytest.mark.parametrize(("written", "read"), ["ab", "ba"])
+def test_an_alias_whose_memory_is_overwritten_does_not_run(tmp_path, written, read):
+    aliased = [op("Tanh", "x", "a"), op("Alias", "a", "b")]
+    with pytest.raises(fv.FoldvizError, match="share memory"):
+        load(tmp_path, [*aliased, op("Relu", written, written), op("Exp", read, "y")]).run(X, ["y"])
+    assert_computes(load(tmp_path, [*aliased, op("Relu", "b", "b")]), X, {"b": np.tanh(X).clip(0)})
+
+
 def test_double_initialisation_is_an_error(tmp_path):
     with pytest.raises(fv.FoldvizError, match=r"init_net\.pbtxt, line 6: the parameter 'w' is initialised twice"):
         load(tmp_path, block("x", "y"), [*WEIGHTS, WEIGHTS[0]])
@@ -148,6 +167,10 @@ def test_a_dummy_fill_of_the_data_is_no_weight(tmp_path):
         (op("Dropout", "x", "t mask", is_test=0), "Dropout 't': it is in training mode"),
         (op("Mystery", "x", "t"), "Mystery 't': foldviz does not know"),
         (op("MaxPool", "x", "t", kernel=1, legacy_pad=7), "MaxPool 't': .*legacy_pad 7"),
+        (op("Relu", "x", "t", cap=6.0), "Relu 't': .*argument cap"),
+        (op("Conv", "x w", "t", kernel=1, activation="Relu"), "Conv 't': .*only NNPACK's Relu"),
+        (on_engine("DNNLOWP", op("Conv", "x w", "t", kernel=1)), "Conv 't': .*engine DNNLOWP"),
+        (op("ResizeNearest", "x", "t", height_scale=1.1, width_scale=1.1), "too near 1"),
         (op("Dropout", "x", "kept t", is_test=1), "Dropout result 't': .*main result"),
     ],
 )

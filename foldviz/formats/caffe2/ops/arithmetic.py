@@ -21,7 +21,7 @@ def elementwise(flow: Flow, op: Call) -> Value:
     return flow.elementwise(_ELEMENTWISE[op.op.kind], *op.values)
 
 
-@lowers(" ".join(_DEFAULTS))
+@lowers(" ".join(_DEFAULTS), "alpha beta")
 def activation(flow: Flow, op: Call) -> Value:
     attrs = {name: float(op.arg(name, default)) for name, default in _DEFAULTS[op.op.kind].items()}
     return flow.elementwise(op.op.kind, op.x, **attrs)
@@ -37,18 +37,18 @@ def prelu(flow: Flow, op: Call) -> Value:
     return layers.per_channel(flow, "PRelu", op.x, op.vectors(flow)[0], op.last)
 
 
-@lowers("Clip")
+@lowers("Clip", "min max")
 def clip(flow: Flow, op: Call) -> Value:
     bounds = op.arg("min", -math.inf), op.arg("max", math.inf)
     return flow.elementwise("Clip", op.x, *(flow.scalar(bound, op.x) for bound in bounds))
 
 
-@lowers("Scale")
+@lowers("Scale", "scale")
 def scale(flow: Flow, op: Call) -> Value:
     return flow.elementwise("Mul", op.x, flow.scalar(op.arg("scale", 1.0), op.x))
 
 
-@lowers(" ".join(BINARY))
+@lowers(" ".join(BINARY), "broadcast axis axis_str")
 def binary(flow: Flow, op: Call) -> Value:
     """With `broadcast`, the second operand starts at `axis`, or is aligned with the end."""
     x, axis = op.x, op.arg("axis", -1) if op.arg("broadcast", 0) else -1
@@ -60,7 +60,7 @@ def binary(flow: Flow, op: Call) -> Value:
     return flow.elementwise("Not", result) if op.op.kind == "NE" else result
 
 
-@lowers("Dropout")
+@lowers("Dropout", "ratio")
 def dropout(flow: Flow, op: Call) -> Value:
     if op.arg("is_test", 0):
         return flow.elementwise("Identity", op.x)
@@ -70,30 +70,30 @@ def dropout(flow: Flow, op: Call) -> Value:
     return Value(result, moved=op.x.moved)
 
 
-@lowers("SpatialBN")
+@lowers("SpatialBN", "epsilon momentum num_batches spatial")
 def batch_norm(flow: Flow, op: Call) -> Value:
     training = not op.arg("is_test", 0)
     return layers.batch_norm(flow, op.x, op.vectors(flow), op.last, op.arg("epsilon", 1e-5), training)
 
 
-@lowers("AffineChannel")
+@lowers("AffineChannel", "is_learnable")
 def affine_channel(flow: Flow, op: Call) -> Value:
     factor, bias = op.vectors(flow)
     return layers.affine_channel(flow, op.x, factor, bias, op.last)
 
 
-@lowers("InstanceNorm")
+@lowers("InstanceNorm", "epsilon")
 def instance_norm(flow: Flow, op: Call) -> Value:
     return flow.apply("InstanceNormalization", op.x, *op.vectors(flow), moved=op.last, epsilon=op.arg("epsilon", 1e-5))
 
 
-@lowers("LRN")
+@lowers("LRN", "size alpha beta bias")
 def local_response(flow: Flow, op: Call) -> Value:
     attrs = {name: float(op.arg(name, default)) for name, default in (("alpha", 0), ("beta", 0), ("bias", 1))}
     return flow.apply("LRN", op.x, moved=op.last, size=op.arg("size"), **attrs)
 
 
-@lowers("FC FCTransposed")
+@lowers("FC FCTransposed", "axis axis_w float16_compute")
 def fully_connected(flow: Flow, op: Call) -> Value:
     """Both the input and the weight count as matrices, flattened in memory order."""
     x, axis, out_first = op.x, op.arg("axis", 1), op.op.kind == "FC"
@@ -119,7 +119,7 @@ def fully_connected(flow: Flow, op: Call) -> Value:
     return result
 
 
-@lowers("Softmax")
+@lowers("Softmax", "axis")
 def softmax(flow: Flow, op: Call) -> Value:
     """It normalises over all axes from `axis` on."""
     x, axis = op.x, op.arg("axis", 1)

@@ -7,6 +7,8 @@ from typing import Any
 from foldviz.formats import layers
 from foldviz.formats.caffe2.netdef import Op
 from foldviz.formats.dataflow import Flow, Value
+from foldviz.formats.lowering import Unsupported
+from foldviz.text import listed
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,11 +50,34 @@ class Call:
 
 Lowering = Callable[[Flow, Call], Value | Sequence[Value]]
 LOWERINGS: dict[str, Lowering] = {}
+_ARGUMENTS: dict[str, frozenset[str]] = {}
+# These choose among kernels that compute the same.
+TUNING = frozenset(
+    {
+        *("use_cudnn", "exhaustive_search", "cudnn_exhaustive_search", "ws_nbytes_limit", "shared_buffer", "algo"),
+        *("convolution_transform_strategy", "deterministic", "cudnn_state", "enable_tensor_core", "engine"),
+        *("force_algo", "force_algo_fwd", "force_algo_dgrad", "force_algo_wgrad", "use_gpu_engine", "training_mode"),
+    }
+)
+_ENGINES = {"", "DEFAULT", "CUDNN", "MIOPEN", "NNPACK", "EIGEN", "MKLDNN", "DEPTHWISE_3x3", "BLOCK", "NATIVE"}
 
 
-def lowers(kinds: str) -> Callable[[Lowering], Lowering]:
+def lowers(kinds: str, arguments: str = "") -> Callable[[Lowering], Lowering]:
+    """`arguments` are those that it computes, or that do not matter. brew puts `order` and `is_test` on any type."""
+
     def register(function: Lowering) -> Lowering:
         LOWERINGS.update(dict.fromkeys(kinds.split(), function))
+        _ARGUMENTS.update(dict.fromkeys(kinds.split(), TUNING | {"order", "is_test", *arguments.split()}))
         return function
 
     return register
+
+
+def require_understood(op: Op) -> None:
+    """An engine such as DNNLOWP computes in 8 bits, and each engine reads arguments of its own."""
+    if op.kind not in LOWERINGS:
+        raise Unsupported("")
+    if unknown := op.args.keys() - _ARGUMENTS[op.kind]:
+        raise Unsupported(f"foldviz does not know its argument {listed(sorted(unknown))}, which may change its result")
+    if not _ENGINES.issuperset(op.engine.split(",")):
+        raise Unsupported(f"foldviz does not know its engine {op.engine}, which may change its result")

@@ -10,6 +10,9 @@ from foldviz.formats.lowering import Unsupported, caffe_pool
 CONVOLUTIONS = "Conv Conv1D Conv2D Conv3D"
 POOLS = " ".join(f"{kind}Pool{axes}" for kind in ("Max", "Average") for axes in ("", "1D", "2D", "3D"))
 _VALID, _SAME, _CAFFE = 1, 2, 3  # the values of legacy_pad
+_PADS = "pad pads pad_t pad_l pad_b pad_r pad_h pad_w"  # Caffe2 ignores the last two
+_WINDOW = " ".join(f"{name} {name}s {name}_h {name}_w" for name in ("kernel", "stride", "dilation"))
+_WINDOW += f" {_PADS} legacy_pad group float16_compute"
 
 
 def _sizes(op: Call, name: str, default: int, count: int = 2, sides: str = "hw") -> list[int]:
@@ -37,10 +40,13 @@ def _window(flow: Flow, op: Call, kernel: list[int]) -> dict[str, Any]:
     return {"kernel_shape": kernel, "strides": strides, **padding}
 
 
-@lowers(f"{CONVOLUTIONS} ConvTranspose")
+@lowers(CONVOLUTIONS, f"{_WINDOW} no_bias activation")
+@lowers("ConvTranspose", f"{_WINDOW} no_bias adj adjs adj_h adj_w")
 def convolution(flow: Flow, op: Call) -> Value:
     """In NHWC, the weight's second axis comes last too."""
-    x, kernel = op.x, _sizes(op, "kernel", 0)
+    x, kernel, activation = op.x, _sizes(op, "kernel", 0), op.arg("activation", "identity")
+    if activation != "identity" and (activation, op.op.engine) != ("Relu", "NNPACK"):
+        raise Unsupported(f"it has the activation {activation}, and only NNPACK's Relu is sure to be applied")
     count, groups = layers.channels(flow, x, op.last), 1 if op.stand_in else op.arg("group", 1)
     transposed = op.op.kind == "ConvTranspose"
     first, second = (count, None) if transposed else (None, count and count // groups)
@@ -59,10 +65,11 @@ def convolution(flow: Flow, op: Call) -> Value:
         attrs["dilations"] = _sizes(op, "dilation", 1, len(kernel))
     if flow.sizes(x) is None:  # after an opaque box
         flow.assume(x.name, [None] * (len(kernel) + 2), flow.dtype(weight))
-    return layers.windowed(flow, "ConvTranspose" if transposed else "Conv", x, op.last, *operands, **attrs)
+    result = layers.windowed(flow, "ConvTranspose" if transposed else "Conv", x, op.last, *operands, **attrs)
+    return flow.elementwise("Relu", result) if activation == "Relu" else result
 
 
-@lowers(POOLS)
+@lowers(POOLS, f"{_WINDOW} global_pooling count_include_pad")
 def pool(flow: Flow, op: Call) -> Value:
     x, kind = op.x, op.op.kind.rstrip("123D")
     if op.arg("global_pooling", 0):
@@ -72,6 +79,8 @@ def pool(flow: Flow, op: Call) -> Value:
     window = _window(flow, op, kernel := _sizes(op, "kernel", 0))
     if op.arg("legacy_pad", 0) == _CAFFE:
         pads, strides = window["pads"][: len(kernel)], window["strides"]
+        if any(pads) and any(s > k and not p for p, s, k in zip(pads, strides, kernel, strict=True)):
+            raise Unsupported("its last window can lie wholly outside its input")
         if kind == "MaxPool" or not any(pads):
             return Value(caffe_pool(flow, flow.tensor(x, op.last), kind, kernel, strides, pads), moved=op.last)
         # Unlike Caffe's, this average leaves the padding out, so more of it at the end can do the rounding up.
@@ -80,7 +89,7 @@ def pool(flow: Flow, op: Call) -> Value:
     return layers.windowed(flow, kind, x, op.last, count_include_pad=include, **window)
 
 
-@lowers("PadImage")
+@lowers("PadImage", f"{_PADS} mode value kernel")
 def pad_image(flow: Flow, op: Call) -> Value:
     pads = _sizes(op, "pad", 0, 4, "tlbr")
     return layers.pad(flow, op.x, pads, op.last, op.arg("mode", "constant").lower(), op.arg("value", 0))
