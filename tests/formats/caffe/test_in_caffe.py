@@ -1,6 +1,7 @@
 """Files as they are loaded and as they are folded, judged by real Caffe. .ci/install_caffe installs it."""
 
 import os
+import re
 import subprocess
 from contextlib import suppress
 from itertools import product
@@ -29,7 +30,9 @@ def run_caffe(x, *prototxts):
 
 
 def assert_same_outputs(ours, caffes):
+    """An output that overwrites the input has a suffix to tell the two apart."""
     assert caffes is not None
+    ours, caffes = ({re.sub("^data.+", "data", name): y for name, y in each.items()} for each in (ours, caffes))
     assert {name: y.shape for name, y in ours.items()} == {name: y.shape for name, y in caffes.items()}
     for name, y in ours.items():
         assert_close(y, caffes[name])
@@ -44,8 +47,6 @@ def check(net, folder):
     original, *results = run_caffe(net.x, files[0], *written)
     ours = network.run(net.x)
     assert (original is None) == any("Caffe would not load" in note for note in network.source.notes)
-    # An output cannot have the name of the input that it overwrites.
-    ours = {"data" if name.startswith("data@") else name: y for name, y in ours.items()}
     for result in results if original is None else [original, *results]:
         assert_same_outputs(ours, result)
 
