@@ -51,17 +51,20 @@ def convolutional(site: Site) -> str:
     if channels % groups or filters % groups:
         raise BadGraph(f"its {channels} input channels and {filters} filters do not divide into {groups} groups")
     dilation = section.integer("dilation", 1, least=1) if size > 1 else 1
-    pad = (size // 2 if section.flag("pad") else section.integer("padding", 0)) * dilation
-    site.shape = (filters, *_slid(site, (size - 1) * dilation + 1, 2 * pad))
+    pad, strides = size // 2 if section.flag("pad") else section.integer("padding", 0), _strides(section)
+    site.shape = (filters, *_slid(site, size, 2 * pad))
     if "share_index" in section.options:
         raise Unsupported(f"it borrows the weights of layer{section.references('share_index')[0]} (share_index)")
     for role in ("biases", *STATISTICS) if site.normalises else ("biases",):
         site.declare(role, filters)
     site.declare("weights", filters, channels // groups, size, size)
     site.refuse("antialiasing", "binary", "xnor", "flipped", "coordconv", "sway", "rotate", "stretch", "stretch_sway")
-    if size == 1 and pad and _strides(section) == [1, 1]:
-        raise Unsupported("it pads a 1×1 kernel, which makes Darknet read past its input")
-    geometry = {"strides": _strides(section), "pads": [pad] * 4, "dilations": [dilation] * 2, "group": groups}
+    pad *= dilation
+    if dilation > 1 and (filters, *_slid(site, (size - 1) * dilation + 1, 2 * pad)) != site.shape:
+        raise Unsupported("its dilation changes the size of its result, which Darknet does not allow for")
+    if size == strides[1] == 1 and site.shape[1:] != site.sizes(site.x)[1:]:
+        raise Unsupported("it has a 1×1 kernel with padding or only a stride_y, where Darknet mixes up its input")
+    geometry = {"strides": strides, "pads": [pad] * 4, "dilations": [dilation] * 2, "group": groups}
     return _linear(site, "Conv", site.image, kernel_shape=[size] * 2, **geometry)
 
 

@@ -186,7 +186,9 @@ def test_a_convolution_is_three_boxes_in_a_group_and_heads_end_the_network(tmp_p
     [
         (lambda net: net.conv(xnor=1), "xnor=1"),
         (lambda net: net.conv(numload=2), "numload=2"),
-        (lambda net: net.conv(size=1, pad=0, padding=1), "read past its input"),
+        (lambda net: net.conv(size=1, pad=0, padding=1), "mixes up its input"),
+        (lambda net: net.conv(size=1, stride_y=2), "mixes up its input"),
+        (lambda net: net.conv(pad=0, dilation=2), "dilation changes the size"),
         (lambda net: net.section("activation", activation="mish"), "zeros for mish"),
         (lambda net: net.section("upsample", stride=-4), "does not divide"),
         (lambda net: net.shortcut(0, weights_type="per_feature", dontload=1), "dontload=1"),
