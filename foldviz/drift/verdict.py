@@ -63,7 +63,7 @@ def judge(bench: "Bench | RecordedBench", blocks: Sequence[Span], data: str, acc
     size = _size(bench, error, data, ruins)
 
     def verdict(outcome: Outcome, head: str, remedy: str = "", collapsed: bool = False) -> Verdict:
-        text = " ".join(filter(None, [head, size, remedy]))
+        text = " ".join(filter(None, [head, remedy, size]))
         return Verdict(outcome, error, text, remedy, collapsed, tuple(objections))
 
     if faults:
@@ -109,11 +109,15 @@ def _unchecked(bench: "Bench | RecordedBench", blocks: Sequence[Span], ruins: Se
 
 
 def _size(bench: "Bench | RecordedBench", error: float, data: str, ruins: Sequence[Ruin]) -> str:
+    whole = {end.original for end in bench.outputs} == {port.name for port in bench.original.network.outputs}
+    outputs = "outputs" if whole else "last tensors that both have"
     if not math.isfinite(error):
-        return f"On {data}, the outputs hold NaN or infinity, or differ in shape."
+        return f"On {data}, the {outputs} hold NaN or infinity, or differ in shape."
     if not error:
-        return f"The outputs that were compared are identical on {data}."
-    size = f"The outputs differ by {error:.1e} (relative L2) on {data}"
+        return f"The {outputs} are identical on {data}."
+    size = f"The {outputs} differ by {error:.1e} (relative L2) on {data}"
+    if ruins and ruins[0].group:
+        return f"{size}, and that part by {ruins[0].group.error:.1e}."
     if error > bench.number_type.ruin and not ruins and bench.worst_slice <= FAINT * bench.number_type.floor:
         return f"{size}. That is large only because they are next to zero on this data."
     return f"{size}{worst_group(bench, error)}."
