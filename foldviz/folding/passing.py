@@ -145,7 +145,7 @@ def _reduce(draft: Draft, node: Node, affine: Affine, forward: bool) -> Affine:
 
 
 def _pad(draft: Draft, node: Node, affine: Affine, forward: bool) -> Affine:
-    amounts = setting(draft, node, "pads", 1) or []
+    amounts = setting(draft, node, "pads", 1) or node.attrs.get("paddings", [])  # its name in opset 1
     half = len(amounts) // 2
     axes = [axis % len(known_shape(draft, node, node.inputs[0])) for axis in setting(draft, node, "axes", 3) or ()]
     if axes and len(axes) != half:
@@ -166,11 +166,27 @@ def _resize(draft: Draft, node: Node, affine: Affine, forward: bool) -> Affine:
     """Every interpolation's weights add up to 1."""
     if node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize":
         raise impassable(node)
-    sizes = {
-        axis: {known_size(draft, node, x, axis) for x in (node.inputs[0], node.outputs[0])} for axis in affine.axes
-    }
-    _require_unmixed(node, affine, {axis for axis, both in sizes.items() if len(both) > 1})
+    if affine.axes:
+        _require_unmixed(node, affine, _resampled_axes(draft, node, affine.axes))
     return affine
+
+
+def _resampled_axes(draft: Draft, node: Node, among: set[int]) -> set[int]:
+    """An equal size is not enough: a scale of 1.1 turns four channels into four others."""
+    data, attrs = node.inputs[0], node.attrs
+    half_pixel_off = attrs.get("coordinate_transformation_mode") == "tf_half_pixel_for_nn"
+    if half_pixel_off and (attrs.get("mode", "nearest") != "nearest" or "ceil" in attrs.get("nearest_mode", "")):
+        return among  # it reads between two elements even at a scale of 1
+    axes = [axis % max(len(known_shape(draft, node, data)), 1) for axis in attrs.get("axes", ())]
+    if node.operand(3):
+        if attrs.get("keep_aspect_ratio_policy", "stretch") != "stretch":  # one scale, for all of its axes
+            return set(axes) or among
+        sizes = {axis: {known_size(draft, node, x, axis) for x in (data, node.outputs[0])} for axis in among}
+        return {axis for axis, both in sizes.items() if len(both) > 1}
+    scales = setting(draft, node, "scales", 2 if node.operand(2) else 1)
+    if not scales:  # the first Upsample has a scale for the height and one for the width
+        return among - {0, 1}
+    return {axis for axis, scale in zip(axes or range(len(scales)), scales, strict=False) if scale != 1}
 
 
 def sliced(draft: Draft, node: Node) -> dict[int, slice]:

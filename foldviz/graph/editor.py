@@ -73,7 +73,8 @@ class Editor:
         return self._readers[tensor].values()
 
     def shape(self, tensor: str) -> Shape | None:
-        if tensor in self.weights:
+        """The shape that holds for every input, whatever the file declares."""
+        if tensor in self.weights and tensor not in self.overridable:
             return self.weights[tensor].shape
         return self.original.shapes.symbolic(tensor)
 

@@ -23,83 +23,132 @@ MOST_PASSES = 32  # each resolves the sizes that the last one made computable
 
 
 class Shapes:
-    """Folding changes no shape, so a network and all its folds share one of these; `aliases` covers the new names."""
+    """Folding changes no shape, so a network and all its folds share one of these; `aliases` covers the new names.
+
+    A runtime enforces the shapes of the graph's inputs, and no others. What a file declares elsewhere may be stale, so
+    it only fills the gaps in `port` and `shape`, which are for showing. `symbolic` holds for every input.
+    """
 
     def __init__(self, network: "Network") -> None:
-        self._network = network
+        self._network = network.derive()  # a copy, since a cycle would keep a dropped network's weights in memory
+        self._overridable = {port.name for port in network.overridable}
         self.aliases: dict[str, str] = {}
 
     def port(self, name: str) -> Port:
-        port = self._find(name)
+        port = self._described(name)
         return port if port.name == name else port.renamed(name)
 
     def shape(self, name: str) -> Shape | None:
-        return self._find(name).shape
+        return self._described(name).shape
 
     def symbolic(self, name: str) -> Shape | None:
+        """The shape as it follows from the inputs and the weights alone. Equal symbols are equal sizes."""
         return self._find(name).symbolic
 
     def dtype(self, name: str) -> np.dtype[Any] | None:
-        return self._find(name).dtype
+        return self._find(name).dtype or self._described(name).dtype
 
     def assume(self, types: Mapping[str, Port]) -> None:
         """Take these as all that is known, instead of inferring it."""
-        vars(self)["_inferred"] = types
+        vars(self).update(_inferred=types, _declared=types)
 
-    def _find(self, name: str) -> Port:
+    def _described(self, name: str) -> Port:
+        port = self._find(name)
+        return self._find(name, declared=True) if port.shape is None or None in port.shape else port
+
+    def _find(self, name: str, declared: bool = False) -> Port:
         """A port of the tensor's type, under any name."""
         while name in self.aliases:
             name = self.aliases[name]
-        if (weight := self._network.weights.get(name)) is not None:
+        if (weight := self._network.weights.get(name)) is not None and (declared or name not in self._overridable):
             return nameless(weight.dtype, weight.shape)
-        return self._inferred.get(name, UNKNOWN)
+        return (self._declared if declared else self._inferred).get(name, UNKNOWN)
 
     @cached_property
     def _inferred(self) -> dict[str, Port]:
-        network = self._network
-        found = _infer(network)
-        # Inference reads sizes only from weights. Computing the operands that give sizes lets it go further.
-        for _ in range(MOST_PASSES):
-            sizes = _computed_sizes(network, found)
-            if not sizes:
-                break
-            nodes = tuple(node for node in network.nodes if sizes.keys().isdisjoint(node.outputs))
-            network = network.derive(nodes=nodes, weights={**network.weights, **sizes})
-            found |= _infer(network)
-        return found
+        return _infer_all(self._network, declared=False)
+
+    @cached_property
+    def _declared(self) -> dict[str, Port]:
+        return _infer_all(self._network, declared=True)
 
 
-def _infer(network: "Network") -> dict[str, Port]:
+def _infer_all(network: "Network", declared: bool) -> dict[str, Port]:
+    found = _infer(network, declared)
+    # Inference reads sizes only from weights. Computing the operands that give sizes lets it go further.
+    for _ in range(MOST_PASSES):
+        sizes = _computed_sizes(network, found)
+        if not sizes:
+            break
+        nodes = tuple(node for node in network.nodes if sizes.keys().isdisjoint(node.outputs))
+        network = network.derive(nodes=nodes, weights={**network.weights, **sizes})
+        found |= _infer(network, declared)
+    return found
+
+
+def _infer(network: "Network", declared: bool) -> dict[str, Port]:
     # A weight that the caller can override must not decide a shape.
     unread = {*bulk_weights(network), *(port.name for port in network.overridable)}
     model = to_proto(network, without=unread, as_inputs=True)
-    graph = model.graph
-    # A declared shape may be stale, so it counts only where inference could be at a loss.
+    graph, nested = model.graph, any(node.bodies for node in network.nodes)
+    # A declaration is of use only where inference could be at a loss.
     makers = ((info, network.producers[info.name]) for info in graph.value_info)
-    declared = [info for info, node in makers if node.domain or node.bodies or node.op in SIZED_BY_VALUE]
+    useful = [info for info, node in makers if node.domain or node.bodies or node.op in SIZED_BY_VALUE]
     del graph.value_info[:]
-    graph.value_info.extend(declared)
-    for info in graph.input:
-        for axis, dim in enumerate(info.type.tensor_type.shape.dim):
-            if Port.size_of(dim) is None:
-                dim.dim_param = f"{MADE_UP}{info.name}:{axis}"
+    graph.value_info.extend(useful)
+    if not declared:
+        _forget_declared_shapes(network, _graphs(graph, nested))
+    _name_open_sizes(graph, len(network.inputs) + len(network.overridable), unique=not declared)
     if network.opset < 14 and any(
         node.is_op("Reshape") and node.operand(1) in network.producers for node in network.nodes
     ):
         with suppress(*INFERENCE_ERRORS, onnx.version_converter.ConvertError):  # only then are computed sizes followed
             model = onnx.version_converter.convert_version(model, 14)
     model.opset_import.add(domain=OPAQUE, version=1)
-    with suppress(*INFERENCE_ERRORS):  # what the file declares is then all that is known
+    with suppress(*INFERENCE_ERRORS):  # what was given is then all that is known
         model = onnx.shape_inference.infer_shapes(model, data_prop=True)
     found: dict[str, Port] = {}
-    graphs, nested = [model.graph], any(node.bodies for node in network.nodes)
-    for graph in graphs:
+    for graph in _graphs(model.graph, nested):
         for info in (*graph.value_info, *graph.output, *graph.input):
             if info.name not in found or info.type.tensor_type.HasField("shape"):
                 found[info.name] = Port(info)
-        if nested:
-            graphs += [a.g for node in graph.node for a in node.attribute if a.type == a.GRAPH]
     return found
+
+
+def _graphs(main: onnx.GraphProto, nested: bool) -> list[onnx.GraphProto]:
+    graphs = [main]
+    for graph in graphs if nested else ():
+        graphs += [a.g for node in graph.node for a in node.attribute if a.type == a.GRAPH]
+    return graphs
+
+
+def _forget_declared_shapes(network: "Network", graphs: list[onnx.GraphProto]) -> None:
+    """The number types stay, since a runtime checks those."""
+    main, *bodies = graphs
+    unchecked = [
+        # The shape of an opaque layer's result is the reader's own, which has fitted the later weights to it.
+        *(info for info in main.value_info if network.producers[info.name].domain != OPAQUE),
+        *(info for info in main.input[: len(network.inputs)] if not info.type.HasField("tensor_type")),
+        *(info for graph in graphs for info in graph.output),
+        *(info for body in bodies for info in body.input),
+    ]
+    for info in unchecked:
+        kind = info.type
+        while (field := kind.WhichOneof("value")) in ("sequence_type", "optional_type"):
+            kind = getattr(kind, field).elem_type
+        if field == "tensor_type":
+            kind.tensor_type.ClearField("shape")
+
+
+def _name_open_sizes(graph: onnx.GraphProto, inputs: int, unique: bool) -> None:
+    """Give each open size a symbol. No runtime checks that sizes of one name are equal, so `unique` sets them apart."""
+    taken = set()
+    for info in graph.input[:inputs]:
+        for axis, dim in enumerate(info.type.tensor_type.shape.dim):
+            if (size := Port.size_of(dim)) is None or size in taken:
+                dim.dim_param = f"{MADE_UP}{info.name}:{axis}"
+            elif unique and isinstance(size, str):
+                taken.add(size)
 
 
 def _computed_sizes(network: "Network", found: dict[str, Port]) -> dict[str, Tensor]:
