@@ -68,9 +68,10 @@ def conv_bn_relu(**options):
     return m.proto(y), m.feeds
 
 
-def run_ort(model, feeds):
+def run_ort(model, feeds, optimise=False):
     options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not optimise:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     options.intra_op_num_threads = 1
     content = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)

@@ -5,10 +5,11 @@ from typing import Literal
 import numpy as np
 
 from foldviz.folding.affine import Affine
+from foldviz.folding.cancellation import require_small_offsets, require_small_response
 from foldviz.folding.draft import Draft
 from foldviz.folding.linear import Linear, pads
 from foldviz.folding.maps import batchnorm_map, constant_map, shape_of, sole_reader
-from foldviz.folding.precision import require_digits_kept, require_in_range, require_no_cancelling
+from foldviz.folding.precision import require_digits_kept, require_in_range
 from foldviz.folding.quantised import rescale_quantised
 from foldviz.folding.steps import Blocked, Change
 from foldviz.graph import Array, Node, Tensor
@@ -32,7 +33,10 @@ def absorb_constant(draft: Draft, node: Node, slot: int, affine: Affine, rank: i
         raise Blocked("quantised", node, f"{node.title} has a quantised operand, which cannot take this map.")
     constant = draft.constant(node, name, "operand")
     scale, shift = affine.at_rank(rank)
-    values = scale * constant.exact() + shift
+    values = scale * constant.exact()
+    if affine.scales and node.op != "Concat":
+        require_small_offsets(node, values, constant.dtype, rounded_already=True)
+    values = values + shift
     while values.ndim > len(constant.shape) and values.shape[0] == 1:
         values = values[0]
     draft.put(_with_operand(node, slot, draft.store(node, name, Tensor(values, constant.dtype))))
@@ -62,8 +66,12 @@ def _into_batchnorm(draft: Draft, original: Node, affine: Affine, side: Side) ->
     scale, shift = _per_channel(node, affine, 1, gamma.size)
     if side == "output":
         new_beta = scale * beta.exact() + shift
+        offsets = np.fmax(np.abs(own.offsets), np.abs(scale * own.affine.shift.reshape(-1)))
     else:  # moving the mean's share into beta needs no division by the scale, which may be 0
-        new_beta = beta.exact() + own.affine.scale.reshape(-1) * (shift + (scale - 1) * own.numbers["mean"])
+        factor, share = own.affine.scale.reshape(-1), (scale - 1) * own.numbers["mean"]
+        new_beta = beta.exact() + factor * (shift + share)
+        offsets = np.fmax(np.abs(own.offsets), np.abs(factor) * (np.abs(shift) + np.abs(share)) / own.spread)
+    require_small_offsets(node, offsets, beta.dtype, rounded_already=side == "output")
     new_gamma = gamma.scaled(scale)
     node = _with_operand(node, 1, draft.store(node, node.inputs[1], new_gamma))
     require_digits_kept(node, new_gamma, scale)
@@ -84,14 +92,18 @@ def _into_linear(draft: Draft, original: Node, affine: Affine, side: Side) -> No
 
     if side == "output":
         factor = kernel.per_output(scale)
-        new_bias = shift if bias is None else scale * bias + shift
+        new_bias = shift
+        if bias is not None:
+            require_small_offsets(node, scaled_bias := scale * bias, weight.dtype, rounded_already=True)
+            new_bias = scaled_bias + shift
     else:
         factor = kernel.per_input(scale)
         new_bias = np.zeros(kernel.outputs) if bias is None else bias
         if affine.shifts:
             _require_whole_windows(draft, layer)
-            require_no_cancelling(node, weight, draft.numbers)
-            new_bias = new_bias + node.attrs.get("alpha", 1.0) * kernel.response(weight.exact(), shift)
+            values, levels = weight.exact(), node.attrs.get("alpha", 1.0) * shift
+            require_small_response(node, kernel, values, levels, weight.dtype)
+            new_bias = new_bias + kernel.response(values, levels)
 
     new_weight, quantised = weight, draft.editor.is_quantised(original.inputs[slot])
     if affine.scales:
@@ -104,7 +116,8 @@ def _into_linear(draft: Draft, original: Node, affine: Affine, side: Side) -> No
             require_digits_kept(node, new_weight, factor)
         node = _with_operand(node, slot, name)
     draft.put(node)
-    if (bias is not None and side == "output") or affine.shifts:
+    # Runtimes take an integer bias to be in units of the input's scale times the weight's, whatever its own scale says.
+    if affine.shifts or (bias is not None and (side == "output" or draft.editor.is_quantised(layer.bias))):
         _set_bias(draft, Linear(node, kernel, slot), Tensor(new_bias, weight.dtype), quantised)
     draft.changes.append(Change(original, side, scale, shift, kernel, weight, new_weight, bias, new_bias))
 

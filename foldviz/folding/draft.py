@@ -42,6 +42,12 @@ class Draft:
     def current(self, node: Node) -> Node:
         return self.nodes.get(node.name, node)
 
+    def producer(self, tensor: str) -> Node:
+        return (
+            next((node for node in self.nodes.values() if tensor in node.outputs), None)
+            or self.editor.producers[tensor]
+        )
+
     def constant(self, node: Node, tensor: str, role: str) -> Tensor:
         """The value of one of a node's operands, which must be fixed."""
         if value := self.weights.get(tensor) or self.editor.constant(tensor):

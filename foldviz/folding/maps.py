@@ -6,6 +6,7 @@ import numpy as np
 from msgspec import Struct
 
 from foldviz.folding.affine import MAX_ELEMENTS, Affine
+from foldviz.folding.cancellation import summed_offsets
 from foldviz.folding.draft import Draft
 from foldviz.folding.linear import Linear
 from foldviz.folding.steps import Blocked
@@ -26,6 +27,7 @@ class Map(Struct, frozen=True):
     source: str
     affine: Affine
     numbers: dict[str, Array] = {}
+    links: tuple[Affine, ...] = ()  # for a chain: the map of each node
 
     @property
     def result(self) -> str:
@@ -34,6 +36,19 @@ class Map(Struct, frozen=True):
     @property
     def is_batchnorm(self) -> bool:
         return bool(self.numbers)
+
+    @property
+    def spread(self) -> Array:
+        """The size of a BatchNorm's results, but at most 1: gamma overstates it once a forward merge has scaled it."""
+        gamma, beta = self.numbers["gamma"], self.numbers["beta"]
+        return np.sqrt((gamma * gamma + beta * beta).clip(1e-300, 1))
+
+    @property
+    def offsets(self) -> Array:
+        """What would cancel if it were computed as `scale * x + shift`."""
+        if self.is_batchnorm:
+            return self.affine.shift.reshape(-1) / self.spread.reshape(-1)
+        return summed_offsets(self.links or (self.affine,))
 
     @property
     def what(self) -> str:
@@ -107,7 +122,8 @@ def chain(editor: Editor, head: Map) -> Map:
         link = constant_map(editor, reader) if reader.scope == head.nodes[0].scope else None
         if link is None or (head.affine.axes and link.affine.axes and head.affine.axes != link.affine.axes):
             break
-        head = Map((*head.nodes, reader), head.source, head.affine.then(link.affine))
+        links = (*(head.links or [head.affine]), link.affine)
+        head = Map((*head.nodes, reader), head.source, head.affine.then(link.affine), links=links)
     return head
 
 

@@ -1,7 +1,5 @@
 """Refusing folds that are exact on paper, but not in the weights' own number type."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from foldviz.folding.steps import Blocked
@@ -28,17 +26,3 @@ def require_digits_kept(node: Node, tensor: Tensor, factor: Array) -> None:
     if (lost > 4 * float_range(tensor.dtype).epsilon * whole).any():
         reason = f"The folded weights of {node.title} would be too small for float16 to keep their digits."
         raise Blocked("underflow", node, reason)
-
-
-def require_no_cancelling(node: Node, weight: Tensor, numbers: Mapping[str, Array]) -> None:
-    """After a forward fold, the layer sums its input with the mean still in it, and its bias takes that out again."""
-    if not numbers:  # only a BatchNorm knows its input's mean
-        return
-    gamma, beta = numbers["gamma"], numbers["beta"]
-    offset = gamma * numbers["mean"] / np.sqrt(numbers["variance"] + numbers["epsilon"])
-    ratio = np.linalg.norm(offset) / np.linalg.norm(np.hypot(gamma, beta))
-    if ratio > float_range(weight.dtype).epsilon ** -0.4:  # two fifths of the digits would cancel
-        reason = (
-            f"The mean is {ratio:.0f} times the spread, so the sums of {node.title} would cancel in {weight.dtype}."
-        )
-        raise Blocked("cancellation", node, reason)

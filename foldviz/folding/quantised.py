@@ -1,24 +1,38 @@
 """Folding into quantised weights: the integers stay, and the scales of their DequantizeLinear take the factors."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from foldviz.folding.draft import Draft
 from foldviz.folding.linear import Linear
 from foldviz.folding.precision import require_digits_kept
 from foldviz.folding.steps import Blocked
-from foldviz.graph import Array, Tensor
+from foldviz.graph import Array, Node, Tensor
 
 PER_AXIS_OPSET = 13
 
 
+class WeightSource(NamedTuple):
+    node: Node  # normally a DequantizeLinear
+    between: list[Node]  # the Identity and Transpose nodes from the layer back to it
+    axes: list[int]  # for each axis of the layer's weight, the axis of that node's result
+
+
+def weight_source(draft: Draft, weight: str, rank: int) -> WeightSource:
+    node, between, axes = draft.producer(weight), [], list(range(rank))
+    while node.op in ("Identity", "Transpose"):
+        if node.op == "Transpose":
+            axes = [node.attrs.get("perm", range(rank)[::-1])[axis] for axis in axes]
+        between.append(node)
+        node = draft.producer(node.inputs[0])
+    return WeightSource(node, between, axes)
+
+
 def rescale_quantised(draft: Draft, layer: Linear, factor: Array) -> str:
     """The name of the layer's weight times `factor`."""
-    node, dequantiser, between = layer.node, draft.editor.producers[layer.weight], []
-    while dequantiser.op in ("Identity", "Transpose"):
-        if dequantiser.op == "Transpose":
-            factor = factor.transpose(np.argsort(dequantiser.attrs.get("perm", range(factor.ndim)[::-1])))
-        between.append(dequantiser)
-        dequantiser = draft.editor.producers[dequantiser.inputs[0]]
+    node, (dequantiser, between, axes) = layer.node, weight_source(draft, layer.weight, factor.ndim)
+    factor = factor.transpose(np.argsort(axes))
 
     def refusal(why: str) -> Blocked:
         return Blocked("quantised", node, f"{node.title} has quantised weights, {why}.")
@@ -32,9 +46,7 @@ def rescale_quantised(draft: Draft, layer: Linear, factor: Array) -> str:
     if scale.size > 1:
         axis = attrs.get("axis", 1) % factor.ndim
     else:  # runtimes expect one scale per output channel
-        axis = 0 if layer.kernel.out_first or layer.kernel.shape[1] == 1 else 1
-        for step in between:
-            axis = step.attrs.get("perm", range(factor.ndim)[::-1])[axis] if step.op == "Transpose" else axis
+        axis = axes[0 if layer.kernel.out_first or layer.kernel.shape[1] == 1 else 1]
     factors = np.moveaxis(factor, axis, 0).reshape(factor.shape[axis], -1)
     if (factors != factors[:, :1]).any():
         raise refusal("and the factors vary along another axis than its scales do")

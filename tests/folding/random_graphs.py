@@ -1,6 +1,7 @@
 """Random graphs of the operators that maps are absorbed by or cross, with branches, shared weights and equal sizes."""
 
 import numpy as np
+import onnx
 
 from tests.networks import Model
 
@@ -8,26 +9,37 @@ from tests.networks import Model
 class RandomGraph:
     """`choose` picks one item of a list; Hypothesis supplies it, and so can shrink a failing graph."""
 
-    def __init__(self, choose, seed):
+    ODD_GAMMAS = (1, -1, 0)
+
+    def __init__(self, choose, seed, shape=(4, 4, 4, 4)):
         self.choose, self.m, self.shared = choose, Model(seed), {}
         self.shapes = {}
-        self.add(self.m.input(4, 4, 4, 4), (4, 4, 4, 4))
+        self.add(self.input(*shape), shape)
 
     def grow(self):
         names = list(self.shapes)
         x = self.choose([names[-1]] * 6 + names[-5:])
+        self.choose(self.moves(len(self.shapes[x])))(x, self.shapes[x])
+
+    def moves(self, rank):
         moves = [self.bn] * 4 + [self.arithmetic] * 3 + [self.sum, self.concat, self.split, self.slice]
         moves += [self.transpose, self.reshape, self.activation, self.matmul, self.reduce]
-        rank = len(self.shapes[x])
+        moves += [self.resize_any_axis]
         moves += [self.conv] * 4 + [self.deconv, self.pool, self.pool, self.pad, self.resize] if rank == 4 else []
-        moves += [self.gemm] * 4 if rank == 2 else []
-        self.choose(moves)(x, self.shapes[x])
+        moves += [self.same_conv] if rank == 4 else []
+        return moves + [self.gemm] * 4 * (rank == 2)
 
     def proto(self):
+        return self.m.proto(*self.results())
+
+    def results(self):
         read = {name for node in self.m.nodes for name in node.input}
         names = list(self.shapes)[1:]
         extra = self.choose([None] * 4 + names)
-        return self.m.proto(*(name for name in names if name not in read or name == extra))
+        return [name for name in names if name not in read or name == extra]
+
+    def input(self, *shape):
+        return self.m.input(*shape)
 
     def add(self, name, shape):
         self.shapes[name] = tuple(shape)
@@ -39,7 +51,7 @@ class RandomGraph:
         return self.shared[shape]
 
     def bn(self, x, shape):
-        signs = self.choose([np.ones(shape[1]), self.m.rng.choice([1, -1, 0], shape[1])])
+        signs = self.choose([np.ones(shape[1]), self.m.rng.choice(self.ODD_GAMMAS, shape[1])])
         self.add(self.m.bn(x, shape[1], gamma=self.m.positive(shape[1]) * signs), shape)
 
     def arithmetic(self, x, shape):
@@ -56,6 +68,12 @@ class RandomGraph:
         bias = [self.weight(4)] * self.choose([0, 1])
         y = self.m.op("Conv", x, self.weight(4, c // group, kernel, kernel), *bias, group=group, pads=[pad] * 4)
         return self.add(y, (n, 4, h + 2 * pad - kernel + 1, w + 2 * pad - kernel + 1))
+
+    def same_conv(self, x, shape):
+        """Whether it pads depends on the size of its input."""
+        n, c, h, w = shape
+        y = self.m.op("Conv", x, self.weight(4, c, 2, 2), auto_pad="SAME_UPPER", strides=[2, 2])
+        self.add(y, (n, 4, -(-h // 2), -(-w // 2)))
 
     def deconv(self, x, shape):
         n, c, h, w = shape
@@ -82,7 +100,7 @@ class RandomGraph:
         source = self.choose([name for name, other in self.shapes.items() if other == shape])
         if len(shape) != 4 or shape[1] != 4 or self.choose([False, False, True]):
             return source
-        return self.add(self.m.conv(self.m.input(*shape), 4, 4), shape)
+        return self.add(self.m.op("Conv", self.input(*shape), self.weight(4, 4, 1, 1), self.weight(4)), shape)
 
     def sum(self, x, shape):
         operands = [x, self.partner(x, shape)][:: self.choose([1, -1])]
@@ -145,3 +163,82 @@ class RandomGraph:
     def resize(self, x, shape):
         y = self.m.op("Resize", x, "", np.array([1, 1, 2, 1], "f"), mode=self.choose(["nearest", "linear"]))
         self.add(y, (*shape[:2], 2 * shape[2], shape[3]))
+
+    def resize_any_axis(self, x, shape):
+        """A scale just above 1 keeps a short axis's size, and still moves its elements."""
+        axis, scales = self.choose([1, 1, *range(len(shape))]), np.ones(len(shape), "f")
+        scales[axis] = self.choose([1.2, 1.2, 2])
+        scales[-1] = 2
+        sizes = (np.array(shape, "f") * scales).astype(np.int64)
+        operands = self.choose([[scales], [scales], ["", sizes]])
+        self.add(self.m.op("Resize", x, "", *operands, nearest_mode=self.choose(["floor", "ceil"])), sizes.tolist())
+
+
+class StaleGraph(RandomGraph):
+    """Exported at one size, with every shape declared. Its input was then opened, and it runs at other sizes too."""
+
+    def moves(self, rank):
+        moves = [self.bn] * 4 + [self.same_conv] * 4 + [self.pad, self.resize, self.conv, self.pool, self.activation]
+        return [*moves, self.reopen, self.crop]
+
+    def reopen(self, x, shape):
+        self.add(self.m.op("Reshape", x, self.m.op("Shape", x)), shape)
+
+    def crop(self, x, shape):
+        y = self.m.op("Slice", x, np.array([0, 0]), np.array([6, 6]), np.array([2, 3]))
+        self.add(y, (*shape[:2], min(shape[2], 6), min(shape[3], 6)))
+
+    def proto(self):
+        model = onnx.shape_inference.infer_shapes(super().proto(), data_prop=True)
+        for axis, dim in enumerate(model.graph.input[0].type.tensor_type.shape.dim):
+            if axis != 1:
+                dim.dim_param = "size"  # no runtime checks that these are equal
+        return model
+
+    def other_feeds(self):
+        return [{"x1": self.m.random(*shape)} for shape in [(1, 4, 5, 5), (2, 4, 8, 7)]]
+
+
+class QuantisedGraph(RandomGraph):
+    """Quantisers stand at its ends only, so that rounding changes a result by one step at most."""
+
+    ODD_GAMMAS = (1, 1, 1, -1, 0, 1e-8, 1e-38, 100)
+    INPUT_STEP, WEIGHT_STEP, OUTPUT_STEP = np.float32(0.03), np.float32(0.008), np.float32(0.1)
+
+    def __init__(self, choose, seed):
+        super().__init__(choose, seed, choose([(4, 4, 4, 4), (4, 4)]))
+        self.layer_is_due = choose([False, True])
+
+    def moves(self, rank):
+        """Layers and maps take turns, since only those next to the quantisers run in integers."""
+        layers = [self.matmul] + ([self.conv] * 3 + [self.deconv] if rank == 4 else [self.gemm] * 4 * (rank == 2))
+        self.layer_is_due = not self.layer_is_due
+        others = [self.reshape, self.activation, self.sum]
+        return (layers if self.layer_is_due else [self.bn] * 2 + [self.arithmetic]) * 6 + others
+
+    def grow(self):
+        x = list(self.shapes)[-1]
+        self.choose(self.moves(len(self.shapes[x])))(x, self.shapes[x])
+
+    def rounded(self, x, step):
+        zero = self.choose([np.uint8(128), np.int8(0)])
+        return self.m.op("DequantizeLinear", self.m.op("QuantizeLinear", x, step, zero), step, zero)
+
+    def input(self, *shape):
+        return self.rounded(super().input(*shape), self.INPUT_STEP)
+
+    def results(self):
+        return [self.rounded(y, self.OUTPUT_STEP) if self.choose([1, 1, 0]) else y for y in super().results()]
+
+    def weight(self, *shape):
+        if not self.choose([True] * 4 + [False]):
+            return super().weight(*shape)
+        if len(shape) == 1:
+            bias = self.m.rng.integers(-4000, 4000, shape, np.int32)
+            return self.m.op("DequantizeLinear", bias, self.INPUT_STEP * self.WEIGHT_STEP)
+        axis = self.choose([None, 0, 1])
+        scale = self.WEIGHT_STEP if axis is None else self.WEIGHT_STEP * self.m.positive(shape[axis])
+        zero = self.m.rng.integers(0, self.choose([1, 1, 4]), scale.shape, np.int8)
+        # Seven bits, since the products of full bytes saturate on some processors.
+        integers = self.m.rng.integers(-60, 60, shape, np.int8)
+        return self.m.op("DequantizeLinear", integers, scale, zero, axis=axis or 0)

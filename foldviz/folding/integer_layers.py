@@ -1,0 +1,85 @@
+"""Refusing folds that are exact in ONNX, but wrong once a runtime computes the layer in integers.
+
+ONNX Runtime does so by default for a layer that reads a DequantizeLinear. A map that stands between a layer and its
+quantisers prevents that, so it is the fold that brings the layer under the assumptions of the integer kernels.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from foldviz.folding.draft import Draft
+from foldviz.folding.maps import ARITHMETIC, sole_reader
+from foldviz.folding.quantised import weight_source
+from foldviz.folding.steps import Blocked, Change
+from foldviz.graph import Node
+
+# Runtimes remove these, or move quantisers across them.
+TRANSPARENT = frozenset(
+    ("Identity", "Dropout", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "MaxPool", "Pad")
+)
+JOINS_LAYER = TRANSPARENT | {*ARITHMETIC, "BatchNormalization", "Relu", "Clip"}
+LARGEST_BIAS = 2**30  # half of int32's range; the sum of products needs the rest
+
+
+def require_safe_to_fuse(draft: Draft) -> None:
+    for change in draft.changes:
+        node = draft.current(change.node)
+        slot = 0 if change.node.op == "MatMul" and draft.editor.is_constant(change.node.inputs[0]) else 1
+        if change.kernel and (source := _dequantiser_ahead(draft, node.inputs[1 - slot])):
+            why = _misfit(draft, change, slot, source)
+            if why:
+                reason = f"Once folded, {node.title} would run in integers, and {why}. Fold first, and quantise after."
+                raise Blocked("quantised", change.node, reason)
+
+
+def _dequantiser_ahead(draft: Draft, tensor: str) -> Node | None:
+    editor = draft.editor
+    while (node := editor.producers.get(tensor)) and (node.op in TRANSPARENT or node in draft.subject):
+        tensor = next((name for name in node.inputs if not editor.is_constant(name)), "")
+    return node if node and node.op == "DequantizeLinear" else None
+
+
+def _followers(draft: Draft, layer: Node) -> Iterator[Node]:
+    """The nodes that a runtime may join to the layer, and then the first that it does not."""
+    tensor = layer.outputs[0]
+    while reader := sole_reader(draft.editor, tensor):
+        yield reader
+        if reader.op not in JOINS_LAYER or (
+            reader.op in ARITHMETIC and not any(map(draft.editor.is_constant, reader.inputs))
+        ):
+            return
+        tensor = reader.outputs[0]
+
+
+def _misfit(draft: Draft, change: Change, slot: int, source: Node) -> str | None:
+    """What the integer kernels assume, and the folded layer would not meet."""
+    assert change.kernel
+    node, followers = draft.current(change.node), list(_followers(draft, change.node))
+    requantised = bool(followers) and followers[-1].op == "QuantizeLinear"
+    if not draft.editor.is_quantised(change.node.inputs[slot]):
+        return "the runtime would round its float weights to 8 bits" if requantised else None
+
+    dequantiser, _, axes = weight_source(draft, node.inputs[slot], len(change.kernel.shape))
+    if dequantiser.op != "DequantizeLinear":
+        return f"{dequantiser.title} hides the scales of its weights"
+    scales = np.abs(draft.constant(node, dequantiser.inputs[1], "scale").array())
+    per_output = dequantiser.attrs.get("axis", 1) % len(axes) == axes[0 if change.kernel.out_first else 1]
+    if scales.size > 1 and (slot == 0 or not per_output):
+        return "its weights' scales do not run along the channels that integer kernels expect"
+    if dequantiser.operand(2) and node.op == "Conv":
+        zero_points = draft.constant(node, dequantiser.inputs[2], "zero point").exact()
+        if zero_points.min() != zero_points.max():
+            return "its channels would need one zero point"
+    if not requantised:
+        return None
+
+    added = (draft.current(other) for other in followers if other.op == "Add" and other not in draft.subject)
+    constants = (draft.weights.get(name) or draft.editor.constant(name) for add in added for name in add.inputs)
+    biases = [change.bias_after, *(constant.exact() for constant in constants if constant)]
+    largest = max(np.abs(bias).max() for bias in biases if bias is not None)
+    input_scale = draft.editor.constant(source.inputs[1])
+    unit = float(scales.min()) * (np.abs(input_scale.exact()).min() if input_scale else 0)
+    if unit < np.finfo(np.float32).tiny or largest > LARGEST_BIAS * unit:
+        return f"a weight scale of {scales.min():.3g} could take its bias out of the range of int32"
+    return None
