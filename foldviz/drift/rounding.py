@@ -17,6 +17,7 @@ from foldviz.folding.linear import LINEAR_OPS
 from foldviz.folding.maps import ARITHMETIC
 from foldviz.graph import Array, Attributes, Editor, Network, Node, Tensor
 from foldviz.graph.tensor import is_float
+from foldviz.runtime.halves import HALVES, widened
 
 
 class NumberType(NamedTuple):
@@ -33,12 +34,10 @@ TYPES = {  # the coarsest first
     "float32": NumberType("float32", 3e-6, 0.01),
     "float64": NumberType("float64", 1e-14, 1e-6),
 }
-HALVES = {onnx.TensorProto.FLOAT16: "float16", onnx.TensorProto.BFLOAT16: "bfloat16"}
 # Runtimes approximate these to within a step of 1, however small the result.
 SATURATING, SATURATED_STEP = frozenset(("Sigmoid", "Tanh", "Erf", "Softplus", "HardSigmoid")), 2**-23
 STEPS_PER_ERROR = math.sqrt(12)
 WEIGHTED = frozenset((*LINEAR_OPS, *FUSED, *ARITHMETIC, "BatchNormalization", "PRelu"))
-_NO_ARITHMETIC = ("Cast", "Const", "Random", "EyeLike", "Sequence", "Optional", "Identity", "Reshape", "Transpose")
 
 
 def number_type(*networks: Network) -> NumberType:
@@ -67,35 +66,7 @@ def _declared(network: Network) -> set[str]:
 
 def truly_rounded(network: Network) -> Network:
     """The network with every 16-bit result rounded. On a CPU, ONNX Runtime would carry float32 from node to node."""
-    if _declared(network).isdisjoint(HALVES.values()):
-        return network
-    codes = {name: code for code, name in HALVES.items()}
-    halves: dict[str, int | None] = {}
-
-    def half(tensor: str, otherwise: int | None = None) -> int | None:
-        if tensor not in halves:
-            dtype = network.shapes.dtype(tensor) if tensor else None
-            halves[tensor] = otherwise if dtype is None else codes.get(dtype.name)
-        return halves[tensor]
-
-    nodes = []
-    for node in network.nodes:
-        # Inference stops at an operator of another domain; from there on a result has its first operand's type.
-        inherited = node.attrs.get("to") if node.op == "Cast" else half(node.operand(0))
-        results = [name and half(name, inherited if inherited in HALVES else None) for name in node.outputs]
-        if not any(results) or node.bodies or node.op.startswith(_NO_ARITHMETIC):
-            nodes.append(node)
-            continue
-        wide = {name: f"{name} (float32 in {node.name})" for name in node.inputs + node.outputs if name and half(name)}
-        inputs, outputs = (tuple(wide.get(name, name) for name in names) for names in (node.inputs, node.outputs))
-        nodes += [_cast(node, name, wide[name], onnx.TensorProto.FLOAT) for name in wide if name in node.inputs]
-        nodes.append(node.replaced(inputs=inputs, outputs=outputs))
-        nodes += [_cast(node, wide[name], name, halves[name]) for name in wide if name in node.outputs]
-    return network.derive(nodes=tuple(nodes))
-
-
-def _cast(beside: Node, source: str, result: str, to: int | None) -> Node:
-    return Node(f"Cast to {result}", "Cast", (source,), (result,), Attributes().updated(to=to), scope=beside.scope)
+    return network if _declared(network).isdisjoint(HALVES.values()) else widened(network)
 
 
 def shaken_feeds(feeds: Mapping[str, Array], seed: int = 0) -> dict[str, Array]:

@@ -1,6 +1,8 @@
 """Running a network as it stands, with no optimisation that could hide or add a fold."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,9 @@ from foldviz.graph import Array, Network, Port
 from foldviz.graph.proto import bulk_weights, to_proto
 from foldviz.progress import track
 from foldviz.runtime.feeds import Feeds, prepare, random_feeds
+from foldviz.runtime.halves import widened
 from foldviz.runtime.legs import legs
+from foldviz.runtime.ml_types import cast_outputs, ml_types, ort_value
 from foldviz.text import listed
 
 OPSETS, NEWEST_IR = range(7, 29), 10  # what every supported version of ONNX Runtime takes
@@ -75,7 +79,6 @@ def _available(providers: Sequence[Any] | None) -> list[Any]:
 
 
 def _runner(network: Network, providers: list[Any], threads: int) -> Callable[[Feeds], Feeds]:
-    """ONNX Runtime runs it where it can, and ONNX's slow reference implementation otherwise."""
     # Feeding the large weights starts a session many times sooner and lifts protobuf's 2 GB limit,
     # but would copy them to a GPU with every batch, and ONNX Runtime checks its feeds in quadratic time.
     bulk = bulk_weights(network)
@@ -84,20 +87,34 @@ def _runner(network: Network, providers: list[Any], threads: int) -> Callable[[F
     weights = {name: np.ascontiguousarray(tensor.array()) for name, tensor in bulk.items()}
     inputs = [port.name for port in (*network.inputs, *network.overridable)]
     outputs = [port.name for port in network.outputs]
-    model = to_proto(network, without=bulk, as_inputs=True)
-    del model.graph.value_info[:]  # stale shapes would make a runtime refuse other batch sizes
-    try:
-        engine = _onnxruntime(model, providers, threads)
-    except Exception as refusal:  # ONNX Runtime's errors have no common base
-        from foldviz.runtime.reference import reference_runner
-
-        engine = reference_runner(model, network.name, str(refusal))
+    engine = _engine(network, bulk, providers, threads)
 
     def run_leg(values: Feeds) -> Feeds:
         feeds = weights | {name: values[name] for name in inputs if name in values}
         return dict(zip(outputs, engine(feeds), strict=True))
 
     return run_leg
+
+
+def _engine(network: Network, fed: Collection[str], providers: list[Any], threads: int) -> Runner:
+    """ONNX Runtime runs it where it can, and ONNX's slow reference implementation otherwise."""
+    try:
+        return _onnxruntime(_model(network, fed), providers, threads)
+    except Exception as error:  # ONNX Runtime's errors have no common base
+        refusal = str(error)
+    # ONNX Runtime has few bfloat16 kernels, and the reference sums in 16 bits, which ruins a long sum.
+    if (wide := widened(network)) is not network:
+        with suppress(Exception):
+            return _onnxruntime(_model(wide, fed), providers, threads)
+    from foldviz.runtime.reference import reference_runner
+
+    return reference_runner(_model(wide, fed), network.name, refusal)
+
+
+def _model(network: Network, fed: Collection[str]) -> onnx.ModelProto:
+    model = to_proto(network, without=fed, as_inputs=True)
+    del model.graph.value_info[:]  # stale shapes would make a runtime refuse other batch sizes
+    return model
 
 
 def _onnxruntime(model: onnx.ModelProto, providers: list[Any], threads: int) -> Runner:
@@ -107,9 +124,20 @@ def _onnxruntime(model: onnx.ModelProto, providers: list[Any], threads: int) -> 
     options.intra_op_num_threads = threads
     # Two sessions take turns in a comparison; the idle one must not burn the cores.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    content = _at_known_opset(model).SerializeToString()
-    session = ort.InferenceSession(content, options, providers=providers, enable_fallback=False)
-    return lambda feeds: session.run(None, feeds)
+    start = partial(ort.InferenceSession, sess_options=options, providers=providers, enable_fallback=False)
+    model = _at_known_opset(model)
+    session = start(model.SerializeToString())
+    names = [output.name for output in model.graph.output]
+    taken = ml_types([*session.get_inputs(), *session.get_overridable_initializers()])
+    if given := ml_types(session.get_outputs()):  # only a session knows the types of inner tensors for certain
+        cast_outputs(model, given)
+        session = start(model.SerializeToString())
+
+    def run_batch(feeds: Feeds) -> list[Any]:
+        results = session.run(None, feeds | {name: ort_value(feeds[name]) for name in taken if name in feeds})
+        return [x.astype(given[name]) if name in given else x for name, x in zip(names, results, strict=True)]
+
+    return run_batch
 
 
 def _at_known_opset(model: onnx.ModelProto) -> onnx.ModelProto:

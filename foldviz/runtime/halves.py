@@ -1,0 +1,41 @@
+"""Computing 16-bit operators in float32, and rounding each result to its declared type."""
+
+import onnx
+
+from foldviz.graph import Attributes, Network, Node
+
+HALVES = {onnx.TensorProto.FLOAT16: "float16", onnx.TensorProto.BFLOAT16: "bfloat16"}
+_NO_ARITHMETIC = ("Cast", "Const", "Random", "EyeLike", "Sequence", "Optional", "Identity", "Reshape", "Transpose")
+_COMPARISONS = ("ArgMax", "ArgMin", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "IsNaN", "IsInf")
+
+
+def widened(network: Network) -> Network:
+    """The network with Casts around every operator that computes in 16 bits. It is itself if there is none."""
+    codes = {name: code for code, name in HALVES.items()}
+    halves: dict[str, int | None] = {}
+
+    def half(tensor: str, otherwise: int | None = None) -> int | None:
+        if tensor not in halves:
+            dtype = network.shapes.dtype(tensor) if tensor else None
+            halves[tensor] = otherwise if dtype is None else codes.get(dtype.name)
+        return halves[tensor]
+
+    nodes = []
+    for node in network.nodes:
+        # Inference stops at an operator of another domain; from there on a result has its first operand's type.
+        inherited = node.attrs.get("to") if node.op == "Cast" else half(node.operand(0))
+        results = [name and half(name, inherited if inherited in HALVES else None) for name in node.outputs]
+        compares = node.is_op(*_COMPARISONS) and half(node.operand(0))
+        if not (any(results) or compares) or node.bodies or node.op.startswith(_NO_ARITHMETIC):
+            nodes.append(node)
+            continue
+        wide = {name: f"{name} (float32 in {node.name})" for name in node.inputs + node.outputs if name and half(name)}
+        inputs, outputs = (tuple(wide.get(name, name) for name in names) for names in (node.inputs, node.outputs))
+        nodes += [_cast(node, name, wide[name], onnx.TensorProto.FLOAT) for name in wide if name in node.inputs]
+        nodes.append(node.replaced(inputs=inputs, outputs=outputs))
+        nodes += [_cast(node, wide[name], name, halves[name]) for name in wide if name in node.outputs]
+    return network if len(nodes) == len(network.nodes) else network.derive(nodes=tuple(nodes))
+
+
+def _cast(beside: Node, source: str, result: str, to: int | None) -> Node:
+    return Node(f"Cast to {result}", "Cast", (source,), (result,), Attributes().updated(to=to), scope=beside.scope)
