@@ -13,7 +13,7 @@ ROOT = Path(foldviz.__file__).parent
 # Each place may import those ahead of it.
 ORDER = [
     *("errors", "garbage", "limits", "text", "progress", "saving", "table"),
-    *("graph", "formats", "folding", "runtime", "examples", "mistakes", "drift", "tensorrt", "testing"),
+    *("graph", "runtime", "formats", "folding", "examples", "mistakes", "drift", "tensorrt", "testing"),
     *("drawing", "plots", "report", "widgets", "lessons", "cli", "__init__", "__main__"),
 ]
 PICTURE_LIBRARIES = {"matplotlib", "graphviz", "pygraphviz", "ipywidgets", "anywidget"}

@@ -30,9 +30,9 @@ def load(model: Any, weights: str | PathLike[str] | None = None, *, inputs: Any 
     if isinstance(model, Network):
         return model
     if any(kind.__module__.startswith("torch.nn") for kind in type(model).__mro__):
-        from foldviz.formats.pytorch import export
+        from foldviz.formats import pytorch
 
-        return from_proto(export(model, inputs))
+        return pytorch.load(model, inputs)
     ports = _ports(inputs)
     if isinstance(model, onnx.ModelProto):
         return _with_examples(from_proto(model), ports)

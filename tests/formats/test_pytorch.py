@@ -11,7 +11,6 @@ torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
 
 import foldviz as fv  # noqa: E402
-from foldviz.formats.pytorch import export  # noqa: E402
 
 
 class Block(nn.Module):
@@ -47,6 +46,10 @@ def classifier():
     module = Classifier()
     module(torch.randn(8, 3, 8, 8))  # moves the running statistics off their defaults
     return module
+
+
+def export(module, example):
+    return fv.load(module, inputs=example).to_onnx()
 
 
 def run(model, **inputs):
@@ -165,7 +168,7 @@ def test_weight_norm_and_data_parallel():
 @pytest.mark.parametrize(
     ("module", "example", "message"),
     [
-        (Block().state_dict(), (1, 4, 5, 5), "Expected a torch.nn.Module"),
+        (Block().conv.weight, (1, 4, 5, 5), "Expected a torch.nn.Module"),
         (Block(), None, "needs an example"),
         (Block(), torch.ones(1, 3, 5, 5), r"Block does not run on the example \(x: torch.float32 \(1, 3, 5, 5\)\)"),
         (Lambda(lambda a, b: a + b), torch.ones(2), r"does not fit Lambda.forward\(a, b\)"),

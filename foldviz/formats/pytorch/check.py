@@ -1,0 +1,140 @@
+"""Checking an export against the module's own results. A tracer silently loses or freezes what it cannot follow."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import torch
+
+from foldviz.errors import CannotRun, FoldvizError
+from foldviz.formats.pytorch.call import Call, Tensors, cloned
+from foldviz.formats.pytorch.rounding import LargerRounding
+from foldviz.formats.pytorch.tracing import BATCH
+from foldviz.formats.pytorch.values import Values
+from foldviz.graph import Array, Network, Node
+from foldviz.graph.constants import RANDOM
+from foldviz.runtime import Session
+from foldviz.text import listed, shape_text
+
+MOST_RUNS = 16  # with larger rounding errors, before a difference counts
+Results = Mapping[str, Any]
+
+
+class Check:
+    """`expected` is what the module gives for its example. Raises `CannotRun` if no runtime takes the network."""
+
+    def __init__(self, call: Call, network: Network, expected: Results) -> None:
+        self.call, self.network, self.expected = call, network, expected
+        self.session = Session(network)
+        self.outputs = dict(zip(expected, self.session.outputs, strict=True))
+        drawn = [name for name, own in self.outputs.items() if any(map(_draws, network.piece([own]).nodes))]
+        self.random = self._changing(call.example, expected, drawn) if drawn else []
+        self.generator = torch.Generator().manual_seed(0)
+
+    def require_same(self) -> None:
+        for where, difference in self._differences():
+            if difference:
+                raise FoldvizError(
+                    f"PyTorch's export of {self.call.name} does not compute what the module does. {where}, "
+                    f"{difference}. A trace misses work on Tensor.data, and freezes branches, Python numbers and "
+                    "state. Use tensor operations there, or load a submodule."
+                )
+
+    def holds_at_other_batches(self) -> bool:
+        """Tracing has tried twice the example's batch."""
+        batched = {port.name for port in self.network.inputs if port.shape and port.shape[0] == BATCH}
+        named = dict(zip(self.call.inputs, self.call.example, strict=True))
+        size = next((len(named[name]) for name in batched), 0)
+        larger = [torch.cat([t, self._resampled(t), t]) if name in batched else t for name, t in named.items()]
+        single = [t[:1] if name in batched else t for name, t in named.items()]
+        return not any(map(self._difference_if_valid, [larger, single][: min(size, 2)]))
+
+    def _differences(self) -> Iterator[tuple[str, str | None]]:
+        example = self.call.example
+        yield "On the example", self._difference(example, self.expected)
+        resampled = list(map(self._resampled, example))
+        yield "It is right on the example, but on other values in the same range", self._difference_if_valid(resampled)
+        # The other sign and a larger size take the other side of most conditions.
+        pairs = zip(example, resampled, strict=True)
+        negated = [-2 * (t if t.any() else other) if _is_data(t) else t for t, other in pairs]
+        yield "It is right on the example, but on values of the other sign", self._difference_if_valid(negated)
+
+    def _resampled(self, tensor: Any) -> Any:
+        """Other values that are likely to be valid: floats in the same range, and the same indices or mask shuffled."""
+        if not tensor.numel() or (tensor.is_floating_point() and not _is_data(tensor)):
+            return tensor
+        low, high = tensor.min().item(), tensor.max().item()
+        unit = torch.rand(tensor.shape, generator=self.generator, dtype=torch.float64)
+        if tensor.is_floating_point():
+            return (low + unit * (high - low or 1)).to(tensor.dtype)
+        if low == high:  # such as zeros for token numbers, or ones for a mask
+            return torch.where(unit <= unit.median(), tensor, int(abs(low - 1))).to(tensor.dtype)
+        return tensor.flatten()[unit.flatten().argsort()].reshape(tensor.shape)
+
+    def _difference_if_valid(self, tensors: Tensors) -> str | None:
+        """Inputs that we made up count only if the module takes them, and stays as finite as on its example."""
+        try:
+            expected = self._eager(tensors)
+        except Exception:  # a module refuses inputs with any type of error
+            return None
+        finite = (name for name, tensor in self.expected.items() if name in expected and tensor.isfinite().all())
+        return self._difference(tensors, expected) if all(expected[name].isfinite().all() for name in finite) else None
+
+    def _eager(self, tensors: Tensors) -> Results:
+        return self.call.apply(self.call.fresh_module(), cloned(tensors))
+
+    def _difference(self, tensors: Tensors, expected: Results) -> str | None:
+        if list(expected) != list(self.outputs):
+            return f"the module returns {listed(expected)}, and the export {listed(self.outputs)}"
+        try:
+            results = self.session.run(dict(zip(self.call.inputs, map(_array, tensors), strict=True)))
+        except CannotRun as error:
+            return f"it fails ({str(error.__cause__).strip()})"
+        actual = {name: results[own] for name, own in self.outputs.items()}
+        for name, tensor in expected.items():
+            if (shape := np.shape(actual[name])) != tensor.shape:
+                return f"the output {name!r} is {shape_text(shape)}, but {shape_text(tensor.shape)} in the module"
+        judged = (Values(name, actual[name], _array(expected[name])) for name in expected if name not in self.random)
+        if not (off := [values for values in judged if values.differ]):
+            return None
+        if changing := self._changing(tensors, expected, [values.name for values in off]):
+            return f"the module's output {changing[0]!r} changes from call to call, and the export's does not"
+        for seed in range(MOST_RUNS):
+            perturbed = self._with_larger_rounding(tensors, seed)
+            for values in off if perturbed else ():
+                values.allow_for(_array(perturbed[values.name]))
+            if not (off := [values for values in off if values.differ]):
+                return None
+        return off[0].describe()
+
+    def _changing(self, tensors: Tensors, expected: Results, names: list[str]) -> list[str]:
+        """Those of these outputs that the module does not give again."""
+        again = self._eager(tensors)
+        pairs = ((name, _array(again[name]), _array(expected[name])) for name in names)
+        return [name for name, new, old in pairs if new.shape != old.shape or Values(name, new, old).differ]
+
+    def _with_larger_rounding(self, tensors: Tensors, seed: int) -> Results:
+        module, tensors, rounding = self.call.fresh_module(), cloned(tensors), LargerRounding(seed)
+        for tensor in tensors:
+            rounding.perturb(tensor)
+        try:
+            with rounding:
+                return self.call.apply(module, tensors)
+        except Exception:  # a value has left the range that the module takes
+            return {}
+
+
+def _is_data(tensor: Any) -> bool:
+    """A float tensor that holds infinities is a mask."""
+    return bool(tensor.is_floating_point() and tensor.isfinite().all())
+
+
+def _draws(node: Node) -> bool:
+    return node.is_op(*RANDOM) or (node.is_op("Dropout") and bool(node.operand(2)))
+
+
+def _array(tensor: Any) -> Array:
+    if tensor.dtype == torch.bfloat16:
+        return np.asarray(tensor.view(torch.int16).numpy(), order="C").view(ml_dtypes.bfloat16)
+    return np.asarray(tensor.detach().numpy(), order="C")

@@ -1,0 +1,61 @@
+"""`fv.load(module)`."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+from unittest import mock
+
+import torch
+
+from foldviz.errors import CannotRun, FoldvizError
+from foldviz.formats.onnx import from_proto
+from foldviz.formats.pytorch.call import Call
+from foldviz.formats.pytorch.check import Check
+from foldviz.formats.pytorch.tracing import export
+from foldviz.graph import Network
+
+
+def load(module: Any, example: Any) -> Network:
+    """A copy of `module` in evaluation mode.
+
+    `example` is a tensor, an array or a shape; a tuple of arguments; or a dict of keyword arguments.
+    The first axis stays dynamic if the export is right at other batch sizes.
+    """
+    if not isinstance(module, torch.nn.Module):
+        raise FoldvizError(f"Expected a torch.nn.Module, such as `model` itself, but got a {type(module).__name__}.")
+    if isinstance(module, torch.jit.ScriptModule):
+        raise FoldvizError("This is a TorchScript module. Pass the torch.nn.Module that it was made from.")
+    with _tracing_conditions():
+        call = Call(module, example)
+        model, expected = export(call, any_batch=True)
+        network = from_proto(model)
+        try:
+            check = Check(call, network, expected)
+        except CannotRun as error:  # it can still be drawn and folded, and no comparison can rest on it
+            return _noted(network, [f"The export was not checked against the module. {error}"])
+        check.require_same()
+        if not check.holds_at_other_batches():
+            network = from_proto(export(call, any_batch=False)[0])
+            Check(call, network, expected).require_same()
+    return _noted(network, [f"The output {name!r} is random, so only its shape was checked." for name in check.random])
+
+
+def _noted(network: Network, notes: list[str]) -> Network:
+    return network.derive(source=replace(network.source, notes=(*network.source.notes, *notes)))
+
+
+@contextlib.contextmanager
+def _tracing_conditions() -> Iterator[None]:
+    with (
+        warnings.catch_warnings(action="ignore"),
+        torch.inference_mode(False),
+        torch.no_grad(),
+        torch.random.fork_rng(devices=[]),
+        # Attention's fused kernels have no ONNX form.
+        mock.patch.object(torch.backends.mha, "get_fastpath_enabled", lambda: False),
+        # On any failure the exporter prints its whole graph from C++, and no option stops it.
+        mock.patch.object(torch._C, "_jit_onnx_log", lambda *_: None, create=True),
+    ):
+        yield
