@@ -1,4 +1,4 @@
-"""Keeping Python's cycle collector out of work that only builds."""
+"""When Python's cycle collector runs. A network is in no cycle, so its weights go as soon as it is dropped."""
 
 import gc
 from collections.abc import Iterator
@@ -15,3 +15,11 @@ def collection_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+@contextmanager
+def cycles_freed() -> Iterator[None]:
+    """For a call into a library whose objects form cycles around weights. Only the newest objects are searched."""
+    with collection_paused():
+        yield
+        gc.collect(0)

@@ -14,6 +14,7 @@ from onnx_ir.passes.common import InlinePass, LiftSubgraphInitializersToMainGrap
 
 from foldviz.errors import BadGraph
 from foldviz.formats.onnx.reader import CALL_KEY
+from foldviz.garbage import cycles_freed
 from foldviz.graph.names import Names
 from foldviz.limits import MAX_NESTING, MAX_NODES, require_within
 
@@ -21,6 +22,7 @@ from foldviz.limits import MAX_NESTING, MAX_NODES, require_within
 logging.getLogger("onnx_ir").addHandler(logging.NullHandler())
 
 
+@cycles_freed()
 def normalise(proto: onnx.ModelProto) -> onnx.ModelProto:
     try:
         model = ir.from_proto(proto)
