@@ -1,21 +1,17 @@
 """How each kind of layer takes an affine map into its weights, on its output side or its input side."""
 
-from typing import Literal
-
 import numpy as np
 
 from foldviz.folding.affine import Affine
-from foldviz.folding.cancellation import require_small_offsets, require_small_response
+from foldviz.folding.cancellation import offsets, require_small_offsets, require_small_response, spread
 from foldviz.folding.draft import Draft
-from foldviz.folding.linear import Linear, pads
+from foldviz.folding.linear import Linear, pads, weight_slot
 from foldviz.folding.maps import batchnorm_map, constant_map, shape_of, sole_reader
 from foldviz.folding.precision import require_digits_kept, require_in_range
 from foldviz.folding.quantised import rescale_quantised
-from foldviz.folding.steps import Blocked, Change
+from foldviz.folding.steps import Blocked, Change, Side
 from foldviz.graph import Array, Node, Tensor
 from foldviz.graph.tensor import is_float
-
-Side = Literal["output", "input"]
 
 
 def absorb(draft: Draft, node: Node, affine: Affine, side: Side) -> None:
@@ -35,7 +31,7 @@ def absorb_constant(draft: Draft, node: Node, slot: int, affine: Affine, rank: i
     scale, shift = affine.at_rank(rank)
     values = scale * constant.exact()
     if affine.scales and node.op != "Concat":
-        require_small_offsets(node, values, constant.dtype, rounded_already=True)
+        require_small_offsets(node, values, constant.dtype, "output")
     values = values + shift
     while values.ndim > len(constant.shape) and values.shape[0] == 1:
         values = values[0]
@@ -66,12 +62,12 @@ def _into_batchnorm(draft: Draft, original: Node, affine: Affine, side: Side) ->
     scale, shift = _per_channel(node, affine, 1, gamma.size)
     if side == "output":
         new_beta = scale * beta.exact() + shift
-        offsets = np.fmax(np.abs(own.offsets), np.abs(scale * own.affine.shift.reshape(-1)))
     else:  # moving the mean's share into beta needs no division by the scale, which may be 0
         factor, share = own.affine.scale.reshape(-1), (scale - 1) * own.numbers["mean"]
         new_beta = beta.exact() + factor * (shift + share)
-        offsets = np.fmax(np.abs(own.offsets), np.abs(factor) * (np.abs(shift) + np.abs(share)) / own.spread)
-    require_small_offsets(node, offsets, beta.dtype, rounded_already=side == "output")
+        terms = np.abs(factor) * (np.abs(shift) + np.abs(share))
+        require_small_offsets(node, terms / spread(own, side), beta.dtype, side)
+    require_small_offsets(node, offsets(own, "output"), beta.dtype, "output")  # runtimes compute it as a*x + b
     new_gamma = gamma.scaled(scale)
     node = _with_operand(node, 1, draft.store(node, node.inputs[1], new_gamma))
     require_digits_kept(node, new_gamma, scale)
@@ -81,7 +77,7 @@ def _into_batchnorm(draft: Draft, original: Node, affine: Affine, side: Side) ->
 
 def _into_linear(draft: Draft, original: Node, affine: Affine, side: Side) -> None:
     node = draft.current(original)
-    slot = 0 if node.op == "MatMul" and draft.editor.is_constant(node.inputs[0]) else 1
+    slot = weight_slot(draft.editor, node)
     weight = draft.constant(node, node.inputs[slot], "weight")
     layer = Linear.of(node, weight.shape, slot) if is_float(weight.dtype) else None
     if layer is None:
@@ -94,7 +90,7 @@ def _into_linear(draft: Draft, original: Node, affine: Affine, side: Side) -> No
         factor = kernel.per_output(scale)
         new_bias = shift
         if bias is not None:
-            require_small_offsets(node, scaled_bias := scale * bias, weight.dtype, rounded_already=True)
+            require_small_offsets(node, scaled_bias := scale * bias, weight.dtype, "output")
             new_bias = scaled_bias + shift
     else:
         factor = kernel.per_input(scale)

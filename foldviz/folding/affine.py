@@ -53,7 +53,7 @@ class Affine:
 
     @property
     def scales(self) -> bool:
-        return bool(np.count_nonzero(self.scale != 1))
+        return self.scale.item(0) != 1 or bool(np.count_nonzero(self.scale != 1))
 
     def at_rank(self, rank: int) -> tuple[Array, Array]:
         """Both arrays, ready to broadcast against a tensor of this rank."""

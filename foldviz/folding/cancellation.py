@@ -3,21 +3,27 @@
 `(x - mean) / spread` subtracts first, which is exact. Once folded, it is `a*x + b`: two terms of about mean / spread
 that are each rounded, and then cancel. An *offset* is such a term, as a multiple of the spread of the result. Only a
 BatchNorm knows that spread. Elsewhere it is taken to be 1, as after any normalisation.
+
+On a layer's output side, the original rounds at that magnitude too, and the fold only rounds differently.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache, reduce
 from typing import Any
 
 import numpy as np
 
 from foldviz.folding.affine import Affine
+from foldviz.folding.draft import Draft
 from foldviz.folding.kernel import Kernel
-from foldviz.folding.steps import Blocked
-from foldviz.graph import Array, Node
+from foldviz.folding.maps import LONGEST_CHAIN, Map, constant_map, parameter_type
+from foldviz.folding.passing import RULES
+from foldviz.folding.steps import Blocked, Side
+from foldviz.graph import Array, Editor, Node
 from foldviz.graph.tensor import float_range
 
-LEEWAY = 8  # trained networks have single channels whose offset is this many times the float16 limit
+LEEWAY = 8  # for single channels on an output side: in trained networks they reach five times float16's limit
 
 
 @cache
@@ -26,30 +32,69 @@ def largest_offset(dtype: np.dtype[Any]) -> float:
     return float(float_range(dtype).epsilon ** -0.4)
 
 
-def require_small_offsets(node: Node, offsets: Array, dtype: np.dtype[Any], rounded_already: bool = False) -> None:
-    """`rounded_already` says that the original rounds at this magnitude too, as it does behind a layer.
+def require_no_cancelling(draft: Draft, subject: Map, side: Side) -> None:
+    """Check a finished sweep, in the number types of the layers that took the map in."""
+    changes = draft.changes
+    only_a_bias = side == "output" and len(subject.nodes) == 1 and subject.nodes[0].op in ("Add", "Sub")
+    if only_a_bias and changes and all(change.bias_before is None for change in changes):
+        return  # the sum stays the one that it was
+    found = [offsets(subject, side)]
+    # A scale that went alone would hide how large the shift ahead of it is, and that shift would go next.
+    if side == "input" and (arriving := _arriving(draft.editor, subject.source)).shifts:
+        found.append(_summed([arriving, Affine(subject.affine.scale)]))
+    takers = [(change.node, change.weight_after.dtype) for change in changes]
+    for node, dtype in takers or [(subject.nodes[-1], parameter_type(draft.editor, subject))]:
+        for each in found:
+            require_small_offsets(node, each, dtype, side)
 
-    The fold then only rounds differently, and single channels may pass the limit.
-    """
+
+def require_small_offsets(node: Node, offsets: Array, dtype: np.dtype[Any], side: Side) -> None:
     limit = largest_offset(dtype)
-    if (total := np.vdot(offsets, offsets)) <= limit**2:
+    if (total := np.vdot(offsets, offsets)) <= limit * limit:
         return
     peak = np.abs(offsets).max()
-    if peak > limit * (LEEWAY if rounded_already else 1) or total > limit**2 * offsets.size:
+    if peak > limit * (LEEWAY if side == "output" else 1) or total > limit * limit * offsets.size:
         reason = f"An offset is {peak:.3g} times the spread, so the sums of {node.title} would cancel in {dtype}."
         raise Blocked("cancellation", node, reason)
 
 
 def require_small_response(node: Node, kernel: Kernel, weight: Array, shift: Array, dtype: np.dtype[Any]) -> None:
-    """Large weights magnify a shift on a layer's input. The terms count, since their sum may be small."""
-    if np.vdot(weight, weight) * np.square(shift).max() > (largest_offset(dtype) * LEEWAY) ** 2:
+    """Large weights magnify a shift on a layer's input. The terms count, since their sum may be small.
+
+    A first layer's results often spread far wider than 1, hence the leeway.
+    """
+    limit = largest_offset(dtype) * LEEWAY
+    if np.vdot(weight, weight) * np.square(shift).max() > limit * limit:
         terms = np.sqrt(kernel.response(np.square(weight), np.square(shift)))
-        if terms.max() > largest_offset(dtype) * LEEWAY:
-            require_small_offsets(node, terms, dtype)
+        if terms.max() > limit:
+            require_small_offsets(node, terms, dtype, "input")
 
 
-def summed_offsets(links: Sequence[Affine]) -> Array:
+def offsets(subject: Map, side: Side) -> Array:
+    if not subject.is_batchnorm:
+        return _summed(subject.links) if sum(link.shifts for link in subject.links) > 1 else subject.affine.shift
+    sizes = spread(subject, side)
+    return subject.affine.shift.reshape(sizes.shape) / sizes
+
+
+def spread(batchnorm: Map, side: Side) -> Array:
+    """The size of its results. On an input side it counts as 1 at most, since gamma may hold a scale merged into it."""
+    gamma, beta = batchnorm.numbers["gamma"], batchnorm.numbers["beta"]
+    sizes: Array = np.sqrt(gamma * gamma + beta * beta + 1e-300)
+    return sizes if side == "output" else np.minimum(sizes, 1)
+
+
+def _summed(links: Sequence[Affine]) -> Array:
     """The offsets of maps in a row. Shifts that cancel each other count in full."""
-    if len(links) == 1:
-        return links[0].shift
     return reduce(Affine.then, (Affine(np.abs(link.scale), np.abs(link.shift)) for link in links)).shift
+
+
+def _arriving(editor: Editor, tensor: str, patience: int = LONGEST_CHAIN) -> Affine:
+    """The map that constants have applied to a tensor since the last layer."""
+    if patience and (node := editor.producers.get(tensor)):
+        if link := constant_map(editor, node):
+            return _arriving(editor, link.source, patience - 1).then(link.affine)
+        if node.is_op(*RULES) and (before := _arriving(editor, node.inputs[0], patience - 1)).shifts:
+            with suppress(Blocked):
+                return RULES[node.op](Draft(editor), node, before, True)
+    return Affine()

@@ -131,7 +131,7 @@ class Draft:
         for name in suspects:
             if name in still_read or name in swept or name in editor.exposed or not editor.is_constant(name):
                 continue
-            if all(reader.name in removed for reader in editor.readers(name)):
+            if editor.reader_names(name) <= removed.keys():
                 swept.add(name)
                 if producer := editor.producers.get(name):
                     removed[producer.name] = producer

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from foldviz.folding.draft import Draft
-from foldviz.folding.maps import ARITHMETIC, sole_reader
+from foldviz.folding.linear import weight_slot
+from foldviz.folding.maps import ARITHMETIC, value_readers
 from foldviz.folding.quantised import weight_source
 from foldviz.folding.steps import Blocked, Change
 from foldviz.graph import Node
@@ -24,13 +25,12 @@ LARGEST_BIAS = 2**30  # half of int32's range; the sum of products needs the res
 
 def require_safe_to_fuse(draft: Draft) -> None:
     for change in draft.changes:
-        node = draft.current(change.node)
-        slot = 0 if change.node.op == "MatMul" and draft.editor.is_constant(change.node.inputs[0]) else 1
-        if change.kernel and (source := _dequantiser_ahead(draft, node.inputs[1 - slot])):
-            why = _misfit(draft, change, slot, source)
-            if why:
-                reason = f"Once folded, {node.title} would run in integers, and {why}. Fold first, and quantise after."
-                raise Blocked("quantised", change.node, reason)
+        node = change.node
+        slot = weight_slot(draft.editor, node)
+        source = change.kernel and _dequantiser_ahead(draft, node.inputs[1 - slot])
+        if source and (why := _misfit(draft, change, slot, source)):
+            reason = f"Once folded, {node.title} would run in integers, and {why}. Fold first, and quantise after."
+            raise Blocked("quantised", node, reason)
 
 
 def _dequantiser_ahead(draft: Draft, tensor: str) -> Node | None:
@@ -42,12 +42,13 @@ def _dequantiser_ahead(draft: Draft, tensor: str) -> Node | None:
 
 def _followers(draft: Draft, layer: Node) -> Iterator[Node]:
     """The nodes that a runtime may join to the layer, and then the first that it does not."""
-    tensor = layer.outputs[0]
-    while reader := sole_reader(draft.editor, tensor):
-        yield reader
-        if reader.op not in JOINS_LAYER or (
-            reader.op in ARITHMETIC and not any(map(draft.editor.is_constant, reader.inputs))
-        ):
+    editor, tensor = draft.editor, layer.outputs[0]
+    while readers := list(value_readers(editor, tensor)):
+        if len(readers) > 1 and any(other.op != "QuantizeLinear" for other in readers):  # equal quantisers are merged
+            return
+        yield (reader := readers[0])
+        joins_tensors = reader.op in ARITHMETIC and not any(map(editor.is_constant, reader.inputs))
+        if reader.op not in JOINS_LAYER or joins_tensors:
             return
         tensor = reader.outputs[0]
 

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from foldviz.folding.kernel import Kernel
-from foldviz.graph import Node, Shape
+from foldviz.graph import Editor, Node, Shape
 
 LINEAR_OPS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
@@ -34,6 +34,11 @@ class Linear(Struct, frozen=True):
     @property
     def bias(self) -> str:
         return self.node.operand(2)
+
+
+def weight_slot(editor: Editor, node: Node) -> int:
+    """Only a MatMul can have its weight on the left."""
+    return 0 if node.op == "MatMul" and editor.is_constant(node.inputs[0]) else 1
 
 
 def pads(node: Node, window: tuple[int, ...], shape: Shape | None = None) -> bool:

@@ -1,12 +1,13 @@
 """Reading the affine map out of a BatchNorm, or out of a Mul, Div, Add or Sub by a constant."""
 
+import math
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
 
 from foldviz.folding.affine import MAX_ELEMENTS, Affine
-from foldviz.folding.cancellation import summed_offsets
 from foldviz.folding.draft import Draft
 from foldviz.folding.linear import Linear
 from foldviz.folding.steps import Blocked
@@ -38,19 +39,6 @@ class Map(Struct, frozen=True):
         return bool(self.numbers)
 
     @property
-    def spread(self) -> Array:
-        """The size of a BatchNorm's results, but at most 1: gamma overstates it once a forward merge has scaled it."""
-        gamma, beta = self.numbers["gamma"], self.numbers["beta"]
-        return np.sqrt((gamma * gamma + beta * beta).clip(1e-300, 1))
-
-    @property
-    def offsets(self) -> Array:
-        """What would cancel if it were computed as `scale * x + shift`."""
-        if self.is_batchnorm:
-            return self.affine.shift.reshape(-1) / self.spread.reshape(-1)
-        return summed_offsets(self.links or (self.affine,))
-
-    @property
     def what(self) -> str:
         if self.is_batchnorm or len({node.label for node in self.nodes}) == 1:
             return ""
@@ -71,7 +59,7 @@ def batchnorm_map(draft: Draft, node: Node) -> Map:
         raise Blocked("wrong-axis", node, f"The parameters of {node.title} are not one per channel.")
     epsilon = node.attrs.get("epsilon", DEFAULT_EPSILON)
     affine = Affine.batchnorm(gamma, beta, mean, variance, epsilon)
-    if not _all_finite(affine.shift + np.sqrt(variance)):
+    if not math.isfinite(np.vdot(affine.shift, np.sqrt(variance))):  # any NaN or infinity spreads to the sum
         raise Blocked("not-finite", node, _bad_number(node, numbers))
     return Map((node,), node.inputs[0], affine, {**numbers, "epsilon": np.array(epsilon)})
 
@@ -125,6 +113,10 @@ def chain(editor: Editor, head: Map) -> Map:
         links = (*(head.links or [head.affine]), link.affine)
         head = Map((*head.nodes, reader), head.source, head.affine.then(link.affine), links=links)
     return head
+
+
+def parameter_type(editor: Editor, subject: Map) -> np.dtype[Any]:
+    return next(filter(None, map(editor.constant, subject.nodes[0].inputs))).dtype
 
 
 def value_readers(editor: Editor, tensor: str) -> Iterable[Node]:

@@ -75,7 +75,7 @@ class Planner:
         """Graphs are full of constant arithmetic that nobody expects to fold. Report it only beside a layer."""
         editor, first = self.editor, refusal.subject[0]
         head = constant_map(editor, first) if all(node.op in ARITHMETIC for node in refusal.subject) else None
-        if head is None:
+        if head is None or any(obstacle.code == "cancellation" for obstacle in refusal.obstacles):
             return True
         if not head.affine.axes or refusal.obstacles[0].code == "no-saving":
             return False

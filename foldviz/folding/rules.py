@@ -1,26 +1,31 @@
 """The rules. Each looks at one node, and returns a step, a refusal, or None where there is no pattern to speak of."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
-from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
 from foldviz.folding.absorb import absorb
 from foldviz.folding.activations import FIRST_OPS, activation_at
-from foldviz.folding.affine import Affine
-from foldviz.folding.cancellation import require_small_offsets, summed_offsets
+from foldviz.folding.cancellation import offsets, require_no_cancelling, require_small_offsets
 from foldviz.folding.draft import Draft
 from foldviz.folding.integer_layers import require_safe_to_fuse
 from foldviz.folding.linear import LINEAR_OPS
-from foldviz.folding.maps import ARITHMETIC, LONGEST_CHAIN, Map, batchnorm_map, chain, constant_map, value_readers
-from foldviz.folding.passing import RULES, known_shape
+from foldviz.folding.maps import (
+    ARITHMETIC,
+    Map,
+    batchnorm_map,
+    chain,
+    constant_map,
+    parameter_type,
+    value_readers,
+)
+from foldviz.folding.passing import known_shape
 from foldviz.folding.precision import require_digits_kept
 from foldviz.folding.steps import Blocked, Obstacle, Refusal, Step
 from foldviz.folding.sweep import Backward, Forward
-from foldviz.graph import Array, Editor, Layer, Node, Tensor
+from foldviz.graph import Editor, Layer, Node, Tensor
 
 Outcome = Step | Refusal | None
 Attempt = Callable[[Draft, Map], Step | None]
@@ -52,7 +57,7 @@ def _on_map(attempt: Attempt, editor: Editor, node: Node, direction: str = "", f
     for subject in editor.memo[node]:
         try:
             step = attempt(Draft(editor, subject.nodes, subject.numbers, force), subject)
-            return step and _storable(editor, step)
+            return _storable(editor, step) if step else refusal
         except Blocked as blocked:
             refusal = refusal or Refusal(subject.nodes, (replace(blocked.obstacle, direction=direction),), subject.what)
     return refusal
@@ -69,30 +74,6 @@ def _finish(draft: Draft, kind: str, subject: Map) -> Step:
     step = draft.step("forced" if draft.overruled else kind, subject.affine, what=subject.what)
     require_safe_to_fuse(draft)
     return step
-
-
-def _require_no_cancelling(draft: Draft, offsets: Array, rounded_already: bool = False) -> None:
-    """In the number type of what took the map in."""
-    if draft.changes:
-        for change in draft.changes:
-            require_small_offsets(change.node, offsets, change.weight_after.dtype, rounded_already)
-    else:
-        require_small_offsets(draft.subject[-1], offsets, _parameter_type(draft), rounded_already)
-
-
-def _parameter_type(draft: Draft) -> np.dtype[Any]:
-    return next(filter(None, map(draft.editor.constant, draft.subject[0].inputs))).dtype
-
-
-def _arriving(editor: Editor, tensor: str, patience: int = LONGEST_CHAIN) -> Affine:
-    """The map that constants have applied to a tensor since the last layer."""
-    if patience and (node := editor.producers.get(tensor)):
-        if link := constant_map(editor, node):
-            return _arriving(editor, link.source, patience - 1).then(link.affine)
-        if node.is_op(*RULES) and (before := _arriving(editor, node.inputs[0], patience - 1)).shifts:
-            with suppress(Blocked):
-                return RULES[node.op](Draft(editor), node, before, True)
-    return Affine()
 
 
 def _worthwhile(step: Step, subject: Map) -> Step:
@@ -115,9 +96,7 @@ def _backward(draft: Draft, subject: Map) -> Step:
     draft.renames[subject.source] = subject.result  # it takes on the result's value, and so its name
     Backward(draft).run(subject.source, subject.affine, subject.nodes[0])
     into_layer = any(change.kernel for change in draft.changes)
-    only_a_bias = len(subject.nodes) == 1 and not subject.affine.scales  # the sum stays the one that it was
-    if not (only_a_bias and draft.changes and all(change.bias_before is None for change in draft.changes)):
-        _require_no_cancelling(draft, subject.offsets, rounded_already=True)
+    require_no_cancelling(draft, subject, "output")
     return _worthwhile(_finish(draft, "backward" if into_layer else "merge", subject), subject)
 
 
@@ -126,10 +105,7 @@ def _forward(draft: Draft, subject: Map) -> Step:
     Forward(draft).run(subject.result, subject.affine)
     if not draft.changes:
         raise Blocked("not-linear", subject.nodes[-1], "No layer reads its result.")
-    _require_no_cancelling(draft, subject.offsets)
-    # A scale that goes alone would hide how large the shift ahead of it is, and that shift would go next.
-    if (arriving := _arriving(draft.editor, subject.source)).shifts:
-        _require_no_cancelling(draft, summed_offsets([arriving, Affine(subject.affine.scale)]))
+    require_no_cancelling(draft, subject, "input")
     return _worthwhile(_finish(draft, "forward", subject), subject)
 
 
@@ -145,7 +121,7 @@ def _copy(draft: Draft, subject: Map) -> Step | None:
         name=name, outputs=node.outputs, layer=layer.layer and Layer(name, layer.kind, layer.layer.options)
     )
     absorb(draft, draft.insert(twin, after=node), subject.affine, "output")
-    _require_no_cancelling(draft, subject.offsets, rounded_already=True)
+    require_no_cancelling(draft, subject, "output")
     return replace(_finish(draft, "copy", subject), targets=(layer,))
 
 
@@ -153,8 +129,8 @@ def _spell_out(draft: Draft, subject: Map, ops: list[str], layer: Layer | None) 
     """Replace the subject by a Mul and an Add, or by one of them."""
     editor, last = draft.editor, subject.nodes[-1]
     rank = len(known_shape(draft, last, subject.source)) if subject.affine.axes else 0
-    dtype = editor.original.shapes.dtype(subject.source) or _parameter_type(draft)
-    require_small_offsets(last, subject.offsets, dtype)
+    dtype = editor.original.shapes.dtype(subject.source) or parameter_type(editor, subject)
+    require_small_offsets(last, offsets(subject, "input"), dtype, "input")
     require_digits_kept(last, Tensor(subject.affine.scale, dtype), subject.affine.scale)
     arrays = dict(zip(("Mul", "Add"), subject.affine.at_rank(rank), strict=True))
     tensor = subject.source

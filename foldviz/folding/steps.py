@@ -30,6 +30,7 @@ KINDS = {
 }
 DEFAULT_KINDS = ("backward", "forward", "merge", "activation")  # exact, and they save work
 OPT_IN_KINDS = ("copy", "scale")  # exact too
+Side = Literal["output", "input"]
 
 
 class ChannelScale(NamedTuple):
@@ -44,7 +45,7 @@ class Change(Struct, frozen=True, eq=False, gc=False):
     """What one layer absorbed: `scale` and `shift` per channel of its `side`. A BatchNorm's weight is its gamma."""
 
     node: Node
-    side: Literal["output", "input"]
+    side: Side
     scale: Array
     shift: Array
     kernel: Kernel | None  # None for a BatchNorm

@@ -13,7 +13,7 @@ import numpy as np
 from foldviz.folding.absorb import absorb, absorb_constant
 from foldviz.folding.affine import Affine
 from foldviz.folding.draft import Draft
-from foldviz.folding.linear import LINEAR_OPS
+from foldviz.folding.linear import LINEAR_OPS, weight_slot
 from foldviz.folding.maps import value_readers
 from foldviz.folding.passing import RULES, impassable, indices, known_shape, known_size, sliced
 from foldviz.folding.steps import Blocked
@@ -185,7 +185,7 @@ class Forward(Sweep):
             self._into_layer(node, maps)
 
     def _into_layer(self, node: Node, maps: dict[str, Affine]) -> None:
-        slot = 1 if node.op == "MatMul" and self.editor.is_constant(node.inputs[0]) else 0
+        slot = 1 - weight_slot(self.editor, node)
         if any(name in maps for index, name in enumerate(node.inputs) if index != slot):
             raise Blocked("not-constant", node, f"{node.title} uses the result as a weight, not as its data.")
         absorb(self.draft, node, maps[node.inputs[slot]], "input")

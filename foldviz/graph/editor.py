@@ -1,7 +1,7 @@
 """The one place where graphs change: edits that can be applied and undone in time proportional to their size."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Set
 from itertools import chain
 from operator import attrgetter
 from typing import Any
@@ -71,6 +71,9 @@ class Editor:
 
     def readers(self, tensor: str) -> Collection[Node]:
         return self._readers[tensor].values()
+
+    def reader_names(self, tensor: str) -> Set[str]:
+        return self._readers[tensor].keys()
 
     def shape(self, tensor: str) -> Shape | None:
         """The shape that holds for every input, whatever the file declares."""

@@ -12,6 +12,7 @@ from foldviz.graph.port import Port
 from foldviz.text import printable
 
 OPAQUE = "foldviz.opaque"  # the domain of layers that are drawn and written back, but never run or folded across
+_SCALARS = {onnx.AttributeProto.INT: "i", onnx.AttributeProto.FLOAT: "f"}  # these are read far more often than others
 
 
 class Attributes(Mapping[str, Any]):
@@ -30,7 +31,8 @@ class Attributes(Mapping[str, Any]):
     def get(self, name: str, default: Any = None) -> Any:
         for proto in self.protos:
             if proto.name == name:
-                return _decode(onnx.helper.get_attribute_value(proto))
+                scalar = _SCALARS.get(proto.type)
+                return getattr(proto, scalar) if scalar else _decode(onnx.helper.get_attribute_value(proto))
         return default
 
     def __getitem__(self, name: str) -> Any:

@@ -7,8 +7,9 @@ import numpy as np
 import onnx
 
 from foldviz.drift.blocks import Block
-from foldviz.drift.rounding import HALVES, STEPS_PER_ERROR
+from foldviz.drift.rounding import STEPS_PER_ERROR
 from foldviz.graph import Array, Attributes, Network, Node, Tensor
+from foldviz.runtime.halves import HALVES
 
 FLOAT16_MAX = float(np.finfo(np.float16).max)
 HEAVY = 8  # times its rounding error is what clipping costs when it is a fault of its own,

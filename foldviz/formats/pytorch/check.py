@@ -136,5 +136,5 @@ def _draws(node: Node) -> bool:
 
 def _array(tensor: Any) -> Array:
     if tensor.dtype == torch.bfloat16:
-        return np.asarray(tensor.view(torch.int16).numpy(), order="C").view(ml_dtypes.bfloat16)
+        return _array(tensor.float()).astype(ml_dtypes.bfloat16)
     return np.asarray(tensor.detach().numpy(), order="C")

@@ -49,7 +49,7 @@ class LargerRounding(TorchDispatchMode):  # type: ignore[misc]
 def _absolute_error(operator: str, result: Any) -> float:
     """For the operators whose error does not shrink with the value."""
     if operator.startswith("upsample") and "nearest" not in operator:  # the positions are rounded
-        return float(result.abs().max()) * max(result.shape[2:]) * STEP / 4
+        return float(result.abs().max()) * int(max(result.shape[2:])) * STEP / 4
     if operator in ("_cdist_forward", "_euclidean_dist"):  # the root of a difference of squares
         return float(result.max()) * math.sqrt(STEP)
     return STEPS * STEP if operator in _SATURATING else 0
