@@ -9,11 +9,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from foldviz.folding.draft import Draft
-from foldviz.folding.linear import weight_slot
+from foldviz.folding.linear import Linear, weight_slot
 from foldviz.folding.maps import ARITHMETIC, value_readers
 from foldviz.folding.quantised import weight_source
-from foldviz.folding.steps import Blocked, Change
-from foldviz.graph import Node
+from foldviz.folding.steps import Blocked
+from foldviz.graph import Array, Node
 
 # Runtimes remove these, or move quantisers across them.
 TRANSPARENT = frozenset(
@@ -24,13 +24,25 @@ LARGEST_BIAS = 2**30  # half of int32's range; the sum of products needs the res
 
 
 def require_safe_to_fuse(draft: Draft) -> None:
-    for change in draft.changes:
-        node = change.node
-        slot = weight_slot(draft.editor, node)
-        source = change.kernel and _dequantiser_ahead(draft, node.inputs[1 - slot])
-        if source and (why := _misfit(draft, change, slot, source)):
+    for layer, bias in _affected_layers(draft):
+        source = _dequantiser_ahead(draft, layer.data)
+        if source and (why := _misfit(draft, layer, bias, source)):
+            node = layer.node
             reason = f"Once folded, {node.title} would run in integers, and {why}. Fold first, and quantise after."
             raise Blocked("quantised", node, reason)
+
+
+def _affected_layers(draft: Draft) -> Iterator[tuple[Linear, Array | None]]:
+    """Those that change, each with its new bias, and a MatMul whose Add moves on, which had made it a Gemm."""
+    editor = draft.editor
+    for change in draft.changes:
+        if change.kernel:
+            yield Linear(change.node, change.kernel, weight_slot(editor, change.node)), change.bias_after
+    for name in draft.subject[0].inputs if draft.subject[0].op == "Add" else ():
+        if (node := editor.producers.get(name)) and node.op == "MatMul" and node.name not in draft.nodes:
+            weight = editor.constant(node.inputs[slot := weight_slot(editor, node)])
+            if weight and (layer := Linear.of(node, weight.shape, slot)):
+                yield layer, None
 
 
 def _dequantiser_ahead(draft: Draft, tensor: str) -> Node | None:
@@ -53,20 +65,19 @@ def _followers(draft: Draft, layer: Node) -> Iterator[Node]:
         tensor = reader.outputs[0]
 
 
-def _misfit(draft: Draft, change: Change, slot: int, source: Node) -> str | None:
+def _misfit(draft: Draft, layer: Linear, bias: Array | None, source: Node) -> str | None:
     """What the integer kernels assume, and the folded layer would not meet."""
-    assert change.kernel
-    node, followers = draft.current(change.node), list(_followers(draft, change.node))
+    node, followers = draft.current(layer.node), list(_followers(draft, layer.node))
     requantised = bool(followers) and followers[-1].op == "QuantizeLinear"
-    if not draft.editor.is_quantised(change.node.inputs[slot]):
+    if not draft.editor.is_quantised(layer.weight):
         return "the runtime would round its float weights to 8 bits" if requantised else None
 
-    dequantiser, _, axes = weight_source(draft, node.inputs[slot], len(change.kernel.shape))
+    dequantiser, _, axes = weight_source(draft, node.inputs[layer.weight_slot], len(layer.kernel.shape))
     if dequantiser.op != "DequantizeLinear":
         return f"{dequantiser.title} hides the scales of its weights"
     scales = np.abs(draft.constant(node, dequantiser.inputs[1], "scale").array())
-    per_output = dequantiser.attrs.get("axis", 1) % len(axes) == axes[0 if change.kernel.out_first else 1]
-    if scales.size > 1 and (slot == 0 or not per_output):
+    per_output = dequantiser.attrs.get("axis", 1) % len(axes) == axes[0 if layer.kernel.out_first else 1]
+    if scales.size > 1 and (layer.weight_slot == 0 or not per_output):
         return "its weights' scales do not run along the channels that integer kernels expect"
     if dequantiser.operand(2) and node.op == "Conv":
         zero_points = draft.constant(node, dequantiser.inputs[2], "zero point").exact()
@@ -77,8 +88,8 @@ def _misfit(draft: Draft, change: Change, slot: int, source: Node) -> str | None
 
     added = (draft.current(other) for other in followers if other.op == "Add" and other not in draft.subject)
     constants = (draft.weights.get(name) or draft.editor.constant(name) for add in added for name in add.inputs)
-    biases = [change.bias_after, *(constant.exact() for constant in constants if constant)]
-    largest = max(np.abs(bias).max() for bias in biases if bias is not None)
+    biases = [bias, *(constant.exact() for constant in constants if constant)]
+    largest = max((np.abs(values).max() for values in biases if values is not None), default=0)
     input_scale = draft.editor.constant(source.inputs[1])
     unit = float(scales.min()) * (np.abs(input_scale.exact()).min() if input_scale else 0)
     if unit < np.finfo(np.float32).tiny or largest > LARGEST_BIAS * unit:

@@ -121,8 +121,9 @@ class RandomGraph:
         return None
 
     def slice(self, x, shape):
+        n = max(shape) + 99  # past either end
         axis = self.choose([1, 1, *range(len(shape))])
-        for cut in self.choose([[(0, 2, 1)], [(-1, -99, -1)], [(0, 99, 2), (-1, 99, 1)], [(-2, 99, 1), (0, 2, 1)]]):
+        for cut in self.choose([[(0, 2, 1)], [(-1, -n, -1)], [(0, n, 2), (-1, n, 1)], [(-2, n, 1), (0, 2, 1)]]):
             start, end, step = (np.array([value]) for value in cut)
             size = len(range(shape[axis])[slice(*cut)])
             self.add(

@@ -43,6 +43,11 @@ def bias_in_an_add(m):
     return m.bn(y, CHANNELS, gamma=[1e-9] + [1] * 15)
 
 
+def add_between_layers(m):
+    y = m.op("Add", m.op("MatMul", rows(m), weight(m)), m.random(CHANNELS))
+    return m.op("Gemm", y, m.random(CHANNELS, CHANNELS), m.random(CHANNELS))
+
+
 def float_weights(m):
     weights = m.random(CHANNELS, CHANNELS, 1, 1) / 4
     weights[0] *= 1000
@@ -71,6 +76,7 @@ def test_these_fold(build):
     [
         *((with_gamma(gamma), "range of int32") for gamma in (0, 1e-8, -1e-8, 1e-38)),
         (bias_in_an_add, "range of int32"),
+        (add_between_layers, "do not run along"),
         (float_weights, "round its float weights"),
         (with_gamma(1, zero_points=np.arange(CHANNELS)), "one zero point"),
         (lambda m: m.op("Gemm", m.op("Mul", rows(m), m.positive(CHANNELS)), weight(m)), "do not run along"),
