@@ -1,6 +1,8 @@
 """Reading the affine map out of a BatchNorm, or out of a Mul, Div, Add or Sub by a constant."""
 
+import math
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -26,6 +28,7 @@ class Map(Struct, frozen=True):
     source: str
     affine: Affine
     numbers: dict[str, Array] = {}
+    links: tuple[Affine, ...] = ()  # for a chain: the map of each node
 
     @property
     def result(self) -> str:
@@ -56,7 +59,7 @@ def batchnorm_map(draft: Draft, node: Node) -> Map:
         raise Blocked("wrong-axis", node, f"The parameters of {node.title} are not one per channel.")
     epsilon = node.attrs.get("epsilon", DEFAULT_EPSILON)
     affine = Affine.batchnorm(gamma, beta, mean, variance, epsilon)
-    if not _all_finite(affine.shift + np.sqrt(variance)):
+    if not math.isfinite(np.vdot(affine.shift, np.sqrt(variance))):  # any NaN or infinity spreads to the sum
         raise Blocked("not-finite", node, _bad_number(node, numbers))
     return Map((node,), node.inputs[0], affine, {**numbers, "epsilon": np.array(epsilon)})
 
@@ -107,8 +110,13 @@ def chain(editor: Editor, head: Map) -> Map:
         link = constant_map(editor, reader) if reader.scope == head.nodes[0].scope else None
         if link is None or (head.affine.axes and link.affine.axes and head.affine.axes != link.affine.axes):
             break
-        head = Map((*head.nodes, reader), head.source, head.affine.then(link.affine))
+        links = (*(head.links or [head.affine]), link.affine)
+        head = Map((*head.nodes, reader), head.source, head.affine.then(link.affine), links=links)
     return head
+
+
+def parameter_type(editor: Editor, subject: Map) -> np.dtype[Any]:
+    return next(filter(None, map(editor.constant, subject.nodes[0].inputs))).dtype
 
 
 def value_readers(editor: Editor, tensor: str) -> Iterable[Node]:

@@ -8,10 +8,21 @@ from msgspec.structs import replace
 
 from foldviz.folding.absorb import absorb
 from foldviz.folding.activations import FIRST_OPS, activation_at
+from foldviz.folding.cancellation import offsets, require_no_cancelling, require_small_offsets
 from foldviz.folding.draft import Draft
+from foldviz.folding.integer_layers import require_safe_to_fuse
 from foldviz.folding.linear import LINEAR_OPS
-from foldviz.folding.maps import ARITHMETIC, Map, batchnorm_map, chain, constant_map, value_readers
+from foldviz.folding.maps import (
+    ARITHMETIC,
+    Map,
+    batchnorm_map,
+    chain,
+    constant_map,
+    parameter_type,
+    value_readers,
+)
 from foldviz.folding.passing import known_shape
+from foldviz.folding.precision import require_digits_kept
 from foldviz.folding.steps import Blocked, Obstacle, Refusal, Step
 from foldviz.folding.sweep import Backward, Forward
 from foldviz.graph import Editor, Layer, Node, Tensor
@@ -46,7 +57,7 @@ def _on_map(attempt: Attempt, editor: Editor, node: Node, direction: str = "", f
     for subject in editor.memo[node]:
         try:
             step = attempt(Draft(editor, subject.nodes, subject.numbers, force), subject)
-            return step and _storable(editor, step)
+            return _storable(editor, step) if step else refusal
         except Blocked as blocked:
             refusal = refusal or Refusal(subject.nodes, (replace(blocked.obstacle, direction=direction),), subject.what)
     return refusal
@@ -60,7 +71,9 @@ def _storable(editor: Editor, step: Step) -> Step:
 
 
 def _finish(draft: Draft, kind: str, subject: Map) -> Step:
-    return draft.step("forced" if draft.overruled else kind, subject.affine, what=subject.what)
+    step = draft.step("forced" if draft.overruled else kind, subject.affine, what=subject.what)
+    require_safe_to_fuse(draft)
+    return step
 
 
 def _worthwhile(step: Step, subject: Map) -> Step:
@@ -83,6 +96,7 @@ def _backward(draft: Draft, subject: Map) -> Step:
     draft.renames[subject.source] = subject.result  # it takes on the result's value, and so its name
     Backward(draft).run(subject.source, subject.affine, subject.nodes[0])
     into_layer = any(change.kernel for change in draft.changes)
+    require_no_cancelling(draft, subject, "output")
     return _worthwhile(_finish(draft, "backward" if into_layer else "merge", subject), subject)
 
 
@@ -91,6 +105,7 @@ def _forward(draft: Draft, subject: Map) -> Step:
     Forward(draft).run(subject.result, subject.affine)
     if not draft.changes:
         raise Blocked("not-linear", subject.nodes[-1], "No layer reads its result.")
+    require_no_cancelling(draft, subject, "input")
     return _worthwhile(_finish(draft, "forward", subject), subject)
 
 
@@ -106,6 +121,7 @@ def _copy(draft: Draft, subject: Map) -> Step | None:
         name=name, outputs=node.outputs, layer=layer.layer and Layer(name, layer.kind, layer.layer.options)
     )
     absorb(draft, draft.insert(twin, after=node), subject.affine, "output")
+    require_no_cancelling(draft, subject, "output")
     return replace(_finish(draft, "copy", subject), targets=(layer,))
 
 
@@ -113,8 +129,9 @@ def _spell_out(draft: Draft, subject: Map, ops: list[str], layer: Layer | None) 
     """Replace the subject by a Mul and an Add, or by one of them."""
     editor, last = draft.editor, subject.nodes[-1]
     rank = len(known_shape(draft, last, subject.source)) if subject.affine.axes else 0
-    parameter = next(filter(None, map(editor.constant, subject.nodes[0].inputs)))
-    dtype = editor.original.shapes.dtype(subject.source) or parameter.dtype
+    dtype = editor.original.shapes.dtype(subject.source) or parameter_type(editor, subject)
+    require_small_offsets(last, offsets(subject, "input"), dtype, "input")
+    require_digits_kept(last, Tensor(subject.affine.scale, dtype), subject.affine.scale)
     arrays = dict(zip(("Mul", "Add"), subject.affine.at_rank(rank), strict=True))
     tensor = subject.source
     for op in ops:
