@@ -103,7 +103,7 @@ def _changed_blocks(original: Network, folded: Network) -> Iterator[tuple[Networ
     for node in original.nodes:
         if constants.issuperset(filter(None, node.inputs)) and not node.bodies:
             constants.update(node.outputs)
-    borders = shared - constants - folded.removed.keys()
+    borders = shared - constants
 
     def block(network: Network, end: str, ports: Iterable[Port] = ()) -> Network:
         found, names = {}, [end]

@@ -174,6 +174,7 @@ def _add_after(draft: Draft, layer: Linear, bias: Tensor, rank: int) -> None:
     reader = sole_reader(draft.editor, result)
     if reader and reader.op == "Add" and result not in draft.renames and constant_map(draft.editor, reader):
         shift = Affine(1, values.reshape((1,) * (rank - values.ndim) + values.shape))
+        draft.revalue(result)  # it lacks the shift now
         return absorb_constant(draft, reader, 1 - reader.inputs.index(result), shift, rank)
     product, name = draft.twin(result, "_product"), draft.store(node, f"{node.name}.bias", Tensor(values, bias.dtype))
     draft.put(node.replaced(outputs=(product,)))

@@ -59,7 +59,11 @@ def resizing_advice(network: Network) -> str:
 
 
 def as_array(value: Any) -> Array:
-    return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+    """Also for a PyTorch tensor. numpy cannot take one of bfloat16, but float32 holds its values."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        value = value.float() if str(value.dtype) == "torch.bfloat16" else value
+    return np.asarray(value)
 
 
 def _fitted(network: Network, port: Port, value: Any, any_batch: bool) -> Any:

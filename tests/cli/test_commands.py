@@ -202,3 +202,12 @@ def test_the_check_fails_on_any_change_that_is_no_fold(change, runs_whole):
     else:
         relu = relu.replaced(op="Abs")
     assert not verify(net, net.derive(nodes=(*first, norm, relu), weights=weights)).passed
+
+
+def test_a_shift_that_moves_into_a_matmuls_add_passes_the_check():
+    m = Model()
+    x = m.op("Add", m.op("Mul", m.op("Relu", m.input(2, 5, 4)), m.positive(4)), m.random(4))
+    net = fv.load(m.proto(m.op("Add", m.op("MatMul", x, m.random(4, 3)), m.random(3))))
+    assert verify(net, folded := fv.fold(net)).passed
+    with pytest.raises(fv.FoldvizError, match="removed or changed 'matmul1_out'"):
+        folded.run(outputs=["matmul1_out"])
