@@ -11,6 +11,7 @@ import pytest
 STAND_IN = """
 import os
 at_import, events = os.environ.get("ORT_DISABLE_TELEMETRY"), True
+NodeArg = OrtValue = InferenceSession = object  # for annotations
 def disable_telemetry_events():
     global events
     events = False

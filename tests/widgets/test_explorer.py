@@ -260,12 +260,15 @@ def test_inputs_that_do_not_fit_leave_the_steps_and_the_weights(explore, small):
     assert len(explorer._pictures) == 4
 
 
-@pytest.mark.parametrize(("op", "reason"), [("Log", "Pass real inputs"), ("RandomNormalLike", "draws random numbers")])
+@pytest.mark.parametrize(
+    ("op", "reason"),
+    [("Log", "Cannot tell.*Pass real inputs"), ("RandomNormalLike", "No drift to show.*draws random numbers")],
+)
 def test_a_network_that_cannot_be_compared_raises_no_false_alarm(explore, op, reason):
     m = Model()
     explorer = explore(m.proto(m.bn(m.conv(m.op(op, m.input(1, 3, 5, 5)), 3, 4), 4)))
     explorer.act("next")
-    assert re.search(f"No drift to show.*{reason}", text_of(explorer))
+    assert re.search(reason, text_of(explorer))
 
 
 def test_an_iterator_serves_every_step(explore, small):

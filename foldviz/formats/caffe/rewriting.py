@@ -31,7 +31,7 @@ def _layers(network: Network) -> list[list[Node]]:
 
 
 class Rewriting:
-    """`text()` is the new prototxt, and `blobs` holds the weights under its layers' names."""
+    """`text` is the new prototxt, and `blobs` holds the weights under its layers' names."""
 
     def __init__(self, network: Network, source: CaffeSource, definition: Definition) -> None:
         self.network, self.source, self.definition, self.document = network, source, definition, definition.document
@@ -49,8 +49,10 @@ class Rewriting:
             place = max(place, origin.entry, key=lambda entry: positions.get(entry, 0))  # an implied layer has none
             self._drafts[place].append(self._layer(nodes, origin))
         self.blob_names = self._blob_names()  # tensor -> its blob in the new text
+        self.text = self._text()
+        self._drafts.clear()  # they refer to this object, and a cycle would keep the weights in memory
 
-    def text(self) -> str:
+    def _text(self) -> str:
         splices, document = [], self.document
         for entry in self.definition.entries:
             start, end = entry.block.start, entry.block.end

@@ -38,7 +38,7 @@ def write(
     require_weights(network)
     try:
         rewriting = Rewriting(network, source, source.definition)
-        definition, blobs = Definition(Document(prototxt, rewriting.text())), rewriting.blobs
+        definition, blobs = Definition(Document(prototxt, rewriting.text)), rewriting.blobs
         again = _read_back(network, definition, blobs)
     except (Misfit, BadFile) as error:
         problem = error.problem if isinstance(error, BadFile) else error
