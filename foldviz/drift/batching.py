@@ -8,14 +8,20 @@ import numpy as np
 
 from foldviz.drift.activations import Providers, session
 from foldviz.drift.rounding import FAINT, number_type
+from foldviz.drift.skeleton import CHANNELS_FIRST, FAMILIES, FUSED, TRAILING, Skeleton
 from foldviz.drift.sums import Sums
 from foldviz.errors import CannotRun
-from foldviz.graph import Network
+from foldviz.folding.linear import LINEAR_OPS
+from foldviz.graph import Node
 from foldviz.runtime.data import PART_BYTES, Data
 from foldviz.runtime.feeds import Feeds
 
 AS_GIVEN = sys.maxsize
 TRIAL_WORK = 2**22  # rows times parameters and input values; it bounds the batch that is tried, down to two rows
+# These never move a value from one row to another, as long as the batch axis stays first and keeps its size.
+_ROWWISE = {*TRAILING, *CHANNELS_FIRST, *FAMILIES, *LINEAR_OPS, *FUSED, "Concat"} - {
+    *("DynamicQuantizeLinear", "Pad", "Resize", "Upsample")
+}
 
 
 class Batching(NamedTuple):
@@ -36,16 +42,22 @@ class _Trial(NamedTuple):
 
 
 def find_batching(
-    data: Data, providers: Providers, twin: Network | None = None, twin_feeds: Callable[[Feeds], Feeds] = dict
+    data: Data,
+    providers: Providers,
+    original: Skeleton,
+    twin: Skeleton | None = None,
+    twin_feeds: Callable[[Feeds], Feeds] = dict,
 ) -> Batching:
     """Rows run one by one, which takes the least memory, where both networks treat each row by itself."""
-    original = data.network
-    names = [port.name for port in original.inputs if port.shape]
-    if not names or any(isinstance(port.shape[0], int) for port in original.inputs if port.shape):
+    ports = data.network.inputs
+    names = [port.name for port in ports if port.shape]
+    if not names or any(isinstance(port.shape[0], int) for port in ports if port.shape):
+        return Batching()
+    if _is_rowwise(original) and (twin is None or _is_rowwise(twin)):  # that saves a large network eight runs
         return Batching()
     row = data.first(1)
     row_values, row_bytes = (sum(getattr(row[name], what) for name in names) for what in ("size", "nbytes"))
-    feeds = data.first(max(2, TRIAL_WORK // (original.parameters + row_values + 1)))
+    feeds = data.first(max(2, TRIAL_WORK // (original.network.parameters + row_values + 1)))
     if len(lengths := {len(feeds[name]) for name in names}) > 1:
         return Batching(AS_GIVEN, samplewise=False)
     bounded = max(2, PART_BYTES // max(row_bytes, 1))
@@ -72,7 +84,27 @@ def rows_in(feeds: Feeds) -> int:
     return next((len(value) for value in feeds.values() if getattr(value, "ndim", 0)), 1)
 
 
-def _try(network: Network, providers: Providers, feeds: Feeds, ends: Sequence[Feeds], count: int) -> _Trial:
+def _is_rowwise(side: Skeleton) -> bool:
+    """Whether its operators and shapes prove that it takes any batch, and treats each row by itself."""
+    shapes = side.network.shapes
+    firsts = {(shapes.symbolic(port.name) or (0,))[0] for port in side.network.inputs}
+    if len(firsts) != 1 or not isinstance(batch := firsts.pop(), str):
+        return False
+
+    def keeps_rows(node: Node) -> bool:
+        shape, fed = shapes.symbolic(node.outputs[0]) or (), side.data_operands(node)
+        inner_softmax = node.op == "Softmax" and node.attrs.get("axis", -1) % max(len(shape), 1) > 0
+        plain = len(node.outputs) == 1 and (node.op != "Dropout" or len(node.inputs) < 3)
+        constant = all(name in fed or side.editor.is_constant(name) for name in node.inputs if name)
+        aligned = all(len(shapes.symbolic(name) or ()) == len(shape) for name in fed) or len(fed) == 1
+        known = inner_softmax or (node.op in _ROWWISE and (node.op not in ("Gemm", "MatMul") or len(fed) == 1))
+        return known and plain and constant and aligned and shape[:1] == (batch,) and batch not in shape[1:]
+
+    return all(map(keeps_rows, filter(side.on_data_path, side.network.nodes)))
+
+
+def _try(side: Skeleton, providers: Providers, feeds: Feeds, ends: Sequence[Feeds], count: int) -> _Trial:
+    network = side.network
     runner = session(network, providers)
     try:
         first, last = map(runner.run, ends)

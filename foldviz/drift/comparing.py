@@ -147,9 +147,11 @@ def _skeleton(original: Network) -> Skeleton:
 
 def _batching(matching: Matching, data: Data, providers: Providers) -> Batching:
     twin = matching.converted.network
-    return find_batching(
-        data, providers, twin, lambda feeds: converted_feeds(input_boundaries(matching, feeds), twin, feeds)
-    )
+
+    def twin_feeds(feeds: Feeds) -> Feeds:
+        return converted_feeds(input_boundaries(matching, feeds), twin, feeds)
+
+    return find_batching(data, providers, matching.original, matching.converted, twin_feeds)
 
 
 def _narrowed(matching: Matching) -> Network:

@@ -289,7 +289,7 @@ def _batches(
             )
         inputs = {port.name: recording.arrays[port.name] for port in network.inputs}
     data = Data(network, inputs, labels)
-    batching = find_batching(data, providers)
+    batching = find_batching(data, providers, original)
     rows = batching.rows if batching.samplewise else AS_GIVEN  # the device got all of it
     batches = [b._replace(feeds=copied(b.feeds)) for part in data.parts(rows) for b in part.batches(network, rows)]
     for batch in batches:

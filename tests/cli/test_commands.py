@@ -208,6 +208,7 @@ def test_a_shift_that_moves_into_a_matmuls_add_passes_the_check():
     m = Model()
     x = m.op("Add", m.op("Mul", m.op("Relu", m.input(2, 5, 4)), m.positive(4)), m.random(4))
     net = fv.load(m.proto(m.op("Add", m.op("MatMul", x, m.random(4, 3)), m.random(3))))
-    assert verify(net, folded := fv.fold(net)).passed
+    folded = fv.fold(net)
+    assert verify(net, folded).passed
     with pytest.raises(fv.FoldvizError, match="removed or changed 'matmul1_out'"):
         folded.run(outputs=["matmul1_out"])

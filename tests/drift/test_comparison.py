@@ -233,7 +233,7 @@ def test_each_network_runs_once_on_each_sample(monkeypatch):
     net, ran, run = fv.load(model), [], Session.run
     monkeypatch.setattr(Session, "run", lambda session, batch: ran.append(session) or run(session, batch))
     samples = np.concatenate([feeds["x1"][:1] * factor for factor in (1, 2, 3)])
-    assert fv.compare(net, fv.fold(net), list(samples)).verdict.same  # given singly, they need no trial of a batch
+    assert fv.compare(net, fv.fold(net), samples).verdict.same
     assert len(ran) == 2 * len(samples)
 
 

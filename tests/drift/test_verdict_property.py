@@ -8,6 +8,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 import foldviz as fv
+from foldviz.drift.batching import _is_rowwise
+from foldviz.drift.skeleton import Skeleton
 from tests.drift.twins import optimised
 from tests.folding.random_graphs import RandomGraph
 from tests.networks import run_ort
@@ -89,3 +91,23 @@ def test_same_is_false_exactly_where_an_output_really_differs(first, tmp_path):
         assert verdict.same == (error < AGREES) or AGREES <= error <= DIFFERS, (seed, error, verdict)
         seen.add(verdict.same)
     assert seen == {True, False}
+
+
+def test_a_network_that_is_proven_rowwise_treats_each_row_by_itself():
+    proven = 0
+    for seed in range(300):
+        rng = np.random.default_rng(seed)
+        graph = RandomGraph(lambda options, rng=rng: options[rng.integers(len(options))], seed)
+        for _ in range(rng.integers(1, 5)):
+            graph.grow()
+        model, feeds = graph.proto(), graph.m.feeds
+        for port in model.graph.input:
+            port.type.tensor_type.shape.dim[0].dim_param = "N"
+        for port in model.graph.output:
+            port.type.tensor_type.ClearField("shape")
+        if _is_rowwise(Skeleton(fv.load(model))):
+            proven += 1
+            rows = [run_ort(model, {name: x[row : row + 1] for name, x in feeds.items()}) for row in range(4)]
+            for whole, *singles in zip(run_ort(model, feeds), *rows, strict=True):
+                np.testing.assert_allclose(np.concatenate(singles), whole, atol=1e-4, rtol=1e-4, err_msg=str(seed))
+    assert proven > 50
