@@ -11,9 +11,10 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from foldviz.drift.rounding import SATURATED_STEP, NumberType
-from foldviz.drift.sums import numbers
+from foldviz.drift.sums import PIECE, numbers
 from foldviz.graph import Array
 from foldviz.text import listed
 
@@ -49,13 +50,6 @@ class Slices(NamedTuple):
     dd: Array
     nonzero: Array
 
-    @classmethod
-    def of(cls, terms: Iterable[Array], axis: Axis) -> "Slices":
-        def per_index(term: Array) -> Array:
-            return np.atleast_1d(term.sum(tuple({*range(term.ndim)} - {axis}), dtype=np.float64))
-
-        return cls(*map(per_index, terms))
-
     def merged(self, other: "Slices") -> "Slices":
         if len(self.xx) != len(other.xx):  # that axis varies in size
             return Slices(*(one.sum(keepdims=True) + two.sum() for one, two in zip(self, other, strict=True)))
@@ -84,15 +78,14 @@ class GroupErrors:
         infinite = (x == -np.inf) & (y == -np.inf) if x.min() == -np.inf else np.False_
         if infinite.any():
             x, y = np.where(infinite, 0, x), np.where(infinite, 0, y)
-        sizes = np.abs(x)
-        if not 1e-12 < (peak := sizes.max()) < 1e12:  # squares would leave float32's range
-            x = x.astype(np.float64)
-        terms = np.square(x), np.square(y - x), x != 0
-        axes: dict[Axis, Slices] = {axis: Slices.of(terms, axis) for axis in range(x.ndim)}
+        peak = max(x.max(), -x.min())
+        axes = _slices(x, y, np.float32 if 1e-12 < peak < 1e12 else np.float64)  # for squares that stay in range
         if not np.isfinite(axes[0]).all():
             return cls()
-        masked = peak >= MASK_SIZE and 0 < sizes.max(initial=0, where=sizes < peak / GAP) < peak / MASK_SIZE
-        axes[None] = Slices.of([term[sizes < peak / GAP] for term in terms] if masked else axes[0], None)
+        kept = np.abs(x) < peak / GAP if peak >= MASK_SIZE else np.False_
+        masked = kept.any() and 0 < np.abs(x[kept]).max() < peak / MASK_SIZE
+        rest = _slices(x[kept], y[kept], np.float64)[0] if masked else axes[0]
+        axes[None] = Slices(*(sums.sum(keepdims=True) for sums in rest))
         dead = min(DEAD_SIZE, DEAD_SHARE * math.sqrt(axes[None].xx[0] / x.size)) if kind.is_coarse else 0.0
         resolution = max(dead, 2 * SATURATED_STEP * probabilities)
         errors = cls(axes, x.size, samples, probabilities, resolution, len(x) == samples, int(infinite.sum()))
@@ -157,3 +150,20 @@ class GroupErrors:
         if self.probabilities:
             cuts = np.where(sizes[:-1] > 1, cuts, sizes[1:] > 1)
         return np.split(indices, np.flatnonzero(cuts) + 1) if indices.size else []
+
+
+def _slices(x: Array, y: Array, narrowest: DTypeLike) -> dict[Axis, Slices]:
+    """One pass gives the sums of each row and each column of the last axis, and the other axes follow from those."""
+    shape, dtype = x.shape, np.result_type(x, y, narrowest)
+    x, y = x.reshape(-1, shape[-1]), y.reshape(-1, shape[-1])
+    rows, columns = np.empty((3, len(x))), np.zeros((3, shape[-1]))
+    step = max(1, PIECE // shape[-1])
+    for start in range(0, len(x), step):
+        own = x[start : start + step].astype(dtype, copy=False)
+        terms = np.square(own), np.square(y[start : start + step] - own), (own != 0).astype(dtype)
+        for index, term in enumerate(terms):
+            rows[index, start : start + step] = term @ np.ones(shape[-1], dtype)
+            columns[index] += np.ones(len(term), dtype) @ term
+    rows, last = rows.reshape(3, *shape[:-1]), len(shape) - 1
+    others = {axis: rows.sum(tuple({*range(1, last + 1)} - {axis + 1})) for axis in range(last)}
+    return {axis: Slices(*sums) for axis, sums in (others | {last: columns}).items()}

@@ -39,8 +39,6 @@ def ruined_outputs(bench: "Bench | RecordedBench") -> Iterator[Ruin]:
         sums, errors = bench.drift[end], bench.groups[end]
         # Where a sigmoid gives next to 0 throughout, its last digit is all that there is.
         faint = errors.probabilities and sums.largest.max() <= 2 * SATURATED_STEP
-        if sums.overall == np.inf:
-            continue  # a block or an objection accounts for that
         if sums.overall > kind.ruin and not faint:
             yield Ruin(end, None)
         else:

@@ -334,3 +334,13 @@ def test_threads_that_share_activations_lose_none(monkeypatch):
     for thread in threads:
         thread.join()
     assert shared.batches[0].keys() >= set(names)
+
+
+def test_an_overflow_that_no_block_shows_alone_is_no_pass():
+    """Each block is sound on the original's activations, but the twin's own are one step larger."""
+    text = "(float[1,2] x) => (float[1,2] y) {%s a = MatMul(%s, w) b = MatMul(a, v) y = %s}"
+    w, v = np.eye(2) * (1 + 0.51 * 2**-10), np.eye(2) * 65472
+    original = model(text % ("", "x", "Identity(b)"), w=w.astype("f"), v=v.astype("f"))
+    twin = model(text % ("h = Cast<to=10>(x)", "h", "Cast<to=1>(b)"), w=w.astype("e"), v=v.astype("e"))
+    verdict = fv.compare(original, twin, np.float32([[1 - 0.4 * 2**-11, 0.5]])).verdict
+    assert (verdict.output_error, verdict.same) == (np.inf, False)
