@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from foldviz.drift.activations import Providers, session
-from foldviz.drift.rounding import FAINT, number_type
+from foldviz.drift.rounding import FAINT, FLOAT32, number_type
 from foldviz.drift.skeleton import CHANNELS_FIRST, FAMILIES, FUSED, TRAILING, Skeleton
 from foldviz.drift.sums import Sums
 from foldviz.errors import CannotRun
 from foldviz.folding.linear import LINEAR_OPS
-from foldviz.graph import Node
+from foldviz.graph import Array, Network, Node
 from foldviz.runtime.data import PART_BYTES, Data
 from foldviz.runtime.feeds import Feeds
 
@@ -39,6 +39,7 @@ class _Trial(NamedTuple):
     runs_singly: bool
     failure: str  # of the joint run
     independent: bool  # whether both ways give the same results
+    shapes: tuple[tuple[int, ...], ...] = ()  # of the joint run's results
 
 
 def find_batching(
@@ -49,9 +50,8 @@ def find_batching(
     twin_feeds: Callable[[Feeds], Feeds] = dict,
 ) -> Batching:
     """Rows run one by one, which takes the least memory, where both networks treat each row by itself."""
-    ports = data.network.inputs
-    names = [port.name for port in ports if port.shape]
-    if not names or any(isinstance(port.shape[0], int) for port in ports if port.shape):
+    names = [port.name for port in data.network.inputs if port.shape]
+    if not names or has_fixed_rows(data.network):
         return Batching()
     if _is_rowwise(original) and (twin is None or _is_rowwise(twin)):  # that saves a large network eight runs
         return Batching()
@@ -63,6 +63,7 @@ def find_batching(
     bounded = max(2, PART_BYTES // max(row_bytes, 1))
     if (count := lengths.pop()) == 1:  # nothing can be shown, so longer batches are not cut up either
         return Batching(bounded)
+    feeds = feeds | {name: _varied(feeds[name]) for name in names}
     ends = [feeds | {name: feeds[name][index : index + 1] for name in names} for index in (0, count - 1)]
 
     own = _try(original, providers, feeds, ends, count)
@@ -77,7 +78,12 @@ def find_batching(
     other = _try(twin, providers, twin_feeds(feeds), [*map(twin_feeds, ends)], count)
     if not other.runs_singly:
         return Batching(AS_GIVEN)
-    return Batching(1 if other.independent or other.failure else bounded, failure=other.failure)
+    singly = other.failure or (other.independent and other.shapes == own.shapes)
+    return Batching(1 if singly else bounded, failure=other.failure)
+
+
+def has_fixed_rows(network: Network) -> bool:
+    return any(isinstance(port.shape[0], int) for port in network.inputs if port.shape)
 
 
 def rows_in(feeds: Feeds) -> int:
@@ -114,8 +120,16 @@ def _try(side: Skeleton, providers: Providers, feeds: Feeds, ends: Sequence[Feed
         joint = runner.run(feeds)
     except CannotRun as error:
         return _Trial(True, str(error), False)
-    tolerance = FAINT * number_type(network).floor
-    return _Trial(True, "", _is_row(first, joint, 0, count, tolerance) and _is_row(last, joint, -1, count, tolerance))
+    tolerance = max(FAINT * FLOAT32.floor, number_type(network).floor)
+    independent = _is_row(first, joint, 0, count, tolerance) and _is_row(last, joint, -1, count, tolerance)
+    return _Trial(True, "", independent, tuple(sorted(getattr(result, "shape", ()) for result in joint.values())))
+
+
+def _varied(rows: Array) -> Array:
+    """A series may start in silence, and rows that are alike cannot show that they mix."""
+    if rows.dtype.kind != "f" or (rows[0].any() and (rows[0] != rows[-1]).any()):
+        return rows
+    return np.asarray(rows + np.random.default_rng(0).random(rows.shape), rows.dtype)
 
 
 def _is_row(single: Mapping[str, Any], joint: Mapping[str, Any], row: int, count: int, tolerance: float) -> bool:

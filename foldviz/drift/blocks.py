@@ -37,6 +37,7 @@ from foldviz.drift.slips import Slip, slip_in
 from foldviz.drift.sums import Sums, is_sound, numbers, summed
 from foldviz.errors import CannotRun
 from foldviz.graph import Array, Network, Node, Port
+from foldviz.graph.tensor import is_float
 from foldviz.runtime.feeds import Feeds
 
 if TYPE_CHECKING:
@@ -181,7 +182,7 @@ class Span(ABC):
     @cached_property
     def wrong_group(self) -> Group | None:
         """Values that are further off than their rounding explains, and that larger ones hide in the own error."""
-        if not self.bench.hides_error or self.own_error == math.inf:
+        if not self.bench.hides_error or self.own_error == math.inf or not is_float(self.output.dtype):
             return None
         errors, reference = self.groups(self.run_converted()), self.reference()
         wrong = {axis: errors.errors(axis) > FAINT * self.number_type.floor for axis in errors.axes}
@@ -361,7 +362,9 @@ class Block(Span):
         """Quantisers that were calibrated behind a fault clip the original's activations, through no fault of their
         own. So a quantised block that fails on those gets a second try, on the converted network's."""
         first = super()._measure()
-        if self.number_type is not INT8 or not self.limit < first.overall < math.inf:
+        # Rounding the original's activations can also turn two scores into a tie, and change a label.
+        retried = self.number_type is INT8 or (self.output.labels and self.number_type.is_coarse)
+        if not retried or first.overall <= self.limit or (first.overall == math.inf and not self.output.labels):
             return first
         twins = self.bench.twin_activations()
         try:
@@ -382,7 +385,7 @@ class Block(Span):
         if not all(map(is_sound, self.reference())):
             return "original"
         try:
-            return "" if all(np.isfinite(y).all() for y in self.run_converted()) else "converted"
+            return "" if all(np.isfinite(numbers(y)).all() for y in self.run_converted()) else "converted"
         except CannotRun:
             return ""
 

@@ -25,6 +25,7 @@ class Boundary:
     dtype: np.dtype[Any] | None = None  # the converted tensor's
     axis: int = 1  # where the original has its channels
     probabilities: bool = False  # for an output: whether it holds some
+    labels: bool = False  # for an output: whether it holds indices, ids or flags
     inner: "Boundary | None" = None  # for an output: the same, as later layers read it
     map: tuple[Array, Array] | None = None  # the scale and shift that a fold moved across it; never set on a block's
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from foldviz.drift.accuracy import Metric
 from foldviz.drift.activations import Activations, Providers
-from foldviz.drift.batching import Batching, find_batching
+from foldviz.drift.batching import AS_GIVEN, Batching, find_batching, has_fixed_rows
 from foldviz.drift.bench import Bench, converted_feeds, input_boundaries
 from foldviz.drift.comparison import Comparison
 from foldviz.drift.matching import Matching, Pins
@@ -62,8 +62,7 @@ def compare(
         return Comparison(recorded, recorded.feeds, samples, recorded.accuracy).protecting(files)
     converted = _loaded(converted)
     matching = _matched(original, converted, pairs)
-    data = Data(_narrowed(matching), inputs, labels)
-    batching = _batching(matching, data, providers)
+    data, batching = _batched(matching, inputs, labels, providers)
     kept, parts = _first_batches(data.network, data.parts(batching.rows), batching.rows)
 
     probe = Bench(matching, Activations(matching.original.network, kept[:1], providers), batching)
@@ -105,8 +104,7 @@ def compare_first(
 ) -> Comparison:
     """`compare` on the first few batches. Each side runs once, and its activations are kept for `against`."""
     matching = _matched(original, converted)
-    data = Data(_narrowed(matching), inputs)
-    batching = _batching(matching, data, providers)
+    data, batching = _batched(matching, inputs, None, providers)
     every = (batch for part in data.parts(batching.rows) for batch in part.batches(data.network, batching.rows))
     feeds = [copied(batch.feeds) for batch in islice(every, batches)]
     for batch in feeds:
@@ -145,13 +143,22 @@ def _skeleton(original: Network) -> Skeleton:
     return skeleton
 
 
-def _batching(matching: Matching, data: Data, providers: Providers) -> Batching:
-    twin = matching.converted.network
+def _batched(matching: Matching, inputs: Any, labels: Any, providers: Providers) -> tuple[Data, Batching]:
+    original, twin, narrowed = matching.original.network, matching.converted.network, _narrowed(matching)
 
     def twin_feeds(feeds: Feeds) -> Feeds:
         return converted_feeds(input_boundaries(matching, feeds), twin, feeds)
 
-    return find_batching(data, providers, matching.original, matching.converted, twin_feeds)
+    pictures = any(len(port.shape or ()) > 3 for port in original.inputs)
+    if inputs is None or pictures or has_fixed_rows(original) or not has_fixed_rows(narrowed):
+        data = Data(narrowed, inputs, labels)
+        return data, find_batching(data, providers, matching.original, matching.converted, twin_feeds)
+    # Only the twin fixes the first axis. A series may not be cut to that length.
+    data = Data(original, inputs, labels)
+    if not find_batching(data, providers, matching.original).samplewise:
+        return data, Batching(AS_GIVEN, samplewise=False)
+    data.network = narrowed
+    return data, Batching()
 
 
 def _narrowed(matching: Matching) -> Network:

@@ -16,7 +16,7 @@ from foldviz.drift.settling import settle
 from foldviz.drift.skeleton import Skeleton
 from foldviz.drift.sums import is_sound
 from foldviz.errors import FoldvizError
-from foldviz.graph import Network, Node
+from foldviz.graph import Array, Network, Node
 from foldviz.graph.tensor import is_float
 from foldviz.runtime import random_feeds
 from foldviz.runtime.feeds import Feeds
@@ -27,10 +27,12 @@ if TYPE_CHECKING:
 GAINS = (1, 8, -8)  # on random inputs; large values of both signs wake the units that a Relu held at zero
 GROSS = 100  # times its limit; a fainter error may be missing from the outputs only because it is small
 BAND_MARGIN = 3
+SOUND_ROWS, FAR = 0.02, 10  # a table's best rows show its rounding, and a wrong row is this many times further off
 
 
 def unseen_differences(bench: "Bench | RecordedBench") -> Iterator[Objection]:
     """For networks that agree on the data."""
+    yield from _empty_outputs(bench)
     constant = [name for name in bench.feeds[0] if _is_constant([feeds.get(name) for feeds in bench.feeds])]
     dead = [boundary.original for boundary, sums in bench.drift.items() if not sums.xx.any()]
     if not isinstance(bench, Bench) or bench.number_type is INT8:  # it cannot run, or not outside its calibration
@@ -102,13 +104,31 @@ def _differing(matching: Matching, feeds: list[Feeds], like: Bench) -> Span | No
 
 
 def _other_branches(bench: Bench) -> Iterator[Objection]:
-    sides = bench.original.network, bench.converted.network
-    counts = {sum(node.is_op("If") for node in side.nodes) for side in sides}
-    if len(counts) == 1 and counts != {0}:
-        these, those = (Skeleton(_with_other_branches(side)) for side in sides)
-        if block := _differing(Matching(these, those), bench.feeds[:1], bench):
+    sides = bench.original, bench.converted
+    these, those = ([node for node in side.network.nodes if node.is_op("If")] for side in sides)
+    if these and len(these) == len(those):
+        original, converted = (Skeleton(_with_other_branches(side.network)) for side in sides)
+        if block := _differing(Matching(original, converted), bench.feeds[:1], bench):
             reason = f"the networks differ at '{block.name}', in a branch that these inputs do not take"
             yield Objection(Outcome.DIFFERENT, reason, "Pass inputs that take that branch.", block.nodes)
+    # An If on sizes alone may rightly be resolved by a converter.
+    on_data = [
+        [n for n in ifs if n.inputs[0] in side.stage_of] for ifs, side in zip((these, those), sides, strict=True)
+    ]
+    for node in on_data[0] if len(on_data[0]) > len(on_data[1]) else ():
+        if not node.scope and len({bool(value) for value in bench.reference(node.inputs[0])}) == 1:
+            reason = f"the converted network lacks {node.title}, and these inputs take only one of its branches"
+            yield Objection(Outcome.CANNOT_TELL, reason, "Put inputs for both branches among the first four.", (node,))
+
+
+def _empty_outputs(bench: "Bench | RecordedBench") -> Iterator[Objection]:
+    """Such as those of a detector that finds nothing."""
+    for end in bench.outputs:
+        if 0 in end.shape and not bench.drift[end].xx.any():
+            nodes = bench.original.network.piece([end.original]).nodes
+            if any(node.is_op("NonMaxSuppression", "NonZero", "Compress") for node in nodes):
+                reason = f"the output {end.original!r} is empty for all these inputs"
+                yield Objection(Outcome.CANNOT_TELL, reason, "Pass real inputs on which it finds something.")
 
 
 def _with_other_branches(network: Network) -> Network:
@@ -123,16 +143,30 @@ def _with_other_branches(network: Network) -> Network:
 
 
 def _unread_rows(bench: Bench) -> Iterator[Objection]:
-    """Indices read a few rows of a table. A fold may change all of its rows, but never some alone."""
+    """Indices read a few rows of a table. A fold or a quantiser may change all of its rows, but never some alone."""
     for one, other in bench.matching.pairs():
         if not (one.head and other.head and one.head.is_op("Gather") and not one.head.attrs.get("axis")):
             continue
-        this, that = bench.original.constant(one.head.inputs[0]), bench.converted.constant(other.head.inputs[0])
-        if this is that or not (this and that and this.shape == that.shape and is_float(this.dtype) and this.size):
+        x, y = _table(bench.original, one.head), _table(bench.converted, other.head)
+        if x is None or y is None or x.shape[1] != y.shape[1] or not np.isfinite(x).all():
             continue
-        x, y = (np.asarray(table.array(), np.float32).reshape(table.shape[0], -1) for table in (this, that))
-        errors, sizes = np.linalg.norm(y - x, axis=1), np.linalg.norm(x, axis=1)
-        wrong = np.flatnonzero(~(errors <= 10 * np.median(errors) + FAINT * bench.number_type.floor * sizes))
-        if wrong.size and np.isfinite(x).all():
-            reason = f"the table of {one.head.title} differs in row {wrong[0]}, which these inputs do not read"
-            yield Objection(Outcome.CANNOT_TELL, reason, f"Pass inputs that hold {wrong[0]}.", (one.head,))
+        rows = min(len(x), len(y))
+        errors, sizes = np.linalg.norm(y[:rows] - x[:rows], axis=1), np.linalg.norm(x[:rows], axis=1)
+        if (live := sizes > 0).any():
+            least, least_share = (np.quantile(each, SOUND_ROWS) for each in (errors[live], errors[live] / sizes[live]))
+            allowed = np.maximum(FAR * least, (FAR * least_share + FAINT * bench.number_type.floor) * sizes)
+            for row in [*np.flatnonzero(~(errors <= allowed)), *range(rows, len(x))][:1]:
+                reason = f"the table of {one.head.title} differs in row {row}, which these inputs do not read"
+                yield Objection(Outcome.CANNOT_TELL, reason, f"Pass inputs that hold {row}.", (one.head,))
+
+
+def _table(side: Skeleton, gather: Node) -> Array | None:
+    """Its rows as floats, also where they are dequantised only after the lookup."""
+    if (table := side.constant(gather.inputs[0])) is None or not table.size or len(table.shape) < 2:
+        return None
+    rows = np.asarray(table.array(), np.float32).reshape(table.shape[0], -1)
+    for reader in side.network.readers.get(gather.outputs[0], ()):
+        scale, zero = (side.constant(reader.operand(slot)) for slot in (1, 2))
+        if reader.op == "DequantizeLinear" and scale and scale.size == 1:
+            return np.asarray((rows - (zero.array().item() if zero else 0)) * scale.array().item())
+    return rows if is_float(table.dtype) else None

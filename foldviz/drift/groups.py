@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from foldviz.drift.rounding import SATURATED_STEP, NumberType
-from foldviz.drift.sums import PIECE, numbers
+from foldviz.drift.sums import PIECE, are_labels, numbers
 from foldviz.graph import Array
 from foldviz.text import listed
 
@@ -49,6 +49,7 @@ class Slices(NamedTuple):
     xx: Array
     dd: Array
     nonzero: Array
+    x: Array
 
     def merged(self, other: "Slices") -> "Slices":
         if len(self.xx) != len(other.xx):  # that axis varies in size
@@ -58,7 +59,7 @@ class Slices(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class GroupErrors:
-    """Empty where the tensors differ in shape or are not finite, which the error of the whole shows."""
+    """Empty where the tensors hold labels, differ in shape or are not finite, which the error of the whole shows."""
 
     axes: Mapping[Axis, Slices] = field(default_factory=dict)
     values: int = 0
@@ -73,7 +74,7 @@ class GroupErrors:
     @np.errstate(all="ignore")
     def of(cls, original: Any, converted: Any, samples: int, probabilities: bool, kind: NumberType) -> "GroupErrors":
         x, y = np.atleast_1d(numbers(original)), np.atleast_1d(numbers(converted))
-        if x.shape != y.shape or not x.size:
+        if x.shape != y.shape or not x.size or are_labels(original):
             return cls()
         infinite = (x == -np.inf) & (y == -np.inf) if x.min() == -np.inf else np.False_
         if infinite.any():
@@ -110,7 +111,7 @@ class GroupErrors:
 
     def errors(self, axis: Axis) -> Array:
         """Each slice's error, on its own scale. Where the whole original is zero, it is absolute."""
-        xx, dd, _ = self.axes[axis]
+        xx, dd, *_ = self.axes[axis]
         count, groups = self.values / len(xx), self._by_size(axis)
         typical = math.sqrt(np.median(xx[groups[0]]) / count) if groups else 1 / TYPICAL
         error = np.sqrt(dd / count) - self.resolution
@@ -126,14 +127,14 @@ class GroupErrors:
         """Among those with a scale of their own: not one that is nearly dead behind a Relu, or an absent class."""
         if axis not in self.axes:
             return None
-        xx, dd, nonzero = self.axes[axis]
+        xx, dd, nonzero, _ = self.axes[axis]
         count = self.values / len(xx)
         telling = (nonzero >= max(count / 2, MANY_VALUES * self.samples)) & (xx > count * self.probabilities)
         channels = np.flatnonzero(telling & (dd > count * self.resolution**2))
         return self.group(axis, channels[[np.argmax(dd[channels] / xx[channels])]]) if channels.size else None
 
     def group(self, axis: Axis, indices: Array) -> Group:
-        xx, dd, nonzero = (float(sums[indices].sum()) for sums in self.axes[axis])
+        xx, dd, nonzero, _ = (float(sums[indices].sum()) for sums in self.axes[axis])
         count = self.values * len(indices) / len(self.axes[axis].xx)
         faint = math.sqrt(dd / count) <= self.resolution
         error = 0.0 if faint else math.sqrt(dd / xx) if xx else math.inf
@@ -141,11 +142,14 @@ class GroupErrors:
 
     def _by_size(self, axis: Axis) -> list[Array]:
         """The slices that are not all zeros, in groups that a gap in size separates, the smallest first."""
-        xx, _, nonzero = self.axes[axis]
+        xx, _, nonzero, x = self.axes[axis]
         indices = np.flatnonzero(xx)
         indices = indices[np.argsort(xx[indices] / nonzero[indices])]
         sizes = np.sqrt(xx[indices] / nonzero[indices])
-        gaps, smaller = np.log(sizes[1:] / sizes[:-1]), np.cumsum(nonzero[indices])[:-1] / self.samples
+        spreads = np.sqrt(np.maximum(sizes**2 - (x[indices] / nonzero[indices]) ** 2, 0))
+        # A logit may stay near zero for every sample by chance, but it then varies as much as the others do.
+        samples = np.where(GAP * spreads[:-1] < spreads[1:], 1, self.samples)
+        gaps, smaller = np.log(sizes[1:] / sizes[:-1]), np.cumsum(nonzero[indices])[:-1] / samples
         cuts = (gaps >= math.log(GAP)) & (gaps * smaller >= math.log(GAP_ODDS))
         if self.probabilities:
             cuts = np.where(sizes[:-1] > 1, cuts, sizes[1:] > 1)
@@ -156,14 +160,14 @@ def _slices(x: Array, y: Array, narrowest: DTypeLike) -> dict[Axis, Slices]:
     """One pass gives the sums of each row and each column of the last axis, and the other axes follow from those."""
     shape, dtype = x.shape, np.result_type(x, y, narrowest)
     x, y = x.reshape(-1, shape[-1]), y.reshape(-1, shape[-1])
-    rows, columns = np.empty((3, len(x))), np.zeros((3, shape[-1]))
+    rows, columns = np.empty((4, len(x))), np.zeros((4, shape[-1]))
     step = max(1, PIECE // shape[-1])
     for start in range(0, len(x), step):
         own = x[start : start + step].astype(dtype, copy=False)
-        terms = np.square(own), np.square(y[start : start + step] - own), (own != 0).astype(dtype)
+        terms = np.square(own), np.square(y[start : start + step] - own), (own != 0).astype(dtype), own
         for index, term in enumerate(terms):
             rows[index, start : start + step] = term @ np.ones(shape[-1], dtype)
             columns[index] += np.ones(len(term), dtype) @ term
-    rows, last = rows.reshape(3, *shape[:-1]), len(shape) - 1
+    rows, last = rows.reshape(4, *shape[:-1]), len(shape) - 1
     others = {axis: rows.sum(tuple({*range(1, last + 1)} - {axis + 1})) for axis in range(last)}
     return {axis: Slices(*sums) for axis, sums in (others | {last: columns}).items()}

@@ -39,7 +39,8 @@ def ruined_outputs(bench: "Bench | RecordedBench") -> Iterator[Ruin]:
         sums, errors = bench.drift[end], bench.groups[end]
         # Where a sigmoid gives next to 0 throughout, its last digit is all that there is.
         faint = errors.probabilities and sums.largest.max() <= 2 * SATURATED_STEP
-        if sums.overall > kind.ruin and not faint:
+        # For labels, the limit is on the share that differs.
+        if (sums.overall**2 if end.labels else sums.overall) > kind.ruin and not faint:
             yield Ruin(end, None)
         else:
             groups = ruined_groups(errors, end.axis, kind)

@@ -24,6 +24,7 @@ from foldviz.drift.matching import Pins
 from foldviz.drift.outcomes import Objection, Outcome
 from foldviz.drift.outputs import batch_error, hides_error
 from foldviz.drift.polygraphy import polygraphy_files, read_polygraphy
+from foldviz.drift.recorded_outputs import output_objections
 from foldviz.drift.recordings import Recording
 from foldviz.drift.resemblance import pair_by_value
 from foldviz.drift.rounding import FAINT, FLOAT32, TYPES, NumberType, number_type
@@ -38,7 +39,7 @@ from foldviz.progress import track
 from foldviz.runtime.data import Batch, Data
 from foldviz.runtime.feeds import Feeds
 from foldviz.saving import expanded
-from foldviz.text import counted, listed, shape_text
+from foldviz.text import counted, listed
 
 TRIED_BATCHES = 4
 COARSER = 2**13  # float16 against float32
@@ -82,8 +83,8 @@ class RecordedBench:
                 f"No tensor in {recording.name} resembles one of {network.name} on these "
                 f"{counted(len(batches), 'input')}. Pass exactly the inputs that it was recorded with, in their order."
             )
-        halves = [_holds_halves(firsts[b.converted]) for b in self.boundaries if b.original not in ends]
-        halves = halves or [_holds_halves(firsts[b.converted]) for b in self.boundaries]
+        halves = [_holds_halves(arrays[b.converted]) for b in self.boundaries if b.original not in ends]
+        halves = halves or [_holds_halves(arrays[b.converted]) for b in self.boundaries]
         self.coarser = COARSER if 2 * sum(halves) > len(halves) and number_type(network).name == "float32" else 1
         self.number_type = TYPES["float16"] if self.coarser > 1 else number_type(network)
         self.originals = Activations(network, self.feeds[:1], providers)
@@ -96,11 +97,19 @@ class RecordedBench:
         self.hides_error = False
 
         # A tensor that the device has and the original lacks may have been taken for one that resembles it.
-        mistaken = undone_later(self.cut())
+        mistaken = undone_later(self.cut()) | self._unlike_the_outputs()
         kept = {*pins, *(end.original for end in self.outputs)}
         mistaken = {b for b in mistaken if b.original not in kept and self.drift[b].overall < math.inf}
         self.boundaries = [boundary for boundary in self.boundaries if boundary not in mistaken]
         self.hides_error = hides_error(self)
+
+    def _unlike_the_outputs(self) -> set[Boundary]:
+        """Where every output agrees, a tensor that is far off is one that a fold changed."""
+        if {end.original for end in self.outputs} != {port.name for port in self.original.network.outputs}:
+            return set()
+        if hides_error(self) or any(self.drift[end].overall > BAND * self.band[end] for end in self.outputs):
+            return set()
+        return {b for b in self.boundaries if self.drift[b].overall > FAINT * self.band[b]}
 
     def cut(self) -> list["RecordedBlock"]:
         return self.blocks_between(self.boundaries)
@@ -132,36 +141,7 @@ class RecordedBench:
         if broken := [repr(name) for name in others if name in self._pieces and not is_sound(others[name])]:
             reason = f"the recorded {listed(broken)} holds NaN or infinity"
             yield Objection(Outcome.DIFFERENT, reason, "Look for an overflow or a division by zero on the device.")
-        ends = {end.original: end for end in self.outputs}
-        for port in self.original.network.outputs:
-            if port.name in self.original.stage_of:
-                yield from self._output_objections(port.name, ends.get(port.name), others)
-
-    def _output_objections(self, name: str, end: Boundary | None, others: Mapping[str, Array]) -> Iterator[Objection]:
-        writer = self.original.network.producers.get(name)
-        nodes, shape = (writer,) if writer else (), np.shape(self.originals[name][0])
-        if end is None and name in others:
-            reason = f"the recorded {name!r} is {shape_text(others[name].shape)}, but one run gives {shape_text(shape)}"
-            yield Objection(Outcome.DIFFERENT, reason, "Check the last layers of the converted model.", nodes)
-        elif end is None:
-            remedy = f"Record it as well, under the name {name!r}."
-            yield Objection(Outcome.CANNOT_TELL, f"no recorded tensor is the output {name!r}", remedy, nodes)
-        else:
-            own = self.twin.arrays[end.converted]
-            lacks_batch_axis = len(self.feeds) == 1 and shape == (1, *own.shape)
-            if end.order != tuple(range(len(shape))) or (end.shapes and shape and not lacks_batch_axis):
-                reason = f"the recorded {end.converted!r} has another shape or order of axes than the output {name!r}"
-                remedy = (
-                    "If the model delivers it so, its readers must expect that. Record it in the original's layout."
-                )
-                yield Objection(Outcome.CANNOT_TELL, reason, remedy, nodes)
-            last = list(self.twin.arrays)[-1]
-            for other, array in others.items():
-                later = other == last or _ranks_alike(array, own)
-                if array.size == own.size and later and not np.array_equal(array.ravel(), own.ravel()):
-                    reason = f"the recorded {other!r} may be the real output, and the original has no such tensor"
-                    remedy = f"If it is, pin it with pairs={{{name!r}: {other!r}}}. If not, leave it out."
-                    yield Objection(Outcome.CANNOT_TELL, reason, remedy, nodes)
+        yield from output_objections(self, others)
 
     def undeclared_rounding(self, blocks: Sequence[Span]) -> UndeclaredRounding | None:
         """A recording does not say whether the device had float16 weights or TF32, but most layers then show it."""
@@ -169,11 +149,9 @@ class RecordedBench:
             return None
         layers = {stage.head for stage in self.original.stages if stage.linear}
         weighted = [block for block in blocks if not layers.isdisjoint(block.nodes)]
-        half = TYPES["float16"]
-        within = [b for b in blocks if b.deviates and b.own_error <= half.floor + MARGIN * COARSER * b.expected]
-        if 2 * sum(block in weighted and block.own_error > FAINT * FLOAT32.floor / 4 for block in within) <= len(
-            weighted
-        ):
+        within = [block for block in blocks if block.deviates and _could_be_float16(block)]
+        telling = [block for block in within if block in weighted and block.own_error > FAINT * FLOAT32.floor / 4]
+        if 2 * len(telling) <= len(weighted):
             return None
         reason = (
             "most layers are off by as much as float16 weights or TF32 would cause, which a recording cannot declare"
@@ -308,14 +286,15 @@ def _split(array: Array, batches: Sequence[Feeds]) -> list[Array]:
     return []
 
 
+def _could_be_float16(block: Span) -> bool:
+    half = TYPES["float16"]
+    groups = block.groups(block.run_converted()).groups()
+    return block.own_error <= half.floor + MARGIN * COARSER * block.expected and all(
+        g.error < half.ruin for g in groups
+    )
+
+
 def _holds_halves(array: Array) -> bool:
     """Devices hand float16 results over as float32, but the values still lie on the coarser grid."""
     with np.errstate(all="ignore"):
         return is_float(array.dtype) and np.array_equal(array, array.astype(np.float16), equal_nan=True)
-
-
-def _ranks_alike(this: Array, that: Array) -> bool:
-    """Whether one may be a softmax or a sigmoid of the other."""
-    return this.shape == that.shape and any(
-        size > 1 and np.array_equal(this.argmax(axis), that.argmax(axis)) for axis, size in enumerate(this.shape)
-    )

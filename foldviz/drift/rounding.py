@@ -154,7 +154,9 @@ def _grid(network: Network, constant: Callable[[str], Tensor | None], tensor: st
         if node.op == "DequantizeLinear" and (scale := constant(node.inputs[1])):
             steps, axis = np.abs(scale.exact()), node.attrs.get("axis", 1) % max(values.ndim, 1)
             if steps.ndim == 1 and values.shape[axis : axis + 1] == steps.shape:
-                return steps.reshape(-1, *[1] * (values.ndim - 1 - axis))
+                # A filter of zeros is exact, and quantisers give it an arbitrary scale, such as 1.
+                live = values.any(tuple({*range(values.ndim)} - {axis})) if values.ndim > 1 else True
+                return np.asarray(steps * live).reshape(-1, *[1] * (values.ndim - 1 - axis))
             return np.asarray(steps.max())
         tensor = node.operand(0)
         if node.op == "Cast" and (source := constant(tensor)) and is_float(source.dtype):

@@ -15,7 +15,7 @@ from foldviz.drift.bench import Bench
 from foldviz.drift.blocks import Block, Span
 from foldviz.drift.boundaries import Boundary, propose, read_further
 from foldviz.drift.rounding import INT8
-from foldviz.drift.sums import numbers, summed
+from foldviz.drift.sums import are_labels, numbers, summed
 from foldviz.errors import CannotRun
 from foldviz.folding.activations import FORMULAS
 from foldviz.graph import Array
@@ -48,7 +48,8 @@ def settle(bench: Bench) -> None:
         fitted = laid_out(output)
         further = laid_out(inner[output]) if output in inner else fitted if fitted.order or fitted.shapes else None
         probabilities = bench.original.holds_probabilities(output.original)
-        return replace(fitted, order=(), shapes=None, inner=further, probabilities=probabilities)
+        labels = are_labels(bench.originals[output.original][0])
+        return replace(fitted, order=(), shapes=None, inner=further, probabilities=probabilities, labels=labels)
 
     for boundary in proposed:
         x, y = bench.originals[boundary.original][0], bench.twins[boundary.converted][0]

@@ -24,12 +24,14 @@ class Sums:
 
     @classmethod
     def of(cls, original: Any, converted: Any, axis: int | None = 1) -> "Sums":
+        if are_labels(original) and original.shape == np.shape(converted):  # right or wrong, and never nearly right
+            original, converted = np.ones(original.shape, np.float32), np.asarray(original == converted, np.float32)
         x, y = numbers(original), numbers(converted)
         if axis is None or not 0 <= axis < x.ndim or not x.size:
             shape = (1, 1, x.size)
         else:
             shape = (math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :]))
-        if x.shape != y.shape:
+        if x.shape != y.shape or _structure(original) != _structure(converted):
             return cls(np.ones(shape[1]), np.zeros(shape[1]), np.full(shape[1], np.inf), np.full(shape[1], np.inf))
         x, y = x.reshape(shape), y.reshape(shape)
         with np.errstate(all="ignore"):
@@ -96,9 +98,22 @@ def numbers(value: Any) -> Array:
     return array if array.dtype == np.float32 else np.asarray(array, np.float32 if array.itemsize < 4 else np.float64)
 
 
+def are_labels(value: Any) -> bool:
+    """Indices, ids, flags and texts. Their error is the square root of the share that differs."""
+    kind = value.dtype.kind if isinstance(value, np.ndarray) else "f"
+    return kind in "bOSU" or (kind in "iu" and value.itemsize > 2)
+
+
 def is_sound(value: Any) -> bool:
     """Whether it is free of NaN and of infinity, but for the -inf that masks use."""
     return bool(numbers(value).max(initial=0) < np.inf)
+
+
+def _structure(value: Any) -> object:
+    """What `numbers` leaves out of a sequence or a map."""
+    if isinstance(value, list):
+        return [_structure(item) or np.shape(item) for item in value]
+    return list(value) if isinstance(value, dict) else None
 
 
 def _reduce(x: Array, y: Array) -> Array:

@@ -118,12 +118,16 @@ def _size(bench: "Bench | RecordedBench", error: float, data: str, ruins: Sequen
     size = f"The {outputs} differ by {error:.1e} (relative L2) on {data}"
     if ruins and ruins[0].group:
         return f"{size}, and that part by {ruins[0].group.error:.1e}."
-    if error > bench.number_type.ruin and not ruins and bench.worst_slice <= FAINT * bench.number_type.floor:
+    saturated = any(end.probabilities for end in bench.outputs) and bench.worst_slice <= FAINT * bench.number_type.floor
+    if error > bench.number_type.ruin and not ruins and saturated:
         return f"{size}. That is large only because they are next to zero on this data."
     return f"{size}{worst_group(bench, error)}."
 
 
 def _cost(bench: "Bench | RecordedBench", error: float, data: str, accuracy: Accuracy | None) -> str:
+    worst = max(bench.outputs, key=lambda end: bench.drift[end].overall)
+    if worst.labels:
+        return f"{_percent(error**2)} of the values of '{worst.original}' change on {data}."
     size = f"The outputs differ by {_percent(error)} (relative L2) on {data}{worst_group(bench, error)}."
     if accuracy and accuracy.flips:
         return f"{size} The top class changes for {accuracy.flips:,} of them."

@@ -60,10 +60,13 @@ def error_map(
 ) -> Axes:
     """Where in the image one channel differs. Further axes, such as depth, show their largest difference."""
     original, converted = result.channel(layer, channel, sample)
+    ax, colours = style.start(ax, theme, "where it differs", "x", "y", _name(result, layer, channel))
+    if original.shape != converted.shape or not original.size:
+        style.remark(ax, colours, "the shapes differ" if original.shape != converted.shape else "it is empty")
+        return ax
     with np.errstate(invalid="ignore"):
         difference = np.atleast_2d(np.abs(converted.astype(np.float64) - original))
     difference = difference.reshape(-1, *difference.shape[-2:]).max(axis=0)
-    ax, colours = style.start(ax, theme, "where it differs", "x", "y", _name(result, layer, channel))
     top = difference.max(initial=0, where=np.isfinite(difference))
     image = ax.imshow(
         difference, cmap=style.heat(colours), vmin=0, vmax=top or 1, aspect="auto", interpolation="nearest"

@@ -10,7 +10,7 @@ import pytest
 
 import foldviz as fv
 from tests.drift.twins import edited, optimised, residual, suspects
-from tests.networks import run_ort
+from tests.networks import Model, run_ort
 
 
 def record(model, feeds):
@@ -147,3 +147,23 @@ def test_float16_weights_get_no_wrong_cause_and_hide_no_gross_fault(biases, tmp_
     result = fv.compare(model, record(edited(twin, "conv4", 2, lambda bias: bias + 0.5), feeds), feeds)
     assert "rounding at 'conv4'" in result.verdict.text
     assert [(f.cause, f.nodes[0]) for f in result.findings if f.cause != "weights-float16"] == [("unknown", "conv4")]
+
+
+def test_an_output_that_no_input_reaches_has_to_be_recorded_too():
+    m = Model()
+    model = m.proto(m.conv(m.input(1, 3, 4, 4), 3, 2), m.op("Neg", m.random(2, 3)))
+    y, anchors = run_ort(model, m.feeds)
+    for more, outcome in (
+        ({"neg1_out": anchors}, "same"),
+        ({"neg1_out": 2 * anchors}, "different"),
+        ({}, "cannot-tell"),
+    ):
+        assert fv.compare(model, {"conv1_out": y, **more}, m.feeds).verdict.outcome == outcome
+
+
+def test_tensors_that_a_fold_changed_are_no_fault_where_the_outputs_agree():
+    m = Model()
+    x = m.op("Add", m.op("Mul", m.op("Relu", m.input(2, 16, 8)), m.positive(8)), m.random(8) / 10)
+    net = fv.load(m.proto(m.op("Tanh", m.op("Add", m.op("MatMul", x, m.random(8, 8) / 3), m.random(8) / 10))))
+    folded = fv.fold(net)
+    assert fv.compare(net, folded.run(m.feeds, [node.outputs[0] for node in folded.nodes]), m.feeds).verdict.same

@@ -12,7 +12,7 @@ import pytest
 from onnxruntime.quantization import QuantFormat, quantize_dynamic
 
 import foldviz as fv
-from foldviz.drift import activations
+from foldviz.drift import activations, batching
 from foldviz.runtime import random_feeds
 from tests.drift.twins import edited, halved, optimised, quantised, residual
 from tests.networks import run_ort
@@ -344,3 +344,71 @@ def test_an_overflow_that_no_block_shows_alone_is_no_pass():
     twin = model(text % ("h = Cast<to=10>(x)", "h", "Cast<to=1>(b)"), w=w.astype("e"), v=v.astype("e"))
     verdict = fv.compare(original, twin, np.float32([[1 - 0.4 * 2**-11, 0.5]])).verdict
     assert (verdict.output_error, verdict.same) == (np.inf, False)
+
+
+def test_a_small_column_that_varies_has_a_scale_of_its_own(tmp_path):
+    sizes, feeds = np.float32([500, 400, 600, 300, 1]), {"x": normal(100, 8)}
+    original = model("(float[N,8] x) => (float[N,5] y) {y = MatMul(x, w)}", w=normal(8, 5) * sizes)
+    twin = quantised(original, feeds, tmp_path)
+    assert not run_ort(twin, feeds)[0][:, 4].any()
+    assert "ruins the values at 4 on axis 1" in fv.compare(original, twin, feeds).verdict.text
+
+
+def test_a_filter_of_zeros_does_not_widen_the_limit_of_its_layer(tmp_path):
+    original, feeds = residual(1)
+    pruned = edited(optimised(original, tmp_path), "conv2", 1, lambda w: w * (np.arange(8) > 0).reshape(8, 1, 1, 1))
+    twin = quantised(edited(pruned, "conv2", 1, lambda w: w * 1.3), feeds, tmp_path)
+    assert causes(fv.compare(pruned, twin, feeds)) == [("unknown", "conv2")]
+
+
+def test_a_twin_that_joins_the_rows_of_its_output_is_different():
+    text, w = "(float[N,3] x) => (float[?,?] y) {l = MatMul(x, w) y = Reshape(l, s)}", normal(3, 4)
+    original, twin = (model(text, w=w, s=np.array(shape)) for shape in ([-1, 4], [1, -1]))
+    assert outcome(original, twin, normal(8, 3)) == "different"
+
+
+def test_a_series_that_starts_in_silence_is_not_cut_up(monkeypatch):
+    monkeypatch.setattr(batching, "TRIAL_WORK", 1)  # two rows, as for a large network
+    text, weight = "(float[%s,1,6] x) => (float[?,1,1,4] y) {y = GRU<hidden_size=4>(x, w, r)}", normal(1, 12, 6)
+    original, twin, stepwise = (model(text % length, w=weight, r=normal(1, 12, 4)) for length in "TT1")
+    x = np.concatenate([np.zeros((4, 1, 6), "f"), normal(20, 1, 6)])
+    assert outcome(original, twin, x) == "different"
+    with pytest.raises(fv.FoldvizError, match="same input size"):
+        fv.compare(original, stepwise, x)
+
+
+def test_ids_are_right_or_wrong_however_large():
+    text = "(float[N,5] x) => (int64[N] y) {i = ArgMax<axis=1, keepdims=0>(x) y = Gather(ids, i)}"
+    ids = np.arange(5) + 10**7
+    verdict = fv.compare(model(text, ids=ids), model(text, ids=ids + 1), normal(8, 5)).verdict
+    assert (verdict.outcome, verdict.output_error) == ("different", 1)
+
+
+def test_a_tie_that_float16_makes_is_no_fault_of_the_argmax():
+    text = "(float[N,2] x) => (int64[N] y) {h = %s(x) l = MatMul(h, w) y = ArgMax<axis=1, keepdims=0>(l)}"
+    x = np.concatenate([np.float32([[1, 1.0001]]), normal(99, 2)])
+    original, twin = (
+        model(text % "Identity", w=np.eye(2, dtype="f")),
+        model(text % "Cast<to=10>", w=np.eye(2, dtype="e")),
+    )
+    assert "has a cost. 1% of the values of 'y' change" in fv.compare(original, twin, x).verdict.text
+
+
+def test_a_detector_that_finds_nothing_proves_nothing(tmp_path):
+    text = "(float[1,6,4] b, float[1,1,6] s) => (int64[?,3] y) {y = NonMaxSuppression(b, s, most, iou, least)}"
+    original, twin, strict = (
+        model(text, most=np.int64(9), iou=np.float32(iou), least=np.float32(least))
+        for iou, least in ((0.5, 50), (0.1, 50), (0.5, 500))
+    )
+    assert outcome(original, twin) == "cannot-tell"
+    result = fv.compare(original, strict, {"b": normal(1, 6, 4), "s": np.full((1, 1, 6), 99, "f")})
+    assert result.verdict.outcome == "different"
+    assert "Not the same" in result.save_html(tmp_path / "report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("change", [lambda table: table[:50], lambda table: np.vstack([table[:10], table[10:] * 2])])
+def test_a_table_that_is_cut_short_or_mostly_wrong_leaves_doubt(change):
+    text, table = "(int64[N,4] ids) => (float[N,4,8] y) {y = Gather(table, ids)}", normal(100, 8)
+    assert (
+        outcome(model(text, table=table), model(text, table=change(table)), np.arange(8).reshape(2, 4)) == "cannot-tell"
+    )

@@ -8,6 +8,7 @@ import onnx
 
 from foldviz.drift.blocks import Block
 from foldviz.drift.rounding import STEPS_PER_ERROR
+from foldviz.drift.sums import numbers
 from foldviz.graph import Array, Attributes, Network, Node, Tensor
 from foldviz.runtime.halves import HALVES
 
@@ -135,7 +136,7 @@ def overflow(block: Block, wide: Network) -> Overflow | None:
     """The first node whose result, computed in float32, is too large for float16."""
     for node in block.converted_nodes:
         results = block.run(wide.piece(node.outputs[:1]), block.converted_feeds())
-        sizes = np.abs(np.concatenate([result.ravel() for result in results]))
+        sizes = np.abs(np.concatenate([numbers(result).ravel() for result in results]))
         if FLOAT16_MAX < sizes.max(initial=0) < math.inf:
             return Overflow(node, float(sizes.max()), float(np.mean(sizes > FLOAT16_MAX)))
     return None
