@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 GAINS = (1, 8, -8)  # on random inputs; large values of both signs wake the units that a Relu held at zero
 GROSS = 100  # times its limit; a fainter error may be missing from the outputs only because it is small
 BAND_MARGIN = 3
+# The share of an output's values whose rounding may be large beside their own size, in fine and in coarse types.
+NEAR_ZERO = {False: 0.02, True: 0.1}
 SOUND_ROWS, FAR = 0.02, 10  # a table's best rows show its rounding, and a wrong row is this many times further off
 
 
@@ -56,15 +58,25 @@ def cancels_out(bench: "Bench | RecordedBench", suspects: Sequence[Span]) -> boo
         return False
     if not all(is_sound(y) for block in suspects for y in bench.twin_activations()[block.output.converted]):
         return False
-    if not all(is_float(end.dtype) for end in bench.outputs) or not _outputs_agree(bench):
+    if not all(is_float(end.dtype) for end in bench.outputs) or not _values_agree(bench):
         return False
     others = [_tried(bench.matching, [feeds], bench) for feeds in _other_inputs(bench)]
-    return bool(others) and all(other and _outputs_agree(other) for other in others)
+    return bool(others) and all(other and _values_agree(other) for other in others)
 
 
 def _outputs_agree(bench: Bench) -> bool:
     within = (bench.drift[end].overall <= BAND_MARGIN * bench.band[end] for end in bench.outputs)
     return bench.worst_slice <= FAINT * bench.number_type.floor and all(within)
+
+
+def _values_agree(bench: Bench) -> bool:
+    """Clearing a suspect takes more: nearly every value agrees on its own scale. A few lie near zero by chance."""
+    tolerance = GROSS * bench.number_type.floor
+    pairs = (zip(bench.reference(end.original), bench.twins[end.converted], strict=True) for end in bench.outputs)
+    close = (np.isclose(y, x, rtol=tolerance, atol=0) for batches in pairs for x, y in batches)
+    return _outputs_agree(bench) and all(
+        (~each).sum() <= 1 + NEAR_ZERO[bench.number_type.is_coarse] * each.size for each in close
+    )
 
 
 def _is_constant(arrays: list[object]) -> bool:

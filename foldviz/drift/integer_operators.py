@@ -97,19 +97,24 @@ class _Speller:
             if [each.op for each in following] != [op] or chain[-1].outputs[0] in self.editor.exposed:
                 return False
             chain += following
-        quantiser = producers.get(node.inputs[0])
         product = next((producers.get(name) for name in chain[2].inputs if name != chain[1].outputs[0]), None)
-        if not (quantiser and quantiser.op == "DynamicQuantizeLinear" and product and product.op == "Mul"):
+        if not (product and product.op == "Mul"):
             return False
-        scales = [name for name in product.inputs if name != quantiser.outputs[1]]
-        if len(scales) != 1 or not (scale := self.editor.constant(scales[0])) or len(scale.shape) > 1:
+        # The data's scale is computed, or for the rows of a quantised table, stored and listed first.
+        own, weights = sorted(product.inputs, key=self.editor.is_constant)
+        op, stored, scale = _DYNAMIC_LAYERS[node.op], self.editor.constant(own), self.editor.constant(weights)
+        quantiser = producers.get(own)
+        if not (
+            stored.size == 1 if stored else quantiser and quantiser.outputs == (node.inputs[0], own, node.operand(2))
+        ):
             return False
-        op = _DYNAMIC_LAYERS[node.op]
-        if node.operand(2) != quantiser.outputs[2] or (op == "Conv" and scale.size > 1):
+        if scale is None or len(scale.shape) > 1 or (op == "Conv" and scale.size > 1):
             return False
-        weight = self._dequantised(node, node.inputs[1], scales[0], node.operand(3), axis=-1)
         self.replaced.update(chain)
-        operands = [self._dequantised(node, *quantiser.outputs), weight]
+        operands = [
+            self._dequantised(node, node.inputs[0], own, node.operand(2)),
+            self._dequantised(node, node.inputs[1], weights, node.operand(3), axis=-1),
+        ]
         return self._compute(node.replaced(outputs=chain[2].outputs), op, operands, ())
 
     def _compute(self, node: Node, op: str, operands: Sequence[str], grid: Grid, **attrs: Any) -> bool:

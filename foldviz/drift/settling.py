@@ -93,8 +93,8 @@ def undone_later(blocks: Sequence[Span]) -> set[Boundary]:
             continue
         if wrong or far:
             undone = bool(differing) and error < math.inf and error < max(UNDONE * block.own_error, block.limit)
-        else:  # two operands of a sum may have been taken for each other
-            undone = len(differing) > 1 and error <= block.number_type.floor
+        else:  # a mask may hide that it is wrong, or two operands of a sum may have been taken for each other
+            undone = error < UNDONE * block.own_error or (len(differing) > 1 and error <= block.number_type.floor)
         if not (undone and any(error < GONE * errors[start] for start in differing)):
             carried[block.output], sources[block.output], errors[block.output] = results, differing, error
             continue

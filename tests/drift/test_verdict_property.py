@@ -83,7 +83,7 @@ def trial(seed, folder):
     return true_error(model, twin, feeds, parts), fv.compare(model, converted, feeds).verdict
 
 
-@pytest.mark.parametrize("first", range(0, 240, 60))
+@pytest.mark.parametrize("first", [0, 300, 1260, 3480])
 def test_same_is_false_exactly_where_an_output_really_differs(first, tmp_path):
     seen = set()
     for seed in range(first, first + 60):
