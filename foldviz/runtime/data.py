@@ -57,7 +57,7 @@ class Data:
         self.generated = inputs is None
         if self.generated and labels is not None:
             raise FoldvizError("Labels need the inputs that they belong to.")
-        self._given = self._each_given(inputs)
+        self._given = _each_given(network, inputs)
 
     @property
     def size(self) -> int | None:
@@ -104,19 +104,6 @@ class Data:
         if self.labels is not None and start < len(self.labels):
             raise FoldvizError(f"There are {counted(len(self.labels), 'label')} for {counted(start, 'sample')}.")
 
-    def _each_given(self, inputs: Any) -> Iterator[Given]:
-        if isinstance(inputs, Images):
-            yield inputs
-        elif _is_path(inputs):
-            yield from _array_files(expanded(inputs))
-        elif chunk := _as_chunk(self.network, inputs):
-            yield prepare(self.network, chunk[0], any_batch=True), chunk[1]
-        elif isinstance(inputs, Iterable):
-            for item in inputs:
-                yield from self._each_given(item)
-        else:
-            raise FoldvizError(f"A {type(inputs).__name__} is no input. Give arrays, files, or an iterable of them.")
-
     def _contents(self, rows: int) -> Iterator[tuple[Callable[[], Chunk] | Chunk, Callable[[], int]]]:
         """Each part's content, and a way to count its samples."""
         if self.generated:
@@ -147,6 +134,21 @@ class Data:
         else:
             for batch in _divide(network, Batch(*given), _part_size(network, given[0], rows), whole_batches=True):
                 yield batch, partial(_count, network, batch.feeds)
+
+
+def _each_given(network: Network, inputs: Any) -> Iterator[Given]:
+    """No method of `Data`, which holds this generator: a cycle would keep the network's weights in memory."""
+    if isinstance(inputs, Images):
+        yield inputs
+    elif _is_path(inputs):
+        yield from _array_files(expanded(inputs))
+    elif chunk := _as_chunk(network, inputs):
+        yield prepare(network, chunk[0], any_batch=True), chunk[1]
+    elif isinstance(inputs, Iterable):
+        for item in inputs:
+            yield from _each_given(network, item)
+    else:
+        raise FoldvizError(f"A {type(inputs).__name__} is no input. Give arrays, files, or an iterable of them.")
 
 
 def _array_files(path: Path) -> list[Path]:

@@ -297,13 +297,14 @@ def test_with_few_layers_checked_no_block_is_cleared(tmp_path):
 # Memory and threads
 
 
-def test_a_dropped_comparison_frees_its_networks_at_once():
+@pytest.mark.parametrize("given", [True, False])
+def test_a_dropped_comparison_frees_its_networks_at_once(given):
     original, feeds = residual()
     gc.disable()
     try:
         sides = [fv.load(original), fv.load(edited(original, "bn2", 3, np.zeros_like))]
         arrays = [weakref.ref(side.weights["w1"].stored) for side in sides]
-        result = fv.compare(*sides, feeds)
+        result = fv.compare(*sides, feeds if given else None)
         assert result.to_dict()["findings"]
         del sides, result
         assert [array() is None for array in arrays] == [True, True]
