@@ -21,6 +21,10 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def percent(share: float) -> str:
+    return f"{100 * share:.2g}%" if share < 0.995 else f"{share:.0%}"
+
+
 def listed(names: Iterable[str], most: int = 4) -> str:
     """`a, b and c`, or `a, b, c and 7 more`."""
     items = list(names)

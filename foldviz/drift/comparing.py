@@ -105,8 +105,7 @@ def compare_first(
     """`compare` on the first few batches. Each side runs once, and its activations are kept for `against`."""
     matching = _matched(original, converted)
     data, batching = _batched(matching, inputs, None, providers)
-    every = (batch for part in data.parts(batching.rows) for batch in part.batches(data.network, batching.rows))
-    feeds = [copied(batch.feeds) for batch in islice(every, batches)]
+    feeds = [copied(batch.feeds) for batch in islice(data.batches(batching.rows), batches)]
     for batch in feeds:
         require_no_nan(batch)
     bench = Bench(matching, Activations(matching.original.network, feeds, providers), batching, data.generated)

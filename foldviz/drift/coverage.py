@@ -60,8 +60,9 @@ def cancels_out(bench: "Bench | RecordedBench", suspects: Sequence[Span]) -> boo
         return False
     if not all(is_float(end.dtype) for end in bench.outputs) or not _values_agree(bench):
         return False
-    others = [_tried(bench.matching, [feeds], bench) for feeds in _other_inputs(bench)]
-    return bool(others) and all(other and _values_agree(other) for other in others)
+    inputs = _other_inputs(bench)
+    others = (_tried(bench.matching, [feeds], bench) for feeds in inputs)
+    return bool(inputs) and all(other and _values_agree(other) for other in others)
 
 
 def _outputs_agree(bench: Bench) -> bool:
@@ -96,7 +97,7 @@ def _other_inputs(bench: Bench) -> list[Feeds]:
         return []
     floats = [name for name in drawn if is_float(drawn[name].dtype)]
     varied = given | {name: drawn[name] for name in drawn if drawn[name].ndim > 1 and _is_constant([given[name]])}
-    return [varied | {name: np.asarray(drawn[name] * gain) for name in floats} for gain in GAINS]
+    return [varied | {name: np.asarray(drawn[name] * gain) for name in floats} for gain in (GAINS if floats else [1])]
 
 
 def _tried(matching: Matching, feeds: list[Feeds], like: Bench) -> Bench | None:
@@ -159,6 +160,8 @@ def _unread_rows(bench: Bench) -> Iterator[Objection]:
     for one, other in bench.matching.pairs():
         if not (one.head and other.head and one.head.is_op("Gather") and not one.head.attrs.get("axis")):
             continue
+        if bench.original.constant(one.head.inputs[0]) is bench.converted.constant(other.head.inputs[0]):
+            continue  # a fold shares the tables that it leaves alone
         x, y = _table(bench.original, one.head), _table(bench.converted, other.head)
         if x is None or y is None or x.shape[1] != y.shape[1] or not np.isfinite(x).all():
             continue

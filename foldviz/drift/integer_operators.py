@@ -11,11 +11,11 @@ import numpy as np
 
 from foldviz.drift.opsets import at_opset
 from foldviz.errors import FoldvizError
+from foldviz.folding.quantised import PER_AXIS_OPSET
 from foldviz.graph import Attributes, Editor, Layer, Network, Node, Tensor
-from foldviz.graph.names import fresh
+from foldviz.graph.names import Names
 
 Grid = tuple[str, ...]  # the names of a scale and a zero point
-PER_AXIS_OPSET = 13
 _LAYERS = {"QLinearConv": "Conv", "QLinearMatMul": "MatMul", "QGemm": "Gemm"}
 _DYNAMIC_LAYERS = {"ConvInteger": "Conv", "MatMulInteger": "MatMul"}
 _POINTWISE = ("Add", "Mul", "Sigmoid", "LeakyRelu", "Softmax", "AveragePool", "GlobalAveragePool")
@@ -44,7 +44,8 @@ class _Speller:
         self.weights = dict(source.weights)
         self.grids: dict[str, Grid] = {}  # of the tensors that hold quantised activations
         self.replaced: set[Node] = set()
-        self.taken = {*source.by_name, *source.producers, *source.weights}
+        self.names = Names()
+        self.names.taken.update(source.by_name, source.producers, source.weights)
 
     def network(self) -> Network:
         for node in self.source.nodes:
@@ -84,7 +85,7 @@ class _Speller:
         operands = [self._dequantised(node, *inputs[:3]), self._dequantised(node, *inputs[3:6], axis=axis)]
         if bias:
             step = scales[0].exact().item() * scales[1].exact() * node.attrs.get("alpha", 1.0)
-            self.weights[name := self._claim(f"{bias}/scale")] = Tensor(step.astype(np.float32))
+            self.weights[name := self.names.claim(f"{bias}/scale")] = Tensor(step.astype(np.float32))
             operands.append(self._dequantised(node, bias, name, axis=-1))
         return self._compute(node, op, operands, grid)
 
@@ -119,7 +120,7 @@ class _Speller:
 
     def _compute(self, node: Node, op: str, operands: Sequence[str], grid: Grid, **attrs: Any) -> bool:
         """Add the float operator, and with a grid, the quantisers that give the node's own results."""
-        results = tuple(self._claim(f"{name}/float") for name in node.outputs) if any(grid) else node.outputs
+        results = tuple(self.names.claim(f"{name}/float") for name in node.outputs) if any(grid) else node.outputs
         own = node.attrs.updated(**attrs)
         layer = node.layer or Layer(node.name, node.op)
         self.nodes.append(
@@ -131,15 +132,13 @@ class _Speller:
         return True
 
     def _dequantised(self, reader: Node, tensor: str, *grid: str, axis: int | None = None) -> str:
-        return self._add(reader, "DequantizeLinear", (tensor, *grid), self._claim(f"{tensor}/dequantised"), axis=axis)
+        return self._add(
+            reader, "DequantizeLinear", (tensor, *grid), self.names.claim(f"{tensor}/dequantised"), axis=axis
+        )
 
     def _add(self, beside: Node, op: str, inputs: tuple[str, ...], result: str, **attrs: Any) -> str:
-        name, layer = self._claim(f"{beside.name}/{op}"), beside.layer or Layer(beside.name, beside.op)
+        name, layer = self.names.claim(f"{beside.name}/{op}"), beside.layer or Layer(beside.name, beside.op)
         self.nodes.append(
             Node(name, op, inputs, (result,), Attributes().updated(**attrs), "", beside.scope, layer=layer)
         )
         return result
-
-    def _claim(self, wanted: str) -> str:
-        self.taken.add(name := fresh(wanted, self.taken.__contains__))
-        return name

@@ -84,9 +84,10 @@ def worst_group(bench: "Bench | RecordedBench", error: float) -> str:
 
 def _is_unstable(bench: "Bench | RecordedBench", end: Boundary, group: Group) -> bool:
     """Whether the original's own rounding is all that these values hold, as where terms cancel."""
+    if number_type(bench.original.network).is_coarse:
+        return False
     own = bench.originals[end.original][0], bench.originals.perturbed([end.original], weights=True)[end.original]
     errors = GroupErrors.of(*own, 1, end.probabilities, FLOAT32)
     if group.axis not in errors.axes or group.indices.max() >= len(errors.axes[group.axis].xx):
         return False
-    exact = not number_type(bench.original.network).is_coarse
-    return exact and errors.group(group.axis, group.indices).error > UNSTABLE * group.error
+    return errors.group(group.axis, group.indices).error > UNSTABLE * group.error

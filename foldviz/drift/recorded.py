@@ -269,7 +269,7 @@ def _batches(
     data = Data(network, inputs, labels)
     batching = find_batching(data, providers, original)
     rows = batching.rows if batching.samplewise else AS_GIVEN  # the device got all of it
-    batches = [b._replace(feeds=copied(b.feeds)) for part in data.parts(rows) for b in part.batches(network, rows)]
+    batches = [batch._replace(feeds=copied(batch.feeds)) for batch in data.batches(rows)]
     for batch in batches:
         require_no_nan(batch.feeds)
     return batching, batches

@@ -13,7 +13,7 @@ from foldviz.drift.outcomes import Objection, Outcome
 from foldviz.drift.outputs import Ruin, ruined_outputs, worst_group
 from foldviz.drift.rounding import FAINT, FLOAT32, INT8
 from foldviz.progress import track
-from foldviz.text import counted
+from foldviz.text import counted, percent
 
 if TYPE_CHECKING:
     from foldviz.drift.bench import Bench
@@ -127,12 +127,8 @@ def _size(bench: "Bench | RecordedBench", error: float, data: str, ruins: Sequen
 def _cost(bench: "Bench | RecordedBench", error: float, data: str, accuracy: Accuracy | None) -> str:
     worst = max(bench.outputs, key=lambda end: bench.drift[end].overall)
     if worst.labels:
-        return f"{_percent(error**2)} of the values of '{worst.original}' change on {data}."
-    size = f"The outputs differ by {_percent(error)} (relative L2) on {data}{worst_group(bench, error)}."
+        return f"{percent(error**2)} of the values of '{worst.original}' change on {data}."
+    size = f"The outputs differ by {percent(error)} (relative L2) on {data}{worst_group(bench, error)}."
     if accuracy and accuracy.flips:
         return f"{size} The top class changes for {accuracy.flips:,} of them."
     return size
-
-
-def _percent(share: float) -> str:
-    return f"{100 * share:.2g}%" if share < 0.995 else f"{share:.0%}"

@@ -14,7 +14,7 @@ import numpy as np
 from foldviz.errors import BadFile, FoldvizError
 from foldviz.graph import Array, Network, Port
 from foldviz.runtime.feeds import Feeds, as_array, prepare, read_arrays, resizing_advice
-from foldviz.runtime.folders import files_in
+from foldviz.runtime.folders import ARRAY_SUFFIXES, files_in
 from foldviz.runtime.images import SUFFIXES, Images
 from foldviz.runtime.random_inputs import OPEN_SIZE, random_feeds
 from foldviz.saving import expanded
@@ -104,6 +104,9 @@ class Data:
         if self.labels is not None and start < len(self.labels):
             raise FoldvizError(f"There are {counted(len(self.labels), 'label')} for {counted(start, 'sample')}.")
 
+    def batches(self, rows: int) -> Iterator[Batch]:
+        return (batch for part in self.parts(rows) for batch in part.batches(self.network, rows))
+
     def _contents(self, rows: int) -> Iterator[tuple[Callable[[], Chunk] | Chunk, Callable[[], int]]]:
         """Each part's content, and a way to count its samples."""
         if self.generated:
@@ -152,7 +155,7 @@ def _each_given(network: Network, inputs: Any) -> Iterator[Given]:
 
 
 def _array_files(path: Path) -> list[Path]:
-    files = files_in(path, frozenset((".npy", ".npz"))) if path.is_dir() else [path]
+    files = files_in(path, ARRAY_SUFFIXES) if path.is_dir() else [path]
     if not files or path.suffix.lower() in SUFFIXES:
         raise BadFile(
             path,

@@ -58,8 +58,7 @@ class Follower:
         """The number of samples, if it is stated or few are left to count."""
         if size := Data(self.original, self._inputs, self._labels).size:
             return size
-        parts = Data(self.original, self._replayed()).parts(AS_GIVEN)
-        batches = (batch for part in parts for batch in part.batches(self.original, AS_GIVEN))
+        batches = Data(self.original, self._replayed()).batches(AS_GIVEN)
         counts = [rows_in(batch.feeds) for batch in islice(batches, COUNTED_BATCHES)]
         return sum(counts) if len(counts) < COUNTED_BATCHES else None
 

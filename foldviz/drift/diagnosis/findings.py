@@ -86,7 +86,7 @@ def _faults(comparison: "Comparison", inquiry: Inquiry) -> list[Fault]:
     if comparison.verdict.collapsed:
         if shared := list(shared_quantisers(comparison.bench, comparison.blocks)):
             return [
-                Fault([Sighting(SHARED_QUANTISER, each.block, each.nodes, detail=each)], blocks=[each.block])
+                Fault([Sighting(SHARED_QUANTISER, each.block, each.block.nodes, detail=each)], blocks=[each.block])
                 for each in shared
             ]
         ranking = list(comparison.ranking)

@@ -9,7 +9,6 @@ from foldviz.drift.diagnosis.ranges import Quantiser, quantisers, unclipped
 from foldviz.drift.groups import Group
 from foldviz.drift.outputs import ruined_groups, ruined_outputs
 from foldviz.drift.recorded import RecordedBench
-from foldviz.graph import Node
 
 RESTORED = 0.25  # of the group's error is left, at most, without the block's quantisers
 
@@ -19,10 +18,6 @@ class SharedQuantiser(NamedTuple):
     quantiser: Quantiser
     group: Group  # of the block's result
     error_without: float
-
-    @property
-    def nodes(self) -> tuple[Node, ...]:
-        return self.block.nodes
 
 
 def shared_quantisers(bench: Bench | RecordedBench, blocks: Sequence[Span]) -> Iterator[SharedQuantiser]:

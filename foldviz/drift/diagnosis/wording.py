@@ -20,7 +20,7 @@ from foldviz.mistakes import CATALOGUE
 from foldviz.mistakes.anatomy import Anatomy
 from foldviz.mistakes.patch import Patch
 from foldviz.mistakes.precision import INT8_LEVELS, ROUNDINGS
-from foldviz.text import counted, listed
+from foldviz.text import counted, listed, percent
 
 COLLAPSE, SHARED_QUANTISER = "rounding-collapse", "quantiser-shared-by-ranges"
 
@@ -119,7 +119,7 @@ def _evidence(sighting: Sighting) -> str:
     detail, (before, after), name = sighting.detail, sighting.errors or (0, 0), _name(sighting)
     if isinstance(detail, Clipping):
         return (
-            f"{detail.quantiser.node.title} cuts off {_percent(detail.share)} of its values, which costs "
+            f"{detail.quantiser.node.title} cuts off {percent(detail.share)} of its values, which costs "
             f"{detail.cost:.0f} times its rounding. Without that, the block's error falls from {before:.1e} to "
             f"{after:.1e}."
         )
@@ -129,7 +129,7 @@ def _evidence(sighting: Sighting) -> str:
             "this mistake."
         )
     if isinstance(detail, Overflow):
-        exceed = f"{_percent(detail.share)} of its values exceed {FLOAT16_MAX:.0f}."
+        exceed = f"{percent(detail.share)} of its values exceed {FLOAT16_MAX:.0f}."
         wide = f"Computed in float32, the same block is within {after:.1e} of the original."
         return _joined(exceed, wide if sighting.errors else "")
     if sighting.cause in ROUNDINGS and not sighting.guess:
@@ -137,10 +137,6 @@ def _evidence(sighting: Sighting) -> str:
     change = f"falls from {before:.1e} to" if math.isfinite(before) else "is then"
     made = f"Making this mistake in the original's '{sighting.block.name}' reproduces the converted block"
     return f"{made}: their difference {change} {f'{after:.1e}' if after else 0}."
-
-
-def _percent(share: float) -> str:
-    return f"{100 * share:.2g}%" if share < 0.995 else "100%"
 
 
 def _spread(block: Block, pair: LinearPair) -> str:
