@@ -20,7 +20,7 @@ def residual_chain(nodes):
         x = builder.add(
             "Relu", builder.add("Add", x, builder.add("BatchNormalization", y, gamma, beta, mean, variance))
         )
-    return builder.build([x])
+    return fv.load(builder.build([x]))
 
 
 def make(path):

@@ -13,23 +13,23 @@ if TYPE_CHECKING:
     from foldviz import examples as examples
     from foldviz import mistakes as mistakes
     from foldviz import testing as testing
+    from foldviz.api.network import Network as Network
+    from foldviz.api.network import load as load
     from foldviz.drift import compare as compare
     from foldviz.folding import Stepper as Stepper
     from foldviz.folding import fold as fold
     from foldviz.folding import patterns as patterns
-    from foldviz.formats import load as load
-    from foldviz.graph import Network as Network
     from foldviz.runtime.images import Images as Images
     from foldviz.widgets import explore as explore
 
 _HOMES = {
     "Images": "runtime.images",
-    "Network": "graph",
+    "Network": "api.network",
     "Stepper": "folding",
     "compare": "drift",
     "explore": "widgets",
     "fold": "folding",
-    "load": "formats",
+    "load": "api.network",
     "patterns": "folding",
 }
 _MODULES = ("examples", "mistakes", "testing")

@@ -13,12 +13,25 @@ ROOT = Path(foldviz.__file__).parent
 # Each place may import those ahead of it.
 ORDER = [
     *("errors", "garbage", "limits", "text", "progress", "saving", "table", "telemetry"),
-    *("graph", "runtime", "formats", "folding", "examples", "mistakes", "drift", "tensorrt", "testing"),
-    *("drawing", "plots", "report", "widgets", "lessons", "cli", "__init__", "__main__"),
+    *("graph", "runtime", "formats", "folding", "mistakes", "drift", "diagnosis"),
+    *(
+        "drawing",
+        "plots",
+        "report",
+        "api",
+        "examples",
+        "tensorrt",
+        "testing",
+        "widgets",
+        "lessons",
+        "cli",
+        "__init__",
+        "__main__",
+    ),
 ]
 PICTURE_LIBRARIES = {"matplotlib", "graphviz", "pygraphviz", "ipywidgets", "anywidget"}
 # The objects that users hold have convenience methods, which import a higher place only when they are called.
-FACADES = {"graph/network.py", "drift/comparison.py"}
+FACADES = {"api/network.py", "drift/comparison.py"}
 
 
 def imports(path):

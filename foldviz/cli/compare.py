@@ -5,6 +5,7 @@ from pathlib import Path
 from textwrap import fill
 from typing import Any
 
+from foldviz.api.network import Network
 from foldviz.cli.models import data_of, load_model
 from foldviz.cli.output import CANNOT_TELL, DIFFERENT, LOSSY, SAME, report
 from foldviz.drift import Comparison, compare
@@ -13,7 +14,6 @@ from foldviz.drift.outcomes import Outcome
 from foldviz.drift.recordings import is_recording
 from foldviz.drift.sources import data_files
 from foldviz.formats.registry import files_written
-from foldviz.graph import Network
 from foldviz.saving import require_writable
 from foldviz.table import Table
 from foldviz.text import counted, listed, printable

@@ -4,9 +4,8 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from foldviz.api.network import Network, load
 from foldviz.errors import FoldvizError
-from foldviz.formats import load
-from foldviz.graph import Network
 from foldviz.runtime.feeds import read_arrays
 from foldviz.runtime.images import Images
 

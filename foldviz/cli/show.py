@@ -31,7 +31,7 @@ def run(arguments: Namespace) -> int:
             "patterns": found.records(),
             "written": [arguments.output] if arguments.output else [],
         },
-        repr(network).strip("<>").removeprefix("Network "),
+        repr(network).strip("<>").removeprefix("Graph "),
         "\n".join(network.source.notes),
         Table(steps, ("kind", "pattern", "layers", "detail")) if steps else "",
         *(f"{row.title}. {row.reason}" for row in found if isinstance(row, Refusal)),

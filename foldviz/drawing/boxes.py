@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from foldviz.drawing.changes import differing
 from foldviz.folding.activations import FORMULAS
-from foldviz.graph import OPAQUE, Network, Node
+from foldviz.graph import OPAQUE, Graph, Node
 from foldviz.graph.constants import RANDOM
 
 _FAMILIES = {
@@ -73,7 +73,7 @@ class Boxes:
     A layer that is just as it was `before` keeps its very `Box`, so that comparing two states is quick.
     """
 
-    def __init__(self, network: Network, collapsed: Collection[str] = (), before: "Boxes | None" = None) -> None:
+    def __init__(self, network: Graph, collapsed: Collection[str] = (), before: "Boxes | None" = None) -> None:
         self.network = network
         self.roots: dict[str, tuple[str, ...]] = {name: (name,) for name in network.weights}
         self._paths = _scope_paths(network)
@@ -204,7 +204,7 @@ class Boxes:
 ScopePaths = dict[str, tuple[tuple[Group, ...], int]]  # a scope -> its path, and how many named groups that holds
 
 
-def _scope_paths(network: Network) -> ScopePaths:
+def _scope_paths(network: Graph) -> ScopePaths:
     paths: ScopePaths = {"": ((), 0)}
     for node in reversed(network.nodes):  # an If or Loop comes after its bodies
         for body in node.bodies:

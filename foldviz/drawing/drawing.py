@@ -13,7 +13,7 @@ from foldviz.drawing.scene import Scene
 from foldviz.drawing.sheet import sheet
 from foldviz.errors import BadFile, FoldvizError
 from foldviz.folding import Stepper
-from foldviz.graph import Network
+from foldviz.graph import Graph
 from foldviz.progress import one_bar
 from foldviz.saving import PathLike, require_writable, write_file
 from foldviz.text import counted, printable
@@ -84,7 +84,7 @@ class Drawing:
 
 @one_bar()
 def draw(
-    network: Network | Stepper,
+    network: Graph | Stepper,
     *,
     patterns: bool = True,
     colours: Mapping[str, float] | None = None,

@@ -16,7 +16,7 @@ from foldviz.drawing.rows import Edge
 from foldviz.drawing.wiring import Wiring
 from foldviz.drawing.words import group_hint, hint, shapes_text
 from foldviz.folding import KINDS, Refusal, Step
-from foldviz.graph import Network
+from foldviz.graph import Graph
 from foldviz.progress import track
 
 Pattern = Step | Refusal
@@ -69,7 +69,7 @@ class Picture:
         self.values = heat.by_box(self.locate) if heat else {}
 
     @property
-    def network(self) -> Network:
+    def network(self) -> Graph:
         return self.boxes.network
 
     @property

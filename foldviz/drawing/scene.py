@@ -10,13 +10,13 @@ from foldviz.drawing.wiring import Wiring
 from foldviz.errors import FoldvizError
 from foldviz.folding import Stepper
 from foldviz.garbage import collection_paused
-from foldviz.graph import Network
+from foldviz.graph import Graph
 from foldviz.text import suggestion
 
 
 class Scene:
     @collection_paused()
-    def __init__(self, source: Network | Stepper, patterns: bool = True, collapsed: Iterable[str] = ()) -> None:
+    def __init__(self, source: Graph | Stepper, patterns: bool = True, collapsed: Iterable[str] = ()) -> None:
         self.stepper = source if isinstance(source, Stepper) else Stepper(source)
         self.patterns = patterns
         self.heat: Heat | None = None
@@ -48,7 +48,7 @@ class Scene:
         self._last = picture
         return picture
 
-    def _boxes(self, network: Network) -> Boxes:
+    def _boxes(self, network: Graph) -> Boxes:
         plain = network is self.stepper.original and not self.collapsed
         return (
             self._original

@@ -8,7 +8,7 @@ import numpy as np
 
 from foldviz.drift.rounding import STEPS_PER_ERROR, shaken, shaken_feeds, truly_rounded
 from foldviz.drift.sums import Sums
-from foldviz.graph import Network, Port
+from foldviz.graph import Graph, Port
 from foldviz.runtime import Session
 from foldviz.runtime.feeds import Feeds
 from foldviz.runtime.session import CPU
@@ -17,7 +17,7 @@ Providers = Sequence[Any] | None
 
 
 def session(
-    network: Network,
+    network: Graph,
     providers: Providers,
     outputs: Iterable[str] | None = None,
     inputs: Iterable[Port] = (),
@@ -31,7 +31,7 @@ def session(
 class Activations:
     """An explorer's threads share these, so one at a time computes."""
 
-    def __init__(self, network: Network, feeds: Sequence[Feeds], providers: Providers) -> None:
+    def __init__(self, network: Graph, feeds: Sequence[Feeds], providers: Providers) -> None:
         self.network, self.feeds, self.providers = network, list(feeds), providers
         self.batches = [dict(batch) for batch in feeds]
         self._noise: dict[tuple[str, bool], float] = {}
@@ -73,7 +73,7 @@ class Activations:
                     self._noise[name, weights] = change if change < np.inf else 0.0
             return {name: self._noise[name, weights] for name in tensors}
 
-    def carried_over(self, network: Network, feeds: Sequence[Feeds]) -> "Activations":
+    def carried_over(self, network: Graph, feeds: Sequence[Feeds]) -> "Activations":
         """Those of an edited copy of the network, which keeps the tensors that no edit reaches."""
         old, fresh = self.network, Activations(network, feeds, self.providers)
         same = {"", *(name for name, tensor in network.weights.items() if old.weights.get(name) is tensor)}

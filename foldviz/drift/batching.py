@@ -12,7 +12,7 @@ from foldviz.drift.skeleton import CHANNELS_FIRST, FAMILIES, FUSED, TRAILING, Sk
 from foldviz.drift.sums import Sums
 from foldviz.errors import CannotRun
 from foldviz.folding.linear import LINEAR_OPS
-from foldviz.graph import Array, Network, Node
+from foldviz.graph import Array, Graph, Node
 from foldviz.runtime.data import PART_BYTES, Data
 from foldviz.runtime.feeds import Feeds
 
@@ -82,7 +82,7 @@ def find_batching(
     return Batching(1 if singly else bounded, failure=other.failure)
 
 
-def has_fixed_rows(network: Network) -> bool:
+def has_fixed_rows(network: Graph) -> bool:
     return any(isinstance(port.shape[0], int) for port in network.inputs if port.shape)
 
 

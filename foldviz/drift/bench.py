@@ -17,7 +17,7 @@ from foldviz.drift.outputs import hides_error, ruined_outputs
 from foldviz.drift.rounding import FAINT, FLOAT32, number_type
 from foldviz.drift.sums import Sums, summed
 from foldviz.errors import FoldvizError
-from foldviz.graph import Array, Network
+from foldviz.graph import Array, Graph
 from foldviz.runtime.feeds import Feeds
 from foldviz.text import listed, shape_text
 
@@ -51,7 +51,7 @@ def input_boundaries(matching: Matching, feeds: Feeds) -> list[Boundary]:
     return boundaries
 
 
-def converted_feeds(inputs: Iterable[Boundary], network: Network, feeds: Feeds) -> Feeds:
+def converted_feeds(inputs: Iterable[Boundary], network: Graph, feeds: Feeds) -> Feeds:
     overridden = {port.name: feeds[port.name] for port in network.overridable if port.name in feeds}
     return overridden | {boundary.converted: boundary.to_converted(feeds[boundary.original]) for boundary in inputs}
 
@@ -193,7 +193,7 @@ class Bench:
         inherited = max((self.drift[b].overall for b in block.converted_inputs if b in self.drift), default=0.0)
         return self.drift[block.output].overall <= min(floor + GROWTH * inherited, FAINT * floor)
 
-    def output_error(self, network: Network | None = None) -> float:
+    def output_error(self, network: Graph | None = None) -> float:
         """The error of the outputs on the kept batches, or of their worst group, for the twin or an edited copy."""
         results = Activations(network or self.converted.network, self.twins.feeds, self.providers)
         results.compute(boundary.converted for boundary in self.outputs)

@@ -36,7 +36,7 @@ from foldviz.drift.skeleton import FAMILIES, Skeleton
 from foldviz.drift.slips import Slip, slip_in
 from foldviz.drift.sums import Sums, is_sound, numbers, summed
 from foldviz.errors import CannotRun
-from foldviz.graph import Array, Network, Node, Port
+from foldviz.graph import Array, Graph, Node, Port
 from foldviz.graph.tensor import is_float
 from foldviz.runtime.feeds import Feeds
 
@@ -70,7 +70,7 @@ class Side:
             for i, batch in enumerate(batches)
         ]
 
-    def piece(self, feeds: list[Feeds]) -> Network:
+    def piece(self, feeds: list[Feeds]) -> Graph:
         """As a network of its own. A size that differs between the batches is left open."""
         ports = []
         for name in self._starts:
@@ -147,7 +147,7 @@ class Span(ABC):
         """The side, "original" or "converted", on which NaN or infinity starts here, if it does."""
 
     @cached_property
-    def original(self) -> Network:
+    def original(self) -> Graph:
         return self._side.piece(self.original_feeds())
 
     @cached_property
@@ -199,7 +199,7 @@ class Span(ABC):
         groups = (errors.group(axis, np.flatnonzero(flags)) for axis, flags in wrong.items() if flags.any())
         return max(groups, key=lambda group: group.error, default=None)
 
-    def run(self, piece: Network, feeds: Sequence[Feeds]) -> list[Array]:
+    def run(self, piece: Graph, feeds: Sequence[Feeds]) -> list[Array]:
         small = piece.parameters + _sizes(feeds[0]).sum() < SMALL
         loose = piece.derive(inputs=tuple(Port.of(p.name, p.dtype) if p.dtype else p for p in piece.inputs))
         runner = session(loose, self._providers, threads=int(small))
@@ -209,7 +209,7 @@ class Span(ABC):
         """The relative L2 error against the original's result. It is infinite for NaN, or for another shape."""
         return summed(self.reference(), results).overall
 
-    def _noise(self, side: Side, piece: Network, feeds: list[Feeds]) -> float:
+    def _noise(self, side: Side, piece: Graph, feeds: list[Feeds]) -> float:
         """The error that one side's rounding causes, relative to the original's result."""
         try:
             return self._rounding_error(summed(*self._shaken_results(side, piece, feeds)))
@@ -217,13 +217,13 @@ class Span(ABC):
             return 0.0
 
     def _shaken_results(
-        self, side: Side, piece: Network, feeds: list[Feeds], seed: int = 0
+        self, side: Side, piece: Graph, feeds: list[Feeds], seed: int = 0
     ) -> tuple[list[Array], list[Array]]:
         """As they are, and with the side's values moved by one step."""
         moved = self.run(shaken(piece, side.skeleton.constant, seed), [shaken_feeds(batch, seed) for batch in feeds])
         return self.run(piece, feeds), moved
 
-    def _changes(self, side: Side, piece: Network, feeds: list[Feeds], seed: int) -> list[Array]:
+    def _changes(self, side: Side, piece: Graph, feeds: list[Feeds], seed: int) -> list[Array]:
         with np.errstate(all="ignore"):
             pairs = zip(*self._shaken_results(side, piece, feeds, seed), strict=True)
             return [np.nan_to_num(numbers(moved) - numbers(x), posinf=0, neginf=0) for x, moved in pairs]
@@ -270,7 +270,7 @@ class Block(Span):
         self.passes_maps = not self.linear
 
     @cached_property
-    def converted(self) -> Network:
+    def converted(self) -> Graph:
         return self._twin.piece(self.converted_feeds())
 
     def reference(self) -> list[Array]:
@@ -287,7 +287,7 @@ class Block(Span):
         ]
         return self._twin.feeds(values, self.bench.feeds)
 
-    def run_converted(self, piece: Network | None = None) -> list[Array]:
+    def run_converted(self, piece: Graph | None = None) -> list[Array]:
         """Run the converted block, or an edited copy of it. The results have the original's layout."""
         return [self.output.to_original(y) for y in self.run(piece or self.converted, self.converted_feeds())]
 
@@ -322,7 +322,7 @@ class Block(Span):
         return super().exceeds_rounding() and not self._is_only_rounded
 
     @cached_property
-    def _unrounded(self) -> Network:
+    def _unrounded(self) -> Graph:
         return unrounded(self.converted, self._twin.skeleton.constant) if self.number_type is INT8 else self.converted
 
     @cached_property

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from foldviz.api.network import load
 from foldviz.drift.accuracy import Metric
 from foldviz.drift.activations import Activations, Providers
 from foldviz.drift.batching import AS_GIVEN, Batching, find_batching, has_fixed_rows
@@ -22,8 +23,7 @@ from foldviz.drift.streaming import Job, Totals, copied, require_no_nan
 from foldviz.drift.weights import Weights
 from foldviz.drift.workers import measured
 from foldviz.errors import CannotRun, FoldvizError
-from foldviz.formats import load
-from foldviz.graph import Network, Port
+from foldviz.graph import Graph, Port
 from foldviz.graph.constants import RANDOM
 from foldviz.progress import one_bar, track
 from foldviz.runtime.data import Data, Part
@@ -100,7 +100,7 @@ def compare(
 
 
 def compare_first(
-    original: Network, converted: Network, inputs: Any, batches: int, providers: Providers = None
+    original: Graph, converted: Graph, inputs: Any, batches: int, providers: Providers = None
 ) -> Comparison:
     """`compare` on the first few batches. Each side runs once, and its activations are kept for `against`."""
     matching = _matched(original, converted)
@@ -119,17 +119,17 @@ def compare_weights(original: Any, converted: Any, *, pairs: Pins | None = None)
     return Weights(matching).protecting(original.read_from | converted.read_from)
 
 
-def _loaded(model: Any) -> Network:
+def _loaded(model: Any) -> Graph:
     return load(*model) if isinstance(model, tuple) else load(model)
 
 
-def _matched(original: Network, converted: Network, pairs: Pins | None = None) -> Matching:
+def _matched(original: Graph, converted: Graph, pairs: Pins | None = None) -> Matching:
     for network in (original, converted):
         network.piece().require_complete("compared")
     return Matching(_skeleton(original), Skeleton(converted), pairs)
 
 
-def _skeleton(original: Network) -> Skeleton:
+def _skeleton(original: Graph) -> Skeleton:
     """An original that gives other results on every run is refused."""
     skeleton = Skeleton(original)
     for node in skeleton.network.nodes:
@@ -160,7 +160,7 @@ def _batched(matching: Matching, inputs: Any, labels: Any, providers: Providers)
     return data, Batching()
 
 
-def _narrowed(matching: Matching) -> Network:
+def _narrowed(matching: Matching) -> Graph:
     """The original, with the input sizes that it leaves open fixed as the converted network fixes them."""
     original, converted = matching.original.network, matching.converted.network
     theirs = {port.name: port.shape or () for port in converted.inputs}
@@ -179,7 +179,7 @@ def _narrowed(matching: Matching) -> Network:
     return original.derive(inputs=tuple(ports))
 
 
-def _first_batches(network: Network, parts: Iterator[Part], rows: int) -> tuple[list[Feeds], Iterator[Part]]:
+def _first_batches(network: Graph, parts: Iterator[Part], rows: int) -> tuple[list[Feeds], Iterator[Part]]:
     """A few batches to keep, and all the parts again. The data may be good for a single pass only."""
     kept: list[Feeds] = []
     read, size = [], 0

@@ -22,7 +22,7 @@ from foldviz.drift.sums import Sums, numbers
 from foldviz.drift.verdict import Verdict, judge
 from foldviz.drift.weights import Weights
 from foldviz.errors import FoldvizError
-from foldviz.graph import Array, Network
+from foldviz.graph import Array, Graph
 from foldviz.graph.names import Names
 from foldviz.progress import track
 from foldviz.runtime.feeds import Feeds, has_rows, prepare
@@ -115,7 +115,7 @@ class Comparison:
 
         return diagnose(self).protecting(self.read_from)
 
-    def repaired(self) -> Network:
+    def repaired(self) -> Graph:
         """The converted network with its faulty blocks put right."""
         from foldviz.drift.diagnosis import repair
 
@@ -180,7 +180,7 @@ class Comparison:
         chosen.generated = self.generated
         return Comparison.on(chosen, count).protecting(self.read_from)
 
-    def against(self, converted: Network) -> "Comparison":
+    def against(self, converted: Graph) -> "Comparison":
         """The same original against another network, on the first few samples.
 
         The original does not run again, and the other network runs only from where it differs from the last one.

@@ -16,7 +16,7 @@ from foldviz.drift.settling import settle
 from foldviz.drift.skeleton import Skeleton
 from foldviz.drift.sums import is_sound
 from foldviz.errors import FoldvizError
-from foldviz.graph import Array, Network, Node
+from foldviz.graph import Array, Graph, Node
 from foldviz.graph.tensor import is_float
 from foldviz.runtime import random_feeds
 from foldviz.runtime.feeds import Feeds
@@ -144,7 +144,7 @@ def _empty_outputs(bench: "Bench | RecordedBench") -> Iterator[Objection]:
                 yield Objection(Outcome.CANNOT_TELL, reason, "Pass real inputs on which it finds something.")
 
 
-def _with_other_branches(network: Network) -> Network:
+def _with_other_branches(network: Graph) -> Graph:
     nodes = []
     for node in network.nodes:
         if node.is_op("If"):

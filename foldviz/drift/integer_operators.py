@@ -12,7 +12,7 @@ import numpy as np
 from foldviz.drift.opsets import at_opset
 from foldviz.errors import FoldvizError
 from foldviz.folding.quantised import PER_AXIS_OPSET
-from foldviz.graph import Attributes, Editor, Layer, Network, Node, Tensor
+from foldviz.graph import Attributes, Editor, Graph, Layer, Node, Tensor
 from foldviz.graph.names import Names
 
 Grid = tuple[str, ...]  # the names of a scale and a zero point
@@ -22,7 +22,7 @@ _POINTWISE = ("Add", "Mul", "Sigmoid", "LeakyRelu", "Softmax", "AveragePool", "G
 _MOVES = ("MaxPool", "Resize", "Split", "Slice", "Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze")
 
 
-def spelt_out(network: Network) -> Network:
+def spelt_out(network: Graph) -> Graph:
     """The network itself if it has no such operator. One that is not known here stays as it is."""
     if not any(node.op.startswith("QLinear") or node.op in (*_LAYERS, *_DYNAMIC_LAYERS) for node in network.nodes):
         return network
@@ -38,7 +38,7 @@ def _only_moves(node: Node) -> bool:
 
 
 class _Speller:
-    def __init__(self, source: Network) -> None:
+    def __init__(self, source: Graph) -> None:
         self.source, self.editor = source, Editor(source)
         self.nodes: list[Node] = []
         self.weights = dict(source.weights)
@@ -47,7 +47,7 @@ class _Speller:
         self.names = Names()
         self.names.taken.update(source.by_name, source.producers, source.weights)
 
-    def network(self) -> Network:
+    def network(self) -> Graph:
         for node in self.source.nodes:
             if node not in self.replaced and not self._spell(node):
                 self.nodes.append(node)

@@ -4,10 +4,10 @@ import onnx
 
 from foldviz.errors import FoldvizError
 from foldviz.formats import load
-from foldviz.graph import Network
+from foldviz.graph import Graph
 
 
-def at_opset(network: Network, opset: int) -> Network:
+def at_opset(network: Graph, opset: int) -> Graph:
     ops = {node.op for node in network.nodes if not node.domain}
     try:
         return load(onnx.version_converter.convert_version(onnx.shape_inference.infer_shapes(network.to_onnx()), opset))
@@ -15,7 +15,7 @@ def at_opset(network: Network, opset: int) -> Network:
         raise FoldvizError(f"{', '.join(sorted(ops))} cannot be written at opset {opset}: {error}") from error
 
 
-def is_same_at(network: Network, opset: int) -> bool:
+def is_same_at(network: Graph, opset: int) -> bool:
     """Whether none of its operators changed between its own opset and this one."""
     ops = {node.op for node in network.nodes if not node.domain}
     try:

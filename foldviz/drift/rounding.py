@@ -15,7 +15,7 @@ import onnx
 from foldviz.drift.skeleton import FUSED
 from foldviz.folding.linear import LINEAR_OPS
 from foldviz.folding.maps import ARITHMETIC
-from foldviz.graph import Array, Attributes, Editor, Network, Node, Tensor
+from foldviz.graph import Array, Attributes, Editor, Graph, Node, Tensor
 from foldviz.graph.tensor import is_float
 from foldviz.runtime.feeds import Feeds
 from foldviz.runtime.halves import HALVES, widened
@@ -48,7 +48,7 @@ WEIGHTED = frozenset((*LINEAR_OPS, *FUSED, *ARITHMETIC, "BatchNormalization", "P
 _INTEGER_OPS = ("QLinear", "QGemm", "QAttention", "DynamicQuantize", "MatMulInteger", "ConvInteger", "MatMulNBits")
 
 
-def number_type(*networks: Network) -> NumberType:
+def number_type(*networks: Graph) -> NumberType:
     """The coarsest type that any of them declares."""
     declared = set().union(*map(_declared, networks))
     return next((kind for name, kind in TYPES.items() if name in declared), FLOAT32)
@@ -59,7 +59,7 @@ def computes_in_integers(node: Node) -> bool:
     return node.op.startswith(_INTEGER_OPS) and node.op != "DynamicQuantizeLinear"
 
 
-def _declared(network: Network) -> set[str]:
+def _declared(network: Graph) -> set[str]:
     casts = {node.attrs.get("to") for node in network.nodes if node.op == "Cast"}
     types = {port.dtype for port in network.inputs} | {
         tensor.dtype for tensor in network.weights.values() if tensor.size > 1
@@ -72,7 +72,7 @@ def _declared(network: Network) -> set[str]:
     return names - {"int8"} | ({"int8"} if quantised else set())
 
 
-def truly_rounded(network: Network) -> Network:
+def truly_rounded(network: Graph) -> Graph:
     """The network with every 16-bit result rounded. On a CPU, ONNX Runtime would carry float32 from node to node."""
     return network if _declared(network).isdisjoint(HALVES.values()) else widened(network)
 
@@ -86,7 +86,7 @@ def shaken_feeds(feeds: Mapping[str, Array], seed: int = 0) -> dict[str, Array]:
     }
 
 
-def shaken(network: Network, constant: Callable[[str], Tensor | None] | None = None, seed: int = 0) -> Network:
+def shaken(network: Graph, constant: Callable[[str], Tensor | None] | None = None, seed: int = 0) -> Graph:
     """The network with its weights, and what its quantisers give, moved by one step of their grids."""
     generator, constant = np.random.default_rng(seed), constant or Editor(network).constant
     weights, nodes = dict(network.weights), []
@@ -114,7 +114,7 @@ def shaken(network: Network, constant: Callable[[str], Tensor | None] | None = N
     return network.derive(nodes=tuple(nodes), weights=weights)
 
 
-def on_integer_grid(network: Network, feeds: Sequence[Feeds], bits: int) -> tuple[Network, list[Feeds]]:
+def on_integer_grid(network: Graph, feeds: Sequence[Feeds], bits: int) -> tuple[Graph, list[Feeds]]:
     """A float network and its inputs, with each matrix and input moved by one step of a grid that spans it."""
     generator = np.random.default_rng(0)
 
@@ -126,7 +126,7 @@ def on_integer_grid(network: Network, feeds: Sequence[Feeds], bits: int) -> tupl
     return network.derive(weights=weights), [{name: moved(x, 8) for name, x in batch.items()} for batch in feeds]
 
 
-def unrounded(network: Network, constant: Callable[[str], Tensor | None]) -> Network:
+def unrounded(network: Graph, constant: Callable[[str], Tensor | None]) -> Graph:
     """The network with quantisers of activations that still clip, but no longer round."""
     weights, nodes = dict(network.weights), []
     for node in network.nodes:
@@ -147,7 +147,7 @@ def unrounded(network: Network, constant: Callable[[str], Tensor | None]) -> Net
     return network.derive(nodes=tuple(nodes), weights=weights)
 
 
-def _grid(network: Network, constant: Callable[[str], Tensor | None], tensor: str, values: Array) -> Array:
+def _grid(network: Graph, constant: Callable[[str], Tensor | None], tensor: str, values: Array) -> Array:
     """The distance between neighbouring values of a weight, in the coarsest form that it passes through."""
     step = _spacing(values)
     while node := network.producers.get(tensor):

@@ -14,7 +14,7 @@ from foldviz.drift.integer_operators import spelt_out
 from foldviz.folding import Change, Stepper
 from foldviz.folding.linear import Linear
 from foldviz.folding.maps import ARITHMETIC
-from foldviz.graph import Editor, Network, Node, Tensor
+from foldviz.graph import Editor, Graph, Node, Tensor
 from foldviz.mistakes.anatomy import Anatomy
 
 FUSED = {"FusedConv": "Conv", "FusedGemm": "Gemm", "FusedMatMul": "MatMul"}  # ONNX Runtime's own operators
@@ -53,7 +53,7 @@ class Stage:
 
 
 class Skeleton:
-    def __init__(self, source: Network) -> None:
+    def __init__(self, source: Graph) -> None:
         self.source = source  # as the user gave it
         self.network = network = spelt_out(source)
         self.editor = Editor(network.derive(overridable=()) if network.overridable else network)

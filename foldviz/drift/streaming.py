@@ -16,7 +16,7 @@ from foldviz.drift.outputs import batch_error
 from foldviz.drift.rounding import NumberType
 from foldviz.drift.sums import Sums
 from foldviz.errors import FoldvizError
-from foldviz.graph import Attributes, Network, Source
+from foldviz.graph import Attributes, Graph, Source
 from foldviz.runtime import Session
 from foldviz.runtime.data import Batch, Part
 from foldviz.runtime.feeds import Feeds
@@ -49,9 +49,9 @@ class Totals:
 class Job:
     """What a worker needs to measure parts of the data."""
 
-    original: Network
-    converted: Network
-    delivered: Network | None  # gives the converted outputs, if `converted` only stands for it
+    original: Graph
+    converted: Graph
+    delivered: Graph | None  # gives the converted outputs, if `converted` only stands for it
     inputs: list[Boundary]
     boundaries: list[Boundary]
     outputs: list[Boundary]
@@ -115,7 +115,7 @@ class Job:
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if not name.startswith("_")}
-        return {name: _portable(value) if isinstance(value, Network) else value for name, value in state.items()}
+        return {name: _portable(value) if isinstance(value, Graph) else value for name, value in state.items()}
 
 
 def copied(feeds: Feeds) -> Feeds:
@@ -131,7 +131,7 @@ def require_no_nan(feeds: Feeds) -> None:
             )
 
 
-def _portable(network: Network) -> Network:
+def _portable(network: Graph) -> Graph:
     """Without the views into a parsed file, which cannot be pickled, and without what only a writer needs."""
     nodes = (
         node.replaced(attrs=Attributes(list(node.attrs.protos)), origin=None, layer=None) for node in network.nodes

@@ -12,7 +12,7 @@ from foldviz.drift.verdict import Verdict
 from foldviz.errors import CannotRun, FoldvizError
 from foldviz.folding.linear import LINEAR_OPS, Linear
 from foldviz.folding.maps import ARITHMETIC
-from foldviz.graph import Network, Node, Port, Shape
+from foldviz.graph import Graph, Node, Port, Shape
 from foldviz.graph.tensor import float_range
 from foldviz.progress import one_bar, track
 from foldviz.runtime import Session, random_feeds
@@ -30,7 +30,7 @@ class Check:
 
 
 @one_bar()
-def verify(original: Network, folded: Network, inputs: Any = None) -> Check:
+def verify(original: Graph, folded: Graph, inputs: Any = None) -> Check:
     """Run the whole networks, and also each changed block alone.
 
     The whole can hide a wrong block, in a branch not taken or behind a dead Relu. The blocks alone decide only where
@@ -58,7 +58,7 @@ def verify(original: Network, folded: Network, inputs: Any = None) -> Check:
     return Check(all(errors), False, worst, f"{alone} For the whole network: {verdict}")
 
 
-def _runs(original: Network, inputs: Any) -> bool:
+def _runs(original: Graph, inputs: Any) -> bool:
     """Whether the original runs, so that a failure is the folded network's."""
     try:
         _whole(original, original, inputs)
@@ -67,7 +67,7 @@ def _runs(original: Network, inputs: Any) -> bool:
     return True
 
 
-def _whole(original: Network, folded: Network, inputs: Any) -> Verdict:
+def _whole(original: Graph, folded: Graph, inputs: Any) -> Verdict:
     """One random input is enough, since each block has had its own."""
     if inputs is None:
         return compare_first(original, folded, None, 1).verdict
@@ -79,7 +79,7 @@ class _Error(NamedTuple):
     within_rounding: bool
 
 
-def _error_alone(before: Network, after: Network) -> _Error | None:
+def _error_alone(before: Graph, after: Graph) -> _Error | None:
     """None if the block as it was cannot run, or gives no number to compare with."""
     name = before.outputs[0].name
     try:
@@ -95,7 +95,7 @@ def _error_alone(before: Network, after: Network) -> _Error | None:
     return _Error(size, size <= float_range(expected.dtype).epsilon ** 0.6)
 
 
-def _changed_blocks(original: Network, folded: Network) -> Iterator[tuple[Network, Network]]:
+def _changed_blocks(original: Graph, folded: Graph) -> Iterator[tuple[Graph, Graph]]:
     """A tensor that kept its name kept its value, so the blocks lie between such tensors."""
     shared = original.producers.keys() & folded.producers.keys()
     order = {side: {node.name: index for index, node in enumerate(side.nodes)} for side in (original, folded)}
@@ -105,7 +105,7 @@ def _changed_blocks(original: Network, folded: Network) -> Iterator[tuple[Networ
             constants.update(node.outputs)
     borders = shared - constants
 
-    def block(network: Network, end: str, ports: Iterable[Port] = ()) -> Network:
+    def block(network: Graph, end: str, ports: Iterable[Port] = ()) -> Graph:
         found, names = {}, [end]
         for name in names:
             if (
@@ -133,7 +133,7 @@ def _changed_blocks(original: Network, folded: Network) -> Iterator[tuple[Networ
             yield before, block(folded, name, before.inputs)
 
 
-def _port(network: Network, tensor: str, nodes: tuple[Node, ...]) -> Port:
+def _port(network: Graph, tensor: str, nodes: tuple[Node, ...]) -> Port:
     """A block's input. Where an unknown operator hides its shape, the block's own layers tell enough."""
     known = network.shapes.port(tensor)
     layers = [
@@ -160,7 +160,7 @@ def _port(network: Network, tensor: str, nodes: tuple[Node, ...]) -> Port:
     return Port.of(tensor, known.dtype or (parameter.dtype if parameter else np.float32), shape)
 
 
-def _is_plain_convolution(network: Network, nodes: tuple[Node, ...]) -> bool:
+def _is_plain_convolution(network: Graph, nodes: tuple[Node, ...]) -> bool:
     """Whether it is one Conv with maps per channel, and so does the same at any size of image."""
     layers = [node for node in nodes if node.op not in ("BatchNormalization", *ARITHMETIC)]
     if [node.op for node in layers] != ["Conv"] or "auto_pad" in layers[0].attrs:

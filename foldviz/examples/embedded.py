@@ -5,9 +5,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from foldviz.api.network import Network, load
 from foldviz.errors import FoldvizError
-from foldviz.formats import load
-from foldviz.graph import Network
 
 CLASSES = ("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot")
 

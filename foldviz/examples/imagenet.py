@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from foldviz.api.network import Network
 from foldviz.errors import BadFile, FoldvizError
-from foldviz.graph import Array, Builder, Network, Port
+from foldviz.graph import Array, Builder, Port
 from foldviz.runtime.images import Images
 from foldviz.telemetry import disable_hub_telemetry
 
@@ -117,7 +118,7 @@ class _Assembly:
     def classifier(self, x: str, name: str) -> Network:
         x = self.add("Flatten", "global_pool.flatten", self.add("GlobalAveragePool", "global_pool.pool", x))
         x = self.builder.add("Gemm", x, *self.weights(name, "weight", "bias"), name=name, output="logits", transB=1)
-        return self.builder.build([x])
+        return Network.of(self.builder.build([x]))
 
     def add(self, op: str, name: str, *inputs: str, **attrs: Any) -> str:
         return self.builder.add(op, *inputs, name=name, output=name, **attrs)

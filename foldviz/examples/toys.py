@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from foldviz.api.network import Network
 from foldviz.errors import FoldvizError
 from foldviz.examples.recipe import ACTIVATIONS, Recipe, parse
-from foldviz.graph import Array, Builder, Network, Source
+from foldviz.graph import Array, Builder, Source
 from foldviz.text import shape_text, suggestion
 
 _MAX_VALUES = 2**24  # in one weight, or in one sample of a tensor
@@ -67,7 +68,7 @@ class _Toy:
 
     def network(self) -> Network:
         read = {name for node in self.builder.nodes for name in node.inputs}
-        return self.builder.build([name for name in self.shapes if name not in read], self.source)
+        return Network.of(self.builder.build([name for name in self.shapes if name not in read], self.source))
 
     def append(self, recipe: Recipe) -> None:
         kind, x = recipe.kind, self.earlier(recipe.source or self.last)
@@ -121,7 +122,7 @@ class _Toy:
         self.add("Gemm", x, *self.weights(recipe, (outputs, *self.shapes[x]), outputs), transB=1)
 
     def batchnorm(self, x: str, recipe: Recipe) -> None:
-        values = self.builder.build([x]).run({"input": self.probe})[x] if self.builder.nodes else self.probe
+        values = Network.of(self.builder.build([x])).run({"input": self.probe})[x] if self.builder.nodes else self.probe
         axes = (0, *range(2, values.ndim))
         gamma, beta = self.gamma_beta(x, recipe)
         mean, variance = values.mean(axes, np.float64), values.var(axes, np.float64)

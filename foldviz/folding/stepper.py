@@ -10,7 +10,7 @@ from foldviz.folding.planner import Planner
 from foldviz.folding.savings import Savings
 from foldviz.folding.steps import DEFAULT_KINDS, OPT_IN_KINDS, Refusal, Step
 from foldviz.garbage import collection_paused
-from foldviz.graph import Edit, Editor, Network, Source
+from foldviz.graph import Edit, Editor, Graph, Source
 from foldviz.table import Table
 from foldviz.text import counted, listed
 
@@ -29,8 +29,8 @@ class Stepper:
     Darknet network also gets the folds that its own format could not store.
     """
 
-    def __init__(self, network: Network, kinds: Names = None, layers: Names = None, target: str | None = None) -> None:
-        if not isinstance(network, Network):
+    def __init__(self, network: Graph, kinds: Names = None, layers: Names = None, target: str | None = None) -> None:
+        if not isinstance(network, Graph):
             raise FoldvizError(f"Expected a network, not a {type(network).__name__}. Load it with fv.load first.")
         self.kinds = DEFAULT_KINDS if kinds is None else _names(kinds)
         if unknown := [kind for kind in self.kinds if kind not in DEFAULT_KINDS + OPT_IN_KINDS]:
@@ -72,7 +72,7 @@ class Stepper:
         return Savings.total(step.savings for step in self.taken)
 
     @cached_property
-    def network(self) -> Network:
+    def network(self) -> Graph:
         """The network after the steps taken."""
         if not self._position:
             return self._start
@@ -118,7 +118,7 @@ class Stepper:
         outcomes = (rules.match(self._editor, node, kind) for kind in (*OPT_IN_KINDS, "forced") if node)
         return [outcome for outcome in outcomes if isinstance(outcome, Step)]
 
-    def what_if(self, changed: Network, note: str) -> Step:
+    def what_if(self, changed: Graph, note: str) -> Step:
         """Step to a network that was derived from `network` by a deliberate mistake. It is marked as inexact."""
         edit = Edit.between(self.network, changed)
         readers = (node for name in edit.weights for node in self.network.readers.get(name, ()))
@@ -146,7 +146,7 @@ class Stepper:
         if not all(step.exact for step in passed):
             self._forget_ahead()
 
-    def finish(self) -> Network:
+    def finish(self) -> Graph:
         """Fold all."""
         self.goto(len(self.steps))
         return self.network
@@ -270,12 +270,12 @@ class Stepper:
         raise FoldvizError(f"{refusal.title}. {refusal.reason}" if refusal else f"Nothing folds at {node.title}.")
 
 
-def fold(network: Network, kinds: Names = None, layers: Names = None, target: str | None = None) -> Network:
+def fold(network: Graph, kinds: Names = None, layers: Names = None, target: str | None = None) -> Graph:
     """A new network with every exact step taken that saves work, or only the chosen kinds and layers."""
     return Stepper(network, kinds, layers, target).finish()
 
 
-def patterns(network: Network, target: str | None = None) -> Table[Step | Refusal]:
+def patterns(network: Graph, target: str | None = None) -> Table[Step | Refusal]:
     """What can fold, and what cannot and why."""
     return pattern_table(Stepper(network, target=target))
 
@@ -305,7 +305,7 @@ def _names(names: str | Iterable[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
 
 
-def _for_target(network: Network, target: str | None) -> Network:
+def _for_target(network: Graph, target: str | None) -> Graph:
     source = network.source
     if target in (None, source.format):
         return network

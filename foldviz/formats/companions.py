@@ -16,11 +16,11 @@ from foldviz.errors import BadFile, FoldvizError
 from foldviz.formats.foreign import failed_download
 from foldviz.formats.reading import Inputs, head_of, identify, read, read_pair
 from foldviz.formats.registry import NAMES, USUAL_NAMES, Role, module
-from foldviz.graph import Network
+from foldviz.graph import Graph
 from foldviz.text import listed
 
 
-def read_file(path: Path, inputs: Inputs) -> Network:
+def read_file(path: Path, inputs: Inputs) -> Graph:
     """A whole model, or one file of a pair with the other that lies beside it."""
     name, role = identify(path)
     if role == "model":
@@ -33,7 +33,7 @@ def read_file(path: Path, inputs: Inputs) -> Network:
     likely = {other for other in usual if other in claimed or wanted == "weights" or _is_damaged(other)}
     namesakes = {other for other in claimed | usual if _stem(other) == _stem(path)}
 
-    def load(other: Path) -> Network:
+    def load(other: Path) -> Graph:
         pair = (path, other) if role == "definition" else (other, path)
         return read(name, *pair, inputs) if other in claimed else read_pair(*pair, inputs)  # this says what it is
 
@@ -53,7 +53,7 @@ def read_file(path: Path, inputs: Inputs) -> Network:
     return network
 
 
-def read_folder(folder: Path, inputs: Inputs) -> Network:
+def read_folder(folder: Path, inputs: Inputs) -> Graph:
     """The one model in it that loads."""
     files, models = _listing(folder), set(models_in(folder))
     usual = {file for file in files if _has_usual_name(file, NAMES, ["model", "definition"])}
@@ -84,9 +84,9 @@ class _Loaded(NamedTuple):
 class _Trials:
     """Loads candidates, and keeps the best network. Of those that fail, the `likely` ones are worth telling of."""
 
-    def __init__(self, load: Callable[[Path], Network], likely: set[Path]) -> None:
+    def __init__(self, load: Callable[[Path], Graph], likely: set[Path]) -> None:
         self._load, self._likely = load, likely
-        self._network: Network | None = None
+        self._network: Graph | None = None
         self.loaded: dict[Path, _Loaded] = {}
         self.failures: dict[Path, FoldvizError] = {}
 
@@ -113,7 +113,7 @@ class _Trials:
     def failure(self) -> FoldvizError | None:
         return self.failures[max(self.failures, key=self._likely.__contains__)] if self.failures else None
 
-    def chosen(self) -> Network:
+    def chosen(self) -> Graph:
         assert self._network is not None
         if self._likely.isdisjoint(self.failures):
             return self._network
@@ -151,7 +151,7 @@ def _stem(path: Path) -> str:
     return re.sub("predict|init|__model__|__params__", "", path.stem.casefold())
 
 
-def _noting(network: Network, note: str) -> Network:
+def _noting(network: Graph, note: str) -> Graph:
     return network.derive(source=replace(network.source, notes=(note, *network.source.notes)))
 
 

@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike
 
 from foldviz.errors import BadGraph
 from foldviz.formats.lowering import Unsupported
-from foldviz.graph import Array, Builder, Network, Placeholder, Port, Shape, Source, Tensor
+from foldviz.graph import Array, Builder, Graph, Placeholder, Port, Shape, Source, Tensor
 from foldviz.graph.schema import require_valid
 
 LAYOUT_NOTE = (
@@ -192,7 +192,7 @@ class Flow(Builder):
         """An opaque box with this many results."""
         return [Value(name) for name in self.opaque(kind, [self.tensor(x) for x in inputs], [""] * count, reason)]
 
-    def finish(self, named: Mapping[str, Value], outputs: Mapping[str, Value], source: Source) -> Network:
+    def finish(self, named: Mapping[str, Value], outputs: Mapping[str, Value], source: Source) -> Graph:
         """Build the network, with the source's names on the tensors that hold their values."""
         if not outputs:
             raise BadGraph("the network has no outputs. Export it again for inference.")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foldviz.graph import Array, Network, Node, Tensor
+from foldviz.graph import Array, Graph, Node, Tensor
 
 LINEAR_OPS = ("Conv", "ConvTranspose", "Gemm")
 ROUNDING = 1e-6  # a few float32 roundings
@@ -35,7 +35,7 @@ class Gain(NamedTuple):
 UNIT = Gain()
 
 
-def gain_of(network: Network, node: Node) -> Gain | None:
+def gain_of(network: Graph, node: Node) -> Gain | None:
     """What a node does to its first input, if that is to scale and shift it. For a linear layer, its bias."""
     if node.is_op("Identity") or (node.is_op(*LINEAR_OPS) and not node.operand(2)):
         return UNIT
@@ -55,7 +55,7 @@ def gain_of(network: Network, node: Node) -> Gain | None:
     return Gain(scale=values) if node.op == "Mul" else Gain(shift=values)
 
 
-def overall_gain(network: Network, chain: Iterable[Node]) -> Gain:
+def overall_gain(network: Graph, chain: Iterable[Node]) -> Gain:
     gain = UNIT
     with np.errstate(all="ignore"):
         for node in chain:
@@ -63,11 +63,11 @@ def overall_gain(network: Network, chain: Iterable[Node]) -> Gain:
     return gain
 
 
-def require_weights(network: Network) -> None:
+def require_weights(network: Graph) -> None:
     network.require_weights("saved")
 
 
-def first_difference(network: Network, other: Network, partners: Mapping[str, str]) -> Node | None:
+def first_difference(network: Graph, other: Graph, partners: Mapping[str, str]) -> Node | None:
     """The first node of `network` whose result `other` does not compute, or None if it computes them all.
 
     `partners` maps outputs of `network` to the tensors of `other` that must be equal to them.
@@ -99,7 +99,7 @@ class _Numbering:
         self._bases: dict[Hashable, int] = {}
         self._gains: defaultdict[int, list[Gain]] = defaultdict(list)  # those with which each base has been read
 
-    def of(self, network: Network) -> dict[str, _Value]:
+    def of(self, network: Graph) -> dict[str, _Value]:
         values = {port.name: _Value(self._base(index), UNIT) for index, port in enumerate(network.inputs)}
         for node in network.nodes:
             gain, linear = gain_of(network, node), node.is_op(*LINEAR_OPS)
@@ -129,7 +129,7 @@ def _commutes(node: Node) -> bool:
     return node.is_op("Add", "Mul", "Sum", "Max")
 
 
-def _values(network: Network, name: str) -> Array:
+def _values(network: Graph, name: str) -> Array:
     return network.weights[name].array().astype(np.float64)
 
 

@@ -1,4 +1,4 @@
-"""`fv.load`: files, folders and models in memory, and the shapes that the caller gives their inputs."""
+"""Loading files, folders and models in memory, and the shapes that the caller gives their inputs."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -12,18 +12,14 @@ from foldviz.errors import FoldvizError
 from foldviz.formats.companions import read_file, read_folder
 from foldviz.formats.onnx import from_proto
 from foldviz.formats.reading import naming_unreadable, read_pair
-from foldviz.graph import Network, Port
+from foldviz.graph import Graph, Port
 from foldviz.saving import SourceFile, expanded
 from foldviz.text import listed
 
 
-def load(model: Any, weights: str | PathLike[str] | None = None, *, inputs: Any = None) -> Network:
-    """Load a network from a file, a definition and its weights, a folder, an ONNX model or a PyTorch module.
-
-    `inputs` gives a shape or an example array for each input, by name, or for the only one. Caffe2 and PyTorch
-    need it; elsewhere it sets the sizes that the file leaves open.
-    """
-    if isinstance(model, Network):
+def load(model: Any, weights: str | PathLike[str] | None = None, *, inputs: Any = None) -> Graph:
+    """The graph of anything that `fv.load` takes."""
+    if isinstance(model, Graph):
         return model
     if any(kind.__module__.startswith("torch.nn") for kind in type(model).__mro__):
         from foldviz.formats import pytorch
@@ -44,7 +40,7 @@ def load(model: Any, weights: str | PathLike[str] | None = None, *, inputs: Any 
     return _with_examples(_with_files(network), ports)
 
 
-def _with_files(network: Network) -> Network:
+def _with_files(network: Graph) -> Graph:
     """No call names a model's data files, so they may be replaced when the model is."""
     paths = [path.absolute() for path in network.source.paths]
     files = {SourceFile(path, path) for path in paths} | {SourceFile(p, paths[0]) for p in network.source.data_files}
@@ -65,7 +61,7 @@ def _ports(inputs: Any) -> dict[str, Port]:
         raise FoldvizError(f"inputs= takes a shape or an array for each input: {error}") from error
 
 
-def _with_examples(network: Network, ports: Mapping[str, Port]) -> Network:
+def _with_examples(network: Graph, ports: Mapping[str, Port]) -> Graph:
     names = [port.name for port in network.inputs]
     shapes = dict(network.source.example_shapes)
     for name, port in ports.items():

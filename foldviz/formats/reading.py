@@ -8,7 +8,7 @@ from foldviz.errors import BadFile, BadGraph
 from foldviz.formats.foreign import what_it_is
 from foldviz.formats.registry import HEAD_BYTES, NAMES, Role, module, roles
 from foldviz.garbage import collection_paused
-from foldviz.graph import Network, Port
+from foldviz.graph import Graph, Port
 from foldviz.text import suggestion
 
 Inputs = Mapping[str, Port]
@@ -48,7 +48,7 @@ def identify(path: Path) -> tuple[str, Role]:
 
 
 @collection_paused()
-def read(name: str, definition: Path, weights: Path | None, inputs: Inputs) -> Network:
+def read(name: str, definition: Path, weights: Path | None, inputs: Inputs) -> Graph:
     try:
         with naming_unreadable(definition):
             return module(name).read(definition, weights, inputs)
@@ -56,7 +56,7 @@ def read(name: str, definition: Path, weights: Path | None, inputs: Inputs) -> N
         raise BadFile(definition, str(error)) from error
 
 
-def read_pair(first: Path, second: Path, inputs: Inputs) -> Network:
+def read_pair(first: Path, second: Path, inputs: Inputs) -> Graph:
     """A definition and its weights, in either order."""
     paths, kinds = [first, second], [identify(first), identify(second)]
     if kinds[0][1] == "weights":

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, Protocol, cast
 
 from foldviz.errors import BadFile, FoldvizError
-from foldviz.graph import Network, Port
+from foldviz.graph import Graph, Port
 from foldviz.saving import PathLike, expanded, require_writable
 from foldviz.text import listed
 
@@ -32,10 +32,10 @@ class Format(Protocol):
     def role(self, path: Path, head: bytes) -> Role | None:
         """What a file is to this format, judged by its content; `head` is its start. None for any other file."""
 
-    def read(self, definition: Path, weights: Path | None, inputs: Mapping[str, Port]) -> Network:
+    def read(self, definition: Path, weights: Path | None, inputs: Mapping[str, Port]) -> Graph:
         """`inputs` is what the caller said of the inputs. One given without a name has the name ""."""
 
-    def write(self, network: Network, *paths: Path, overwrite: bool, **options: Any) -> list[Path]:
+    def write(self, network: Graph, *paths: Path, overwrite: bool, **options: Any) -> list[Path]:
         """Write atomically, and return the files written."""
 
 
@@ -63,7 +63,7 @@ def destination(*paths: PathLike) -> tuple[str, list[Path]]:
     )
 
 
-def files_written(network: Network, *paths: PathLike, external_data: bool | None = None) -> list[Path]:
+def files_written(network: Graph, *paths: PathLike, external_data: bool | None = None) -> list[Path]:
     """Every file that saving the network under these names writes."""
     from foldviz.formats.onnx import data_file
 
@@ -72,14 +72,14 @@ def files_written(network: Network, *paths: PathLike, external_data: bool | None
     return [*files, data] if data else files
 
 
-def require_storable(network: Network, name: str, path: Path) -> None:
+def require_storable(network: Graph, name: str, path: Path) -> None:
     if name not in ("onnx", network.source.format):
         problem = f"only a network that came from {NAMES[name]}, and was not folded for ONNX, can be saved as such."
         raise BadFile(path, f"{problem} Save it as .onnx.")
 
 
 def save(
-    network: Network, *paths: PathLike, overwrite: bool = True, allow_inexact: bool = False, **options: Any
+    network: Graph, *paths: PathLike, overwrite: bool = True, allow_inexact: bool = False, **options: Any
 ) -> list[Path]:
     name, files = destination(*paths)[0], files_written(network, *paths, external_data=options.get("external_data"))
     if network.inexact and not allow_inexact:

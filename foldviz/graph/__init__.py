@@ -1,8 +1,8 @@
-"""`Network`: one immutable graph of ONNX operators that every format is lowered to."""
+"""`Graph`: one immutable graph of ONNX operators that every format is lowered to."""
 
 from foldviz.graph.builder import Builder
 from foldviz.graph.editor import Edit, Editor
-from foldviz.graph.network import Network, Source
+from foldviz.graph.graph import Graph, Source
 from foldviz.graph.node import OPAQUE, Attributes, Body, Layer, Node
 from foldviz.graph.port import Port, Shape
 from foldviz.graph.tensor import Array, Placeholder, Tensor
@@ -15,8 +15,8 @@ __all__ = [
     "Builder",
     "Edit",
     "Editor",
+    "Graph",
     "Layer",
-    "Network",
     "Node",
     "Placeholder",
     "Port",

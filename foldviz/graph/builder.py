@@ -12,8 +12,8 @@ import onnx
 from numpy.typing import DTypeLike
 
 from foldviz.errors import BadGraph
+from foldviz.graph.graph import Graph, Source
 from foldviz.graph.names import Names
-from foldviz.graph.network import Network, Source
 from foldviz.graph.node import OPAQUE, Attributes, Body, Layer, Node
 from foldviz.graph.port import UNKNOWN, Port, Shape, nameless, of_type
 from foldviz.graph.proto import BULK_BYTES, node_proto
@@ -134,7 +134,7 @@ class Builder:
 
     def build(
         self, outputs: Sequence[str], source: Source | None = None, renames: Mapping[str, str] | None = None
-    ) -> Network:
+    ) -> Graph:
         """`renames` gives tensors their final names, such as a blob's name for the last value that it holds."""
         final = dict(renames or {})
         for name in set(final.values()) - final.keys():  # whatever holds a wanted name makes way
@@ -160,7 +160,7 @@ class Builder:
         header.graph.value_info.extend(port.proto for port in ports([self.port(name) for name in assumed]))
         weights = dict(zip(renamed(list(self.weights)), self.weights.values(), strict=True))
         nodes = tuple(map(rewired, self.nodes) if final else self.nodes)
-        network = Network(nodes, ports(self._inputs), ends, weights, header, source or Source())
+        network = Graph(nodes, ports(self._inputs), ends, weights, header, source or Source())
         if any(port.shape is None for port in ends):  # inference over the whole graph follows computed shapes
             network = network.derive(outputs=tuple(network.shapes.port(port.name) for port in ends))
         known = {final.get(name, name): self._known(name) for node in self.nodes for name in node.outputs}

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from foldviz.graph.constants import EVALUABLE, QUANTISERS, evaluate
-from foldviz.graph.network import Network
+from foldviz.graph.graph import Graph
 from foldviz.graph.node import Node
 from foldviz.graph.port import Shape
 from foldviz.graph.tensor import Tensor
@@ -26,7 +26,7 @@ class Edit(Struct, frozen=True, eq=False, gc=False):
     constants: frozenset[str] = frozenset()  # those of its nodes that only prepare weights
 
     @classmethod
-    def between(cls, before: Network, after: Network) -> "Edit":
+    def between(cls, before: Graph, after: Graph) -> "Edit":
         """The edit that turns one network into another that was derived from it."""
         anchors, previous = {}, ""
         for node in after.nodes:
@@ -50,7 +50,7 @@ class Edit(Struct, frozen=True, eq=False, gc=False):
 class Editor:
     """A working copy of a network, indexed for matching. The network itself is never touched."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Graph) -> None:
         self.original = network
         self.nodes: dict[str, Node] = {}
         self.producers: dict[str, Node] = {}
@@ -130,7 +130,7 @@ class Editor:
     def sorted_nodes(self) -> list[Node]:
         return [self.nodes[name] for name in sorted(self.nodes, key=self.order.__getitem__)]
 
-    def network(self, removed: Mapping[str, tuple[int, str]] | None = None, inexact: tuple[str, ...] = ()) -> Network:
+    def network(self, removed: Mapping[str, tuple[int, str]] | None = None, inexact: tuple[str, ...] = ()) -> Graph:
         """The present state. Weights that nothing reads any more are left out."""
         original, nodes = self.original, tuple(self.sorted_nodes())
         used = chain(*map(attrgetter("inputs"), nodes), sorted(self.exposed | self.overridable))

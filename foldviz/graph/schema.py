@@ -5,7 +5,7 @@ from functools import cache
 import onnx
 
 from foldviz.errors import BadGraph
-from foldviz.graph.network import Network
+from foldviz.graph.graph import Graph
 from foldviz.graph.node import Node
 
 _REMEDY = "Download or export the model again."
@@ -14,7 +14,7 @@ Signature = tuple[range, range, dict[str, int], frozenset[str], tuple[int, ...]]
 onnx.defs.has("Conv")  # ONNX builds its table of operators on first use; like ONNX Runtime, pay for that on import
 
 
-def require_valid(network: Network) -> None:
+def require_valid(network: Graph) -> None:
     """Every tensor is written once before it is read, and every standard operator has the operands that it needs."""
     sparse = (tensor.values.name for tensor in network.header.graph.sparse_initializer)
     fed = [*network.inputs, *(port for node in network.nodes for body in node.bodies for port in body.inputs)]

@@ -15,7 +15,7 @@ from foldviz.graph.proto import BULK_BYTES, bulk_weights, to_proto
 from foldviz.graph.tensor import Array, Tensor
 
 if TYPE_CHECKING:
-    from foldviz.graph.network import Network
+    from foldviz.graph.graph import Graph
 
 INFERENCE_ERRORS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError)
 SIZED_BY_VALUE = frozenset(("Reshape", "Resize", "Upsample", "Slice", "Split", "Expand", "Pad", "Squeeze", "Tile"))
@@ -29,7 +29,7 @@ class Shapes:
     it only fills the gaps in `port` and `shape`, which are for showing. `symbolic` holds for every input.
     """
 
-    def __init__(self, network: "Network") -> None:
+    def __init__(self, network: "Graph") -> None:
         self._network = network.derive()  # a copy, since a cycle would keep a dropped network's weights in memory
         self._overridable = {port.name for port in network.overridable}
         self.aliases: dict[str, str] = {}
@@ -73,7 +73,7 @@ class Shapes:
         return _infer_all(self._network, declared=True)
 
 
-def _infer_all(network: "Network", declared: bool) -> dict[str, Port]:
+def _infer_all(network: "Graph", declared: bool) -> dict[str, Port]:
     found = _infer(network, declared)
     # Inference reads sizes only from weights. Computing the operands that give sizes lets it go further.
     for _ in range(MOST_PASSES):
@@ -86,7 +86,7 @@ def _infer_all(network: "Network", declared: bool) -> dict[str, Port]:
     return found
 
 
-def _infer(network: "Network", declared: bool) -> dict[str, Port]:
+def _infer(network: "Graph", declared: bool) -> dict[str, Port]:
     # A weight that the caller can override must not decide a shape.
     unread = {*bulk_weights(network), *(port.name for port in network.overridable)}
     model = to_proto(network, without=unread, as_inputs=True)
@@ -122,7 +122,7 @@ def _graphs(main: onnx.GraphProto, nested: bool) -> list[onnx.GraphProto]:
     return graphs
 
 
-def _forget_declared_shapes(network: "Network", graphs: list[onnx.GraphProto]) -> None:
+def _forget_declared_shapes(network: "Graph", graphs: list[onnx.GraphProto]) -> None:
     """The number types stay, since a runtime checks those."""
     main, *bodies = graphs
     unchecked = [
@@ -151,7 +151,7 @@ def _name_open_sizes(graph: onnx.GraphProto, inputs: int, unique: bool) -> None:
                 taken.add(size)
 
 
-def _computed_sizes(network: "Network", found: dict[str, Port]) -> dict[str, Tensor]:
+def _computed_sizes(network: "Graph", found: dict[str, Port]) -> dict[str, Tensor]:
     """The operands that decide shapes, where they follow from small weights and from the sizes known so far."""
     wanted = {name for node in network.nodes if node.op in SIZED_BY_VALUE for name in node.inputs[1:]}
     wanted &= network.producers.keys()

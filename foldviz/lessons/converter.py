@@ -5,10 +5,9 @@ from pathlib import Path
 import onnx
 
 from foldviz import examples, mistakes
+from foldviz.api.network import Network, load
 from foldviz.errors import FoldvizError
 from foldviz.folding import fold
-from foldviz.formats import load
-from foldviz.graph import Network
 from foldviz.saving import PathLike
 
 # The mistake and the layer of each release.

@@ -9,7 +9,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from foldviz.graph import Array, Network
+from foldviz.api.network import Network
+from foldviz.graph import Array
 from foldviz.text import shape_text
 
 Judge = Callable[[Any], str | None]

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from foldviz.api.network import Network
 from foldviz.errors import FoldvizError
-from foldviz.graph import Builder, Network
+from foldviz.graph import Builder
 
 
 def rewire(network: Network, layers: Sequence[str | Sequence[str]]) -> Network:
@@ -25,4 +26,4 @@ def rewire(network: Network, layers: Sequence[str | Sequence[str]]) -> Network:
         builder.weights |= {weight: network.weights[weight] for weight in weights}
         name += ".again" * (name in known)
         known.append(builder.add(node.op, *reads, *weights, name=name, output=name, **node.attrs))
-    return builder.build(known[-1:])
+    return Network.of(builder.build(known[-1:]))

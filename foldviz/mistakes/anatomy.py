@@ -6,7 +6,7 @@ from functools import cached_property
 from foldviz.folding.activations import activation_at
 from foldviz.folding.linear import LINEAR_OPS, Linear
 from foldviz.folding.maps import Map, chain, constant_map, sole_reader, value_readers
-from foldviz.graph import Editor, Network, Node
+from foldviz.graph import Editor, Graph, Node
 from foldviz.graph.tensor import is_float
 
 Nodes = tuple[Node, ...]
@@ -17,7 +17,7 @@ _REARRANGING = ("Identity", "Dropout", "Cast", "Transpose")
 class Anatomy:
     """Questions about structure alone. A "norm" is a BatchNorm with its Scale, or a run of constant arithmetic."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Graph) -> None:
         self.network, self.editor = network, Editor(network)
         self.nodes = [n for n in network.nodes if not n.scope and not all(map(self.editor.is_constant, n.outputs))]
 

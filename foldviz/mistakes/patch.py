@@ -8,7 +8,7 @@ import numpy as np
 from foldviz.folding import Affine
 from foldviz.folding.linear import Linear
 from foldviz.folding.maps import DEFAULT_EPSILON, shape_of
-from foldviz.graph import Array, Attributes, Network, Node, Tensor
+from foldviz.graph import Array, Attributes, Graph, Node, Tensor
 from foldviz.graph.names import fresh
 from foldviz.mistakes.anatomy import Anatomy, Nodes
 
@@ -26,7 +26,7 @@ class Patch:
     def applied(self, nodes: Iterable[Node]) -> Nodes:
         return tuple(new for node in nodes for new in self.nodes.get(node.name, (node,)))
 
-    def network(self, note: str) -> Network:
+    def network(self, note: str) -> Graph:
         original = self.anatomy.network
         nodes = self.applied(original.nodes)
         used = {name for node in nodes for name in node.inputs} | self.anatomy.editor.exposed

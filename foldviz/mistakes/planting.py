@@ -8,24 +8,25 @@ import numpy as np
 
 from foldviz.errors import FoldvizError
 from foldviz.folding import Step, Stepper
-from foldviz.graph import Network, Node, Tensor
+from foldviz.graph import Graph, Node, Tensor
 from foldviz.mistakes.anatomy import Anatomy
 from foldviz.mistakes.catalogue import CATALOGUE, Mistake
 from foldviz.mistakes.patch import Patch
 from foldviz.mistakes.precision import ROUNDINGS
 from foldviz.progress import track
+from foldviz.runtime import run
 from foldviz.text import listed, suggestion
 
 _REQUESTS: WeakKeyDictionary[Step, tuple[str, str | None, dict[str, Any]]] = WeakKeyDictionary()
 
 
-def applicable(network: Network, layer: str | None = None) -> list[Mistake]:
+def applicable(network: Graph, layer: str | None = None) -> list[Mistake]:
     """The mistakes that can be made in the block of this layer, or anywhere in the network."""
     anatomy = _anatomy(network)
     return [mistake for mistake in CATALOGUE.values() if _sites(anatomy, mistake, layer)]
 
 
-def plant(network: Network, cause: str | Mistake, layer: str | None = None, **parameters: Any) -> Network:
+def plant(network: Graph, cause: str | Mistake, layer: str | None = None, **parameters: Any) -> Graph:
     """A copy of the network with this mistake in the block of `layer`, or wherever it can be made.
 
     The copy computes what the faulty conversion would, under the same names, and is marked as inexact.
@@ -65,8 +66,8 @@ def what_if(stepper: Stepper, cause: str | Mistake, layer: str | None = None, **
     return step
 
 
-def _anatomy(network: Network) -> Anatomy:
-    if not isinstance(network, Network):
+def _anatomy(network: Graph) -> Anatomy:
+    if not isinstance(network, Graph):
         raise FoldvizError(f"Expected a network, not a {type(network).__name__}. Load it with fv.load first.")
     return Anatomy(network)
 
@@ -97,7 +98,7 @@ def _possible(anatomy: Anatomy, mistake: Mistake, node: Node) -> bool:
     if mistake.cause == "pool-ceil-mode":  # it changes sizes, which the layers after it may not take
         mistake.make(patch := Patch(anatomy), node)
         try:
-            patch.network("").run()
+            run(patch.network(""), None, None, None)
         except FoldvizError:
             return False
     return True
@@ -109,7 +110,7 @@ def _note(mistake: Mistake, layer: str | None, parameters: dict[str, Any]) -> st
     return f"{mistake.title[0].lower()}{mistake.title[1:]}{f' ({values})' if values else ''} {where}"
 
 
-def _replayed(stepper: Stepper, start: Network) -> Network:
+def _replayed(stepper: Stepper, start: Graph) -> Graph:
     """`start` after the same steps as the stepper has taken."""
     again = Stepper(start, target=stepper.target)
     for step in track(stepper.taken, "Taking the steps again", stepper.position):
@@ -124,7 +125,7 @@ def _replayed(stepper: Stepper, start: Network) -> Network:
     return again.network
 
 
-def _sharing(changed: Network, current: Network) -> Network:
+def _sharing(changed: Graph, current: Graph) -> Graph:
     """`changed`, made of the very objects of `current` wherever they are equal, so that their difference is small."""
     weights = {
         name: old if (old := current.weights.get(name)) and _same_values(old, tensor) else tensor

@@ -9,7 +9,7 @@ from foldviz.drift import Comparison
 from foldviz.drift.diagnosis import Finding
 from foldviz.drift.results import LayerDrift
 from foldviz.errors import FoldvizError
-from foldviz.graph import Network
+from foldviz.graph import Graph
 from foldviz.progress import one_bar, track
 from foldviz.report import figures, sections
 from foldviz.report.figures import Plot
@@ -77,7 +77,7 @@ def _read(name: str) -> str:
 
 def _facts(result: Comparison) -> Html:
     def described(side: object) -> str:
-        if not isinstance(side, Network):
+        if not isinstance(side, Graph):
             return "recorded activations"
         return f"{side.source.format}, {counted(len(side.nodes), 'node')}, {counted(side.batchnorms, 'BatchNorm')}"
 
@@ -94,7 +94,7 @@ def _graphs(result: Comparison, own: dict[str, float], selected: str) -> Html:
     sides = {"original": result.original, "converted": result.converted}
     panes = []
     for side, network in sides.items():
-        if isinstance(network, Network):
+        if isinstance(network, Graph):
             colours = sections.colours(result.layers, own, twin=side == "converted")
             drawing = draw(network, patterns=False, colours=colours, colour_title="own error")
             panes.append(

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from foldviz.errors import BadFile, FoldvizError
-from foldviz.graph import Array, Network, Port
+from foldviz.graph import Array, Graph, Port
 from foldviz.runtime.feeds import Feeds, as_array, prepare, read_arrays, resizing_advice
 from foldviz.runtime.folders import ARRAY_SUFFIXES, files_in
 from foldviz.runtime.images import SUFFIXES, Images
@@ -40,7 +40,7 @@ class Part:
     content: Callable[[], Chunk] | Chunk
     labels: Array | None = None  # given apart from the inputs
 
-    def batches(self, network: Network, size: int = 1) -> Iterator[Batch]:
+    def batches(self, network: Graph, size: int = 1) -> Iterator[Batch]:
         """Batches of up to `size` rows of the first axis, or of the network's own batch size if that is fixed."""
         inputs, labels = self.content() if callable(self.content) else self.content
         feeds = prepare(network, inputs, any_batch=True)
@@ -51,7 +51,7 @@ class Data:
     """`inputs` is None for seeded random data; an array, a dict of them, or an (inputs, labels) pair; an .npy or .npz
     file or a folder of them; `Images`; or any iterable of those, such as a DataLoader. It is read once."""
 
-    def __init__(self, network: Network, inputs: Any = None, labels: Any = None) -> None:
+    def __init__(self, network: Graph, inputs: Any = None, labels: Any = None) -> None:
         self.network, self.inputs = network, inputs
         self.labels = None if labels is None else _labels(labels)
         self.generated = inputs is None
@@ -139,7 +139,7 @@ class Data:
                 yield batch, partial(_count, network, batch.feeds)
 
 
-def _each_given(network: Network, inputs: Any) -> Iterator[Given]:
+def _each_given(network: Graph, inputs: Any) -> Iterator[Given]:
     """No method of `Data`, which holds this generator: a cycle would keep the network's weights in memory."""
     if isinstance(inputs, Images):
         yield inputs
@@ -207,7 +207,7 @@ def _is_array(value: Any) -> bool:
     return isinstance(value, Number) or hasattr(value, "shape")
 
 
-def _as_chunk(network: Network, inputs: Any) -> Chunk | None:
+def _as_chunk(network: Graph, inputs: Any) -> Chunk | None:
     """None if `inputs` is a series of batches rather than one."""
     names = [port.name for port in network.inputs]
     if isinstance(inputs, Mapping) or (len(names) == 1 and _is_array(inputs)):
@@ -227,12 +227,12 @@ def _as_chunk(network: Network, inputs: Any) -> Chunk | None:
     return None
 
 
-def _fixed_batch(network: Network) -> int | None:
+def _fixed_batch(network: Graph) -> int | None:
     shape = next((port.shape for port in network.inputs if port.shape), None)
     return shape[0] if shape and isinstance(shape[0], int) else None
 
 
-def _count(network: Network, inputs: Any) -> int:
+def _count(network: Graph, inputs: Any) -> int:
     """The number of samples, which is 1 for inputs that lack the batch axis."""
     port = next((port for port in network.inputs if port.shape), None)
     if port is None:
@@ -243,13 +243,13 @@ def _count(network: Network, inputs: Any) -> int:
     return int(shape[0]) if len(shape) == len(port.shape or ()) else 1
 
 
-def _part_size(network: Network, feeds: Feeds, rows: int) -> int:
+def _part_size(network: Graph, feeds: Feeds, rows: int) -> int:
     sample_bytes = sum(getattr(array, "nbytes", 0) for array in feeds.values()) // max(1, _count(network, feeds))
     step = _fixed_batch(network) or rows
     return step * max(1, min(PART_SAMPLES, PART_BYTES // max(1, sample_bytes)) // step)
 
 
-def _divide(network: Network, batch: Batch, size: int, whole_batches: bool = False) -> Iterator[Batch]:
+def _divide(network: Graph, batch: Batch, size: int, whole_batches: bool = False) -> Iterator[Batch]:
     """Cut along the first axis. With `whole_batches`, a piece may hold several of the network's fixed batches."""
     feeds, labels = batch
     units = {p.name: p.shape[0] if isinstance(p.shape[0], int) else 1 for p in network.inputs if p.shape}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from foldviz.errors import BadFile, FoldvizError
-from foldviz.graph import Array, Network, Port, Shape
+from foldviz.graph import Array, Graph, Port, Shape
 from foldviz.graph.tensor import is_float
 from foldviz.saving import expanded
 from foldviz.text import listed, shape_text, suggestion
@@ -29,7 +29,7 @@ def read_arrays(path: str | PathLike[str], mapped: bool = False) -> Array | Feed
         raise BadFile(path, "this is no whole .npy or .npz file of numbers. Save it again with np.save.") from error
 
 
-def prepare(network: Network, data: Any, any_batch: bool = False) -> Feeds:
+def prepare(network: Graph, data: Any, any_batch: bool = False) -> Feeds:
     """An array, a list, a dict of them or a file, as feeds. With `any_batch`, the first axis may have any size."""
     if isinstance(data, str | PathLike):
         data = read_arrays(data)
@@ -53,7 +53,7 @@ def has_rows(value: Any, count: int) -> bool:
     return isinstance(value, np.ndarray) and value.shape[:1] == (count,)
 
 
-def resizing_advice(network: Network) -> str:
+def resizing_advice(network: Graph) -> str:
     resizable = network.source.format in ("caffe", "darknet", "caffe2")
     return " To change what it takes, load it with inputs=SHAPE (or --shape)." if resizable else ""
 
@@ -66,7 +66,7 @@ def as_array(value: Any) -> Array:
     return np.asarray(value)
 
 
-def _fitted(network: Network, port: Port, value: Any, any_batch: bool) -> Any:
+def _fitted(network: Graph, port: Port, value: Any, any_batch: bool) -> Any:
     dtype, shape = port.dtype, port.shape
     if dtype is None:  # a sequence or a map
         return value
@@ -94,7 +94,7 @@ def _fits(array: Array, shape: Shape) -> bool:
     )
 
 
-def _shaped(network: Network, name: str, array: Array, shape: Shape) -> Array:
+def _shaped(network: Graph, name: str, array: Array, shape: Shape) -> Array:
     batched = array[None] if array.ndim == len(shape) - 1 else array
     if _fits(batched, shape):
         return batched

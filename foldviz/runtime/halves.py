@@ -2,14 +2,14 @@
 
 import onnx
 
-from foldviz.graph import Attributes, Network, Node
+from foldviz.graph import Attributes, Graph, Node
 
 HALVES = {onnx.TensorProto.FLOAT16: "float16", onnx.TensorProto.BFLOAT16: "bfloat16"}
 _NO_ARITHMETIC = ("Cast", "Const", "Random", "EyeLike", "Sequence", "Optional", "Identity", "Reshape", "Transpose")
 _COMPARISONS = ("ArgMax", "ArgMin", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "IsNaN", "IsInf")
 
 
-def widened(network: Network) -> Network:
+def widened(network: Graph) -> Graph:
     """The network with Casts around every operator that computes in 16 bits. It is itself if there is none."""
     codes = {name: code for code, name in HALVES.items()}
     halves: dict[str, int | None] = {}

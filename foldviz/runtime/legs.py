@@ -6,13 +6,13 @@ ONNX Runtime's time to prepare a graph grows faster than the graph, and cannot b
 from collections.abc import Iterator
 from itertools import pairwise
 
-from foldviz.graph import Network, Port
+from foldviz.graph import Graph, Port
 from foldviz.graph.shapes import Shapes
 
 LEG_NODES = 2500
 
 
-def legs(network: Network, shapes: Shapes) -> list[Network]:
+def legs(network: Graph, shapes: Shapes) -> list[Graph]:
     """`shapes` tell the number types of what one leg hands to a later one."""
     if len(network.nodes) < 2 * LEG_NODES:
         return [network]
@@ -31,7 +31,7 @@ def legs(network: Network, shapes: Shapes) -> list[Network]:
     return found
 
 
-def _cuts(network: Network, shapes: Shapes, last_read: dict[str, int]) -> Iterator[int]:
+def _cuts(network: Graph, shapes: Shapes, last_read: dict[str, int]) -> Iterator[int]:
     """The places outside any subgraph where only ordinary arrays are under way."""
     previous = barred_until = 0
     for index, node in enumerate(network.nodes):

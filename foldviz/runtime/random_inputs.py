@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from foldviz.errors import CannotRun
-from foldviz.graph import Array, Network, Port
+from foldviz.graph import Array, Graph, Port
 from foldviz.graph.tensor import is_float
 from foldviz.runtime.feeds import Feeds
 from foldviz.text import shape_text
@@ -20,7 +20,7 @@ _KEEP_VALUES = (
 )
 
 
-def random_feeds(network: Network, seed: int = 0, first_axis: int = 1) -> Feeds:
+def random_feeds(network: Graph, seed: int = 0, first_axis: int = 1) -> Feeds:
     """`first_axis` is the size of an input's first axis where that is open, and of every axis of the same name."""
     generator = np.random.default_rng(seed)
     first_names = {port.shape[0] for port in network.inputs if port.shape} - {None}
@@ -43,7 +43,7 @@ def random_feeds(network: Network, seed: int = 0, first_axis: int = 1) -> Feeds:
     return feeds
 
 
-def _integers(network: Network, port: Port, sizes: list[int], generator: np.random.Generator, seed: int) -> Array:
+def _integers(network: Graph, port: Port, sizes: list[int], generator: np.random.Generator, seed: int) -> Array:
     assert port.dtype is not None
     count = math.prod(sizes)
     if port.dtype.kind == "b" and count == 1:  # a condition takes each branch in turn
@@ -63,7 +63,7 @@ def _integers(network: Network, port: Port, sizes: list[int], generator: np.rand
     return mask.astype(np.uint8)
 
 
-def _table_rows(network: Network, tensor: str) -> int | None:
+def _table_rows(network: Graph, tensor: str) -> int | None:
     """The length of the shortest table that the tensor's values index."""
     lengths, reached = [], [tensor]
     for name in reached:

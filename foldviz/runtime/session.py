@@ -10,7 +10,7 @@ import onnx
 import onnxruntime as ort
 
 from foldviz.errors import CannotRun, FoldvizError
-from foldviz.graph import Array, Network, Port
+from foldviz.graph import Array, Graph, Port
 from foldviz.graph.proto import bulk_weights, to_proto
 from foldviz.progress import track
 from foldviz.runtime.feeds import Feeds, prepare
@@ -32,7 +32,7 @@ class Session:
 
     def __init__(
         self,
-        network: Network,
+        network: Graph,
         outputs: Iterable[str] | None = None,
         inputs: Iterable[str | Port] = (),
         providers: Sequence[Any] | None = None,
@@ -65,7 +65,7 @@ class Session:
 
 
 def run(
-    network: Network, inputs: Any, outputs: Sequence[str] | None, providers: Sequence[Any] | None
+    network: Graph, inputs: Any, outputs: Sequence[str] | None, providers: Sequence[Any] | None
 ) -> dict[str, Array]:
     session = Session(network, [outputs] if isinstance(outputs, str) else outputs, providers=providers)
     return session.run(random_feeds(network) if inputs is None else prepare(network, inputs))
@@ -79,7 +79,7 @@ def _available(providers: Sequence[Any] | None) -> list[Any]:
     return chosen
 
 
-def _runner(network: Network, providers: list[Any], threads: int) -> Callable[[Feeds], Feeds]:
+def _runner(network: Graph, providers: list[Any], threads: int) -> Callable[[Feeds], Feeds]:
     # Feeding the large weights starts a session many times sooner and lifts protobuf's 2 GB limit,
     # but would copy them to a GPU with every batch, and ONNX Runtime checks its feeds in quadratic time.
     bulk = bulk_weights(network)
@@ -97,7 +97,7 @@ def _runner(network: Network, providers: list[Any], threads: int) -> Callable[[F
     return run_leg
 
 
-def _engine(network: Network, fed: Collection[str], providers: list[Any], threads: int) -> Runner:
+def _engine(network: Graph, fed: Collection[str], providers: list[Any], threads: int) -> Runner:
     """ONNX Runtime runs it where it can, and ONNX's slow reference implementation otherwise."""
     try:
         return _onnxruntime(_model(network, fed), providers, threads)
@@ -112,7 +112,7 @@ def _engine(network: Network, fed: Collection[str], providers: list[Any], thread
     return reference_runner(_model(wide, fed), network.name, refusal)
 
 
-def _model(network: Network, fed: Collection[str]) -> onnx.ModelProto:
+def _model(network: Graph, fed: Collection[str]) -> onnx.ModelProto:
     model = to_proto(network, without=fed, as_inputs=True)
     del model.graph.value_info[:]  # stale shapes would make a runtime refuse other batch sizes
     return model

@@ -15,12 +15,12 @@ import anywidget
 import traitlets
 from IPython.core.getipython import get_ipython
 
+from foldviz.api.network import load
 from foldviz.drift import Comparison
 from foldviz.drift.sources import data_files
 from foldviz.errors import FoldvizError
 from foldviz.folding import Refusal, Step, Stepper
-from foldviz.formats import load
-from foldviz.graph import Network
+from foldviz.graph import Graph
 from foldviz.progress import checkpoint
 from foldviz.report import sections
 from foldviz.report.markup import Html, note, tag
@@ -115,11 +115,11 @@ class Explorer(anywidget.AnyWidget):
         return subject
 
     @property
-    def original(self) -> Network:
+    def original(self) -> Graph:
         return self._opened().original
 
     @property
-    def network(self) -> Network:
+    def network(self) -> Graph:
         """The network after the steps taken, or a comparison's converted one."""
         subject = self._opened()
         return subject.network if isinstance(subject, Stepper) else subject.converted

@@ -20,7 +20,7 @@ from foldviz.drawing.sheet import sheet
 from foldviz.drawing.viewer import script, stylesheet
 from foldviz.errors import FoldvizError
 from foldviz.folding import Step, Stepper
-from foldviz.graph import Network
+from foldviz.graph import Graph
 from foldviz.progress import one_bar
 from foldviz.text import suggestion
 from foldviz.widgets.notebook import close_on_rerun, with_still
@@ -53,7 +53,7 @@ class GraphView(anywidget.AnyWidget):
 
     def __init__(
         self,
-        network: Network | Stepper,
+        network: Graph | Stepper,
         patterns: bool = True,
         on_fold: Callable[[Step], object] | None = None,
         *,
@@ -82,7 +82,7 @@ class GraphView(anywidget.AnyWidget):
         return self._scene.stepper
 
     @property
-    def network(self) -> Network:
+    def network(self) -> Graph:
         """The network as it is shown."""
         return self._picture.network
 
@@ -216,7 +216,7 @@ class GraphView(anywidget.AnyWidget):
         return f"<GraphView of {self.network!r}>"
 
 
-def show(network: Network | Stepper, **options: Any) -> GraphView:
+def show(network: Graph | Stepper, **options: Any) -> GraphView:
     """The graph with its patterns. This is what a network displays in a notebook."""
     close_on_rerun(view := GraphView(network, **options))
     return view

@@ -5,7 +5,7 @@ from typing import Any
 
 from foldviz.drift import Comparison
 from foldviz.folding import Step, Stepper
-from foldviz.graph import Network
+from foldviz.graph import Graph
 from foldviz.report import sections
 from foldviz.widgets.graph import GraphView
 from foldviz.widgets.measuring import Drift
@@ -28,7 +28,7 @@ class Graphs:
             self.original = GraphView(subject, on_fold=on_fold, details=False, **look)
         else:
             self.original = GraphView(subject.original, patterns=False, details=False, **look)
-            if isinstance(subject.converted, Network):
+            if isinstance(subject.converted, Graph):
                 self.twin = GraphView(subject.converted, patterns=False, details=False, **look)
         self.views = [view for view in (self.original, self.twin) if view]
         for view in self.views:

@@ -14,7 +14,7 @@ from foldviz.drift.matching import Matching
 from foldviz.drift.skeleton import Skeleton
 from foldviz.drift.weights import Weights
 from foldviz.errors import FoldvizError
-from foldviz.graph import Network
+from foldviz.graph import Graph
 from foldviz.mistakes import Mistake, applicable
 from foldviz.runtime.data import Data
 from foldviz.widgets.background import Jobs
@@ -29,13 +29,13 @@ PAUSE, LARGE_PAUSE = 0.1, 0.3
 class Follower:
     """Compares one original with each state of its folding."""
 
-    def __init__(self, original: Network, inputs: Any, labels: Any, **options: Any) -> None:
+    def __init__(self, original: Graph, inputs: Any, labels: Any, **options: Any) -> None:
         self.original, self._inputs, self._labels, self._options = original, inputs, labels, options
         self.generated, self.uses_all = inputs is None, False
         self._first: Comparison | None = None
         self.has_more = False  # whether the last comparison left out samples or labels
 
-    def compare(self, network: Network) -> Comparison:
+    def compare(self, network: Graph) -> Comparison:
         """On the first few samples; on all of them if that is little work, or `uses_all` is set."""
         self.original.piece().require_complete("compared")
         size = self._size
@@ -46,7 +46,7 @@ class Follower:
         self.has_more = not self.generated and (size != result.samples or self._labels is not None)
         return result
 
-    def weights(self, network: Network) -> Weights:
+    def weights(self, network: Graph) -> Weights:
         return Weights(Matching(self._skeleton, Skeleton(network)))
 
     @cached_property
@@ -62,7 +62,7 @@ class Follower:
         counts = [rows_in(batch.feeds) for batch in islice(batches, COUNTED_BATCHES)]
         return sum(counts) if len(counts) < COUNTED_BATCHES else None
 
-    def _on_first_samples(self, network: Network) -> Comparison:
+    def _on_first_samples(self, network: Graph) -> Comparison:
         """Each side runs once. Later states run only from where they differ."""
         if self._first:
             return self._first.against(network)
@@ -86,7 +86,7 @@ class Drift:
     def show(self, result: Comparison) -> None:
         self._start(lambda: result, lambda: result.weights, 0)
 
-    def follow(self, follower: Follower, network: Network) -> None:
+    def follow(self, follower: Follower, network: Graph) -> None:
         pause = PAUSE if follower.original.parameters < LARGE else LARGE_PAUSE
         self._start(partial(follower.compare, network), partial(follower.weights, network), pause)
 
@@ -142,7 +142,7 @@ class Drift:
     def weights(self) -> Weights:
         return self.matches.need("weights", "Matching the weights", self._weights)
 
-    def mistakes(self, network: Network, layer: str) -> list[Mistake]:
+    def mistakes(self, network: Graph, layer: str) -> list[Mistake]:
         return self.matches.need(
             ("mistakes", layer), "Looking for mistakes to make", partial(applicable, network, layer)
         )

@@ -15,7 +15,7 @@ from foldviz.drift.diagnosis.shared_quantisers import shared_quantisers
 from foldviz.drift.diagnosis.wording import COLLAPSE, SHARED_QUANTISER, describe, parameters
 from foldviz.drift.outcomes import Outcome
 from foldviz.errors import FoldvizError
-from foldviz.graph import Network
+from foldviz.graph import Graph
 from foldviz.progress import one_bar, track
 from foldviz.text import listed
 
@@ -58,7 +58,7 @@ def diagnose(comparison: "Comparison") -> Findings:
 
 
 @np.errstate(all="ignore")
-def repair(comparison: "Comparison") -> Network:
+def repair(comparison: "Comparison") -> Graph:
     """The converted network with every faulty block put right. It is compared again, and returned only if it passes."""
     if not isinstance(comparison.bench, Bench):
         raise FoldvizError(f"{comparison.converted.name} holds recorded activations, which cannot be repaired.")
@@ -66,7 +66,7 @@ def repair(comparison: "Comparison") -> Network:
         bench = comparison.bench
         assert isinstance(bench, Bench)
         if comparison.verdict.same:
-            twin: Network = comparison.converted
+            twin: Graph = comparison.converted
             return twin.derive(inexact=()) if twin.inexact else twin
         faults = [
             f for f in _faults(comparison, Inquiry(bench, comparison.blocks)) if f.blocks[0].non_finite != "original"

@@ -7,7 +7,7 @@ import numpy as np
 
 from foldviz.drift.matching import LinearPair
 from foldviz.drift.skeleton import Skeleton
-from foldviz.graph import Array, Network, Tensor
+from foldviz.graph import Array, Graph, Tensor
 from foldviz.mistakes.precision import to_float16
 
 FEWEST_LEVELS = 8  # fewer distinct values may lie on a grid by design or by chance
@@ -19,7 +19,7 @@ class Grid(NamedTuple):
     pair: LinearPair
     steps: dict[str, tuple[Tensor, Array]]  # each rounded constant, and the distance between its levels
 
-    def shaken(self, piece: Network) -> Network:
+    def shaken(self, piece: Graph) -> Graph:
         """The piece with these constants moved by half a step, up or down."""
         generator, moved = np.random.default_rng(0), {}
         for name, (tensor, step) in self.steps.items():

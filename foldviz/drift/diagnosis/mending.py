@@ -19,7 +19,7 @@ from foldviz.drift.skeleton import FUSED, WEIGHT_FOLDS, Skeleton
 from foldviz.drift.sums import summed
 from foldviz.errors import CannotRun, FoldvizError
 from foldviz.folding import fold
-from foldviz.graph import Array, Attributes, Body, Editor, Network, Node, Source, Tensor
+from foldviz.graph import Array, Attributes, Body, Editor, Graph, Node, Source, Tensor
 from foldviz.graph.names import fresh
 from foldviz.graph.tensor import is_float
 from foldviz.mistakes.anatomy import Anatomy
@@ -29,7 +29,7 @@ Adapter = tuple[str, tuple[Array, ...], dict[str, object]]  # an operator, its c
 _CARRIERS = ("Transpose", "Cast", "Identity", "Dropout", "Flatten", "Reshape", "QuantizeLinear", "DequantizeLinear")
 
 
-def mended(bench: Bench, faults: Iterable[Fault], others: Iterable[Fault] = ()) -> Network:
+def mended(bench: Bench, faults: Iterable[Fault], others: Iterable[Fault] = ()) -> Graph:
     """The mistakes of the `others` stay as they are, even in a block that is put right."""
     mender = Mender(bench.twin)
     blocks: dict[Block, None] = {}
@@ -51,7 +51,7 @@ def mended(bench: Bench, faults: Iterable[Fault], others: Iterable[Fault] = ()) 
     return mender.network()
 
 
-def _alignments(block: Block, unfolded: Network, folded: Network) -> Iterator[tuple[Network, Pairs]]:
+def _alignments(block: Block, unfolded: Graph, folded: Graph) -> Iterator[tuple[Graph, Pairs]]:
     """Ways to pair the converted nodes with those of a right block: one by one, or the linear layers alone."""
     side, own = block.bench.converted, set(block.converted_nodes)
     if any(node.bodies for node in (*block.nodes, *own)):
@@ -70,7 +70,7 @@ def _alignments(block: Block, unfolded: Network, folded: Network) -> Iterator[tu
 
 
 class Mender:
-    def __init__(self, twin: Network) -> None:
+    def __init__(self, twin: Graph) -> None:
         self.twin, self.grafted = twin, False
         self.nodes: dict[str, tuple[Node, ...]] = {}  # what takes the place of each node that changes
         self.weights: dict[str, Tensor] = {}
@@ -88,7 +88,7 @@ class Mender:
             ),
         }
 
-    def network(self) -> Network:
+    def network(self) -> Graph:
         twin, source = self.twin, self.twin.source
         if self.grafted:  # the writers of other formats edit their own layers, and cannot take new ones
             source = Source("onnx", source.paths, source.notes, source.has_weights, source.example_shapes)
@@ -117,7 +117,7 @@ class Mender:
             if node.op.endswith("uantizeLinear") and side.on_data_path(node):
                 self.nodes[node.name] = (node.replaced(inputs=(node.inputs[0], *grid)),)
 
-    def copy_values(self, block: Block, right: Network, model: Network, pairs: Pairs) -> bool:
+    def copy_values(self, block: Block, right: Graph, model: Graph, pairs: Pairs) -> bool:
         """Give converted nodes the weights and attributes of their partners, if they then compute `right`."""
         editor, side, piece = Editor(model), block.bench.converted, block.converted
         nodes = {old.name: self._with_values(old, side, new, editor) for old, new in pairs}
@@ -152,7 +152,7 @@ class Mender:
                 inputs.append(name and next(data, ""))
         return node.replaced(inputs=tuple(inputs))
 
-    def graft(self, block: Block, model: Network) -> None:
+    def graft(self, block: Block, model: Graph) -> None:
         """Put the model in the converted block's place, in the original's layout and number type."""
         end, model = block.output, _without_hardswish(model)
         model = model if is_same_at(model, self.twin.opset) else at_opset(model, self.twin.opset)
@@ -221,7 +221,7 @@ def _renamed(body: Body, scope: str, names: Mapping[str, str]) -> Body:
     return replace(body, scope=scope, inputs=inputs, outputs=outputs)
 
 
-def _without_hardswish(model: Network) -> Network:
+def _without_hardswish(model: Graph) -> Graph:
     """Older opsets lack it, and ONNX Runtime expands it under names that a model it has optimised may hold already."""
     nodes: list[Node] = []
     for node in model.nodes:

@@ -11,7 +11,7 @@ from foldviz.drift.diagnosis.differences import differing_settings, wrong_channe
 from foldviz.drift.skeleton import LEADING
 from foldviz.drift.sums import Sums
 from foldviz.errors import CannotRun
-from foldviz.graph import Array, Network, Node
+from foldviz.graph import Array, Graph, Node
 from foldviz.runtime.feeds import Feeds
 
 LONGEST = 64  # nodes; each tensor of one side is held against each of the other
@@ -79,7 +79,7 @@ def _agreeing(block: Block) -> Iterator[str]:
                     break
 
 
-def _results(block: Block, piece: Network, nodes: Sequence[Node], feeds: Feeds) -> dict[str, Array]:
+def _results(block: Block, piece: Graph, nodes: Sequence[Node], feeds: Feeds) -> dict[str, Array]:
     names = [node.outputs[0] for node in nodes if node.outputs[0] and not node.scope]
     results = session(piece, block.bench.providers, names).run(feeds)
     return {name: value for name, value in results.items() if isinstance(value, np.ndarray)}

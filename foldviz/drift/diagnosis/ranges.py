@@ -9,7 +9,7 @@ import onnx
 from foldviz.drift.blocks import Block
 from foldviz.drift.rounding import STEPS_PER_ERROR
 from foldviz.drift.sums import numbers
-from foldviz.graph import Array, Attributes, Network, Node, Tensor
+from foldviz.graph import Array, Attributes, Graph, Node, Tensor
 from foldviz.runtime.halves import HALVES
 
 FLOAT16_MAX = float(np.finfo(np.float16).max)
@@ -76,7 +76,7 @@ def _ceiling(block: Block, high: float, step: float) -> float:
     return 6.0 if abs(high - 6) < step else math.inf  # that of a HardSwish that was spelled out
 
 
-def unclipped(block: Block) -> Network | None:
+def unclipped(block: Block) -> Graph | None:
     """The converted block without the quantisers of its activations, or None if it has none."""
     if not (found := {quantiser.node: quantiser for quantiser in quantisers(block)}):
         return None
@@ -114,7 +114,7 @@ def clippings(block: Block) -> list[Clipping]:
     return found
 
 
-def widened(block: Block) -> Network | None:
+def widened(block: Block) -> Graph | None:
     """The converted block computing in float32, or None if it does so already."""
     if block.number_type.name not in HALVES.values():
         return None
@@ -132,7 +132,7 @@ def widened(block: Block) -> Network | None:
     return piece.derive(nodes=tuple(nodes), weights=weights)
 
 
-def overflow(block: Block, wide: Network) -> Overflow | None:
+def overflow(block: Block, wide: Graph) -> Overflow | None:
     """The first node whose result, computed in float32, is too large for float16."""
     for node in block.converted_nodes:
         results = block.run(wide.piece(node.outputs[:1]), block.converted_feeds())

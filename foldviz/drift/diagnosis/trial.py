@@ -13,7 +13,7 @@ from foldviz.drift.diagnosis.ranges import Overflow, overflow, unclipped, widene
 from foldviz.drift.rounding import STEPS_PER_ERROR, shaken, shaken_feeds
 from foldviz.drift.sums import is_sound, numbers, summed
 from foldviz.errors import CannotRun
-from foldviz.graph import Array, Network, Node
+from foldviz.graph import Array, Graph, Node
 from foldviz.mistakes import CATALOGUE, Mistake
 from foldviz.mistakes.anatomy import Anatomy
 from foldviz.mistakes.patch import Patch
@@ -40,7 +40,7 @@ def patch_of(anatomy: Anatomy, guesses: Iterable[Guess]) -> Patch:
     return patch
 
 
-def patched(piece: Network, patch: Patch) -> Network:
+def patched(piece: Graph, patch: Patch) -> Graph:
     """The piece itself if the patch does not reach it."""
     if not any(node.name in patch.nodes for node in piece.nodes):
         return piece
@@ -63,7 +63,7 @@ class Trial:
         self.feeds = block.original_feeds()
         self.right = block.reference()
         # Clipping and overflow would hide what the converted block computes, so it runs without them.
-        self.twin: Network | None = None
+        self.twin: Graph | None = None
         self.overflow: Overflow | None = None
         if isinstance(block, Block):
             wide = widened(block) if block.suspect else None
@@ -143,7 +143,7 @@ class Trial:
     def _observe(self) -> list[Array]:
         return self.block.run_converted(self.twin) if isinstance(self.block, Block) else self.block.run_converted()
 
-    def _change(self, twin: Network, shake_feeds: bool = False) -> float:
+    def _change(self, twin: Graph, shake_feeds: bool = False) -> float:
         block = self.block
         assert isinstance(block, Block)
         feeds = [shaken_feeds(batch) if shake_feeds else batch for batch in block.converted_feeds()]

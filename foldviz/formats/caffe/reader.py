@@ -1,4 +1,4 @@
-"""A prototxt and its caffemodel as a `Network`.
+"""A prototxt and its caffemodel as a `Graph`.
 
 A blob's name stands for its last value. A value that an in-place layer overwrites is the tensor `blob@layer`.
 Where such a layer changes another blob through shared memory, an implied layer brings the new value to its readers.
@@ -23,7 +23,7 @@ from foldviz.formats.caffe.wiring import Wiring, implied_layer
 from foldviz.formats.document import Document, decoded
 from foldviz.formats.lowering import Unsupported
 from foldviz.formats.registry import Role
-from foldviz.graph import Builder, Network, Placeholder, Port, Shape, Tensor
+from foldviz.graph import Builder, Graph, Placeholder, Port, Shape, Tensor
 from foldviz.graph.names import Names
 from foldviz.limits import MAX_ELEMENTS, require_within
 from foldviz.text import counted, listed, suggestion
@@ -55,7 +55,7 @@ def role(path: Path, head: bytes) -> Role | None:
     return "definition" if found == "net" else None
 
 
-def read(definition: Path, weights: Path | None, inputs: Mapping[str, Port]) -> Network:
+def read(definition: Path, weights: Path | None, inputs: Mapping[str, Port]) -> Graph:
     parsed, shapes = Definition(Document.read(definition)), {name: port.shape for name, port in inputs.items()}
     try:
         return lower(parsed, read_blobs(weights) if weights else None, shapes, weights)
@@ -66,7 +66,7 @@ def read(definition: Path, weights: Path | None, inputs: Mapping[str, Port]) -> 
 
 def lower(
     definition: Definition, blobs: Blobs | None, shapes: Mapping[str, Shape | None], weights: Path | None = None
-) -> Network:
+) -> Graph:
     """`shapes` overrides those of the inputs. Raises `Misfit` if the blobs are not those that the layers need."""
     lowering = _Lowering(definition, blobs)
     lowering.declare(shapes)
@@ -159,7 +159,7 @@ class _Lowering:
             self.overwritten.pop(top, None)
         return self.origins[layer.name]
 
-    def finish(self, paths: tuple[Path, ...]) -> Network:
+    def finish(self, paths: tuple[Path, ...]) -> Graph:
         # The blobs that no layer reads are the outputs. Each needs a tensor of its own, with what its memory ends as.
         for blob in [blob for blob in self.unread if blob in self.overwritten]:
             self._reread(blob, *self.overwritten[blob])

@@ -16,11 +16,11 @@ from foldviz.formats.caffe.source import CaffeSource, Origin
 from foldviz.formats.caffe.wiring import shares_memory
 from foldviz.formats.document import Splice
 from foldviz.formats.equivalence import LINEAR_OPS, overall_gain
-from foldviz.graph import Network, Node, Port, Tensor
+from foldviz.graph import Graph, Node, Port, Tensor
 from foldviz.graph.names import Names
 
 
-def _layers(network: Network) -> list[list[Node]]:
+def _layers(network: Graph) -> list[list[Node]]:
     """The nodes of each layer, in the order in which the layers finish."""
     layers: dict[int, list[Node]] = {}
     for node in reversed(network.nodes):
@@ -33,7 +33,7 @@ def _layers(network: Network) -> list[list[Node]]:
 class Rewriting:
     """`text` is the new prototxt, and `blobs` holds the weights under its layers' names."""
 
-    def __init__(self, network: Network, source: CaffeSource, definition: Definition) -> None:
+    def __init__(self, network: Graph, source: CaffeSource, definition: Definition) -> None:
         self.network, self.source, self.definition, self.document = network, source, definition, definition.document
         self.blobs: dict[str, Sequence[Blob]] = {}
         self._names = Names()

@@ -15,13 +15,13 @@ from foldviz.formats.caffe.source import CaffeSource
 from foldviz.formats.caffe.wiring import Wiring
 from foldviz.formats.document import Document
 from foldviz.formats.equivalence import first_difference, require_weights
-from foldviz.graph import Network, Node, Tensor
+from foldviz.graph import Graph, Node, Tensor
 from foldviz.saving import PathLike, atomic, expanded
 from foldviz.text import listed
 
 
 def write(
-    network: Network,
+    network: Graph,
     prototxt: Path,
     caffemodel: Path,
     *,
@@ -56,14 +56,14 @@ def write(
     return [prototxt, caffemodel]
 
 
-def _read_back(network: Network, definition: Definition, blobs: Mapping[str, Sequence[Blob]]) -> Network:
+def _read_back(network: Graph, definition: Definition, blobs: Mapping[str, Sequence[Blob]]) -> Graph:
     if refusals := Wiring(definition).refusals:
         raise refusals[0]
     shapes = {port.name: port.shape for port in network.inputs}
     return lower(definition, blobs, shapes if len(shapes) > 1 else {"": network.inputs[0].shape})
 
 
-def _difference(network: Network, other: Network, blob_names: Mapping[str, str]) -> Node | None:
+def _difference(network: Graph, other: Graph, blob_names: Mapping[str, str]) -> Node | None:
     """Where both have a blob of an output's name, they must end with the same value in it."""
     assert isinstance(other.source, CaffeSource)
     last = {blob: tensor for tensor, blob in other.source.blob_names.items()}
@@ -108,7 +108,7 @@ def _filled(rewriting: Rewriting, path: Path) -> tuple[Definition, dict[str, Seq
     return definition, filled
 
 
-def _unmerged(network: Network, source: CaffeSource, definition: Definition) -> Iterator[tuple[str, Sequence[Blob]]]:
+def _unmerged(network: Graph, source: CaffeSource, definition: Definition) -> Iterator[tuple[str, Sequence[Blob]]]:
     """The weights of each BatchNorm and Scale that have merged, where the definition still has both."""
     entries = {entry.name: entry for entry in definition.layers}
     for node in network.nodes:

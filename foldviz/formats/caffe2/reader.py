@@ -13,7 +13,7 @@ from foldviz.formats.caffe2.scopes import dissolved
 from foldviz.formats.caffe2.workspace import Workspace
 from foldviz.formats.dataflow import Flow, Value
 from foldviz.formats.registry import HEAD_BYTES, Role
-from foldviz.graph import Network, Placeholder, Port, Source, Tensor
+from foldviz.graph import Graph, Placeholder, Port, Source, Tensor
 from foldviz.text import counted, listed
 
 _COPIES = ("Copy", "Alias", "CopyCPUToGPU", "CopyFromCPUInput")
@@ -32,7 +32,7 @@ def role(path: Path, head: bytes) -> Role | None:
     return "weights" if has_fills else "definition"
 
 
-def read(definition: Path, weights: Path | None, inputs: Mapping[str, Port]) -> Network:
+def read(definition: Path, weights: Path | None, inputs: Mapping[str, Port]) -> Graph:
     net = _parse(definition)
     steps = dissolved(net.ops)
     ops = [op for step in steps for op in step]

@@ -1,4 +1,4 @@
-"""A cfg and its weights as a `Network`. Section N's result is the tensor `layer<N>`."""
+"""A cfg and its weights as a `Graph`. Section N's result is the tensor `layer<N>`."""
 
 import math
 import re
@@ -14,7 +14,7 @@ from foldviz.formats.darknet.weights import HEADER, header_size, read_values
 from foldviz.formats.document import Document
 from foldviz.formats.lowering import Unsupported, known_sizes, reshaped
 from foldviz.formats.registry import Role
-from foldviz.graph import Array, Builder, Network, Port, Shape, Tensor
+from foldviz.graph import Array, Builder, Graph, Port, Shape, Tensor
 from foldviz.limits import MAX_ELEMENTS, require_within
 from foldviz.text import listed, shape_text
 
@@ -32,7 +32,7 @@ def role(path: Path, head: bytes) -> Role | None:
     return "definition" if b"\0" not in head and _SECTION.search(head) else None
 
 
-def read(definition: Path, weights: Path | None, inputs: Mapping[str, Port]) -> Network:
+def read(definition: Path, weights: Path | None, inputs: Mapping[str, Port]) -> Graph:
     if unknown := inputs.keys() - {"", INPUT}:
         raise BadFile(definition, f"it has no input named {min(unknown)!r}. Its only input is {INPUT!r}.")
     lowered = Lowered(Document.read(definition), next((port.shape for port in inputs.values()), None))
@@ -78,7 +78,7 @@ class Lowered:
 
     def network(
         self, stored: Mapping[int, Sequence[Tensor]] | None, paths: tuple[Path, ...], header: bytes = HEADER
-    ) -> Network:
+    ) -> Graph:
         builder = self.builder
         for index, tensors in (stored or {}).items():
             for name, tensor in zip(self._loaded(self.sites[index]), tensors, strict=False):

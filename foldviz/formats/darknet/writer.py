@@ -16,11 +16,11 @@ from foldviz.formats.darknet.source import REFERENCES, DarknetSource, is_copy
 from foldviz.formats.darknet.weights import write_values
 from foldviz.formats.document import Document, Splice
 from foldviz.formats.equivalence import LINEAR_OPS, first_difference, overall_gain, require_weights
-from foldviz.graph import Network, Node, Tensor
+from foldviz.graph import Graph, Node, Tensor
 from foldviz.saving import atomic
 
 
-def write(network: Network, cfg: Path, weights: Path, *, overwrite: bool, **options: object) -> list[Path]:
+def write(network: Graph, cfg: Path, weights: Path, *, overwrite: bool, **options: object) -> list[Path]:
     source = network.source
     if options:
         raise FoldvizError(f"Saving as Darknet takes no option {min(options)}=. Leave it out.")
@@ -36,7 +36,7 @@ def write(network: Network, cfg: Path, weights: Path, *, overwrite: bool, **opti
     return [cfg, weights]
 
 
-def _rewritten(network: Network, source: DarknetSource) -> tuple[str, list[Sequence[Tensor]]]:
+def _rewritten(network: Graph, source: DarknetSource) -> tuple[str, list[Sequence[Tensor]]]:
     """The new cfg, and the weights of each of its sections."""
     nodes, copies = defaultdict(list), _copies(network, source)
     for node in network.nodes:
@@ -68,7 +68,7 @@ def _rewritten(network: Network, source: DarknetSource) -> tuple[str, list[Seque
     return document.spliced(splices), stored
 
 
-def _copies(network: Network, source: DarknetSource) -> dict[Section, tuple[Node, Section]]:
+def _copies(network: Graph, source: DarknetSource) -> dict[Section, tuple[Node, Section]]:
     """Each [batchnorm] that was folded into a copy of the layer before it: that copy, and the section it copies."""
     copies, inherited = {}, defaultdict[Section, set[str]](set)
     for node in network.nodes:
@@ -86,7 +86,7 @@ def _copied(section: Section, reads: int) -> str:
     return section.document.newline.join(["[route]", f"layers={reads}", "", f"[{section.kind}]", *options])
 
 
-def _values(network: Network, section: Section, linear: Node | None, normalisers: Sequence[Node]) -> list[Tensor]:
+def _values(network: Graph, section: Section, linear: Node | None, normalisers: Sequence[Node]) -> list[Tensor]:
     """A section's weights in the order of the file."""
     chain = [linear, *normalisers] if linear else list(normalisers)
     if any(name not in network.weights for node in chain for name in node.inputs[1:] if name):
@@ -120,7 +120,7 @@ def _renumbered(section: Section, indices: Sequence[int]) -> Iterator[Splice]:
             yield entry.start, entry.end, f"{key}={','.join(map(str, new))}"
 
 
-def _require_faithful(network: Network, document: Document, stored: Sequence[Sequence[Tensor]]) -> None:
+def _require_faithful(network: Graph, document: Document, stored: Sequence[Sequence[Tensor]]) -> None:
     """Read back what is about to be written."""
     try:
         again = Lowered(document, network.inputs[0].shape).network(dict(enumerate(stored)), (document.path,))

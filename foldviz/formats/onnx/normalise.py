@@ -1,4 +1,4 @@
-"""Bringing an unusual ONNX model into the plain form that `Network` holds, with onnx-ir's passes.
+"""Bringing an unusual ONNX model into the plain form that `Graph` holds, with onnx-ir's passes.
 
 Local functions are inlined, since each call has weights of its own to fold. Subgraphs hand their weights to the main
 graph, every tensor gets a name of its own, and the nodes are sorted.

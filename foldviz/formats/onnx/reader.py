@@ -1,4 +1,4 @@
-"""An ONNX model as a `Network`."""
+"""An ONNX model as a `Graph`."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,7 +11,7 @@ from foldviz.errors import BadFile, BadGraph
 from foldviz.formats.onnx.storage import Decoder, parse
 from foldviz.formats.registry import Role
 from foldviz.formats.wire import WireError
-from foldviz.graph import Array, Attributes, Body, Network, Node, Port, Source, Tensor
+from foldviz.graph import Array, Attributes, Body, Graph, Node, Port, Source, Tensor
 from foldviz.graph.names import Names
 from foldviz.graph.schema import require_valid
 from foldviz.limits import MAX_NESTING, MAX_NODES, require_within
@@ -28,7 +28,7 @@ def role(path: Path, head: bytes) -> Role | None:
     return "model" if starts_well and path.name != "saved_model.pb" else None
 
 
-def read(definition: Path, weights: Path | None, inputs: Mapping[str, Port]) -> Network:
+def read(definition: Path, weights: Path | None, inputs: Mapping[str, Port]) -> Graph:
     try:
         model, payloads = parse(definition)
     except (WireError, DecodeError) as error:
@@ -37,14 +37,14 @@ def read(definition: Path, weights: Path | None, inputs: Mapping[str, Port]) -> 
     return _network(model, definition, payloads)
 
 
-def from_proto(model: onnx.ModelProto) -> Network:
+def from_proto(model: onnx.ModelProto) -> Graph:
     """The network is unaffected by later changes to `model`."""
     copy = onnx.ModelProto()
     copy.CopyFrom(model)
     return _network(copy, None, {})
 
 
-def _network(model: onnx.ModelProto, path: Path | None, payloads: dict[str, Array]) -> Network:
+def _network(model: onnx.ModelProto, path: Path | None, payloads: dict[str, Array]) -> Graph:
     require_within("The number of nodes", len(model.graph.node), MAX_NODES)
     if not model.graph.output or (model.ir_version >= 3 and not model.opset_import):
         raise BadGraph("the model has no outputs or no opset, so it is incomplete. Download or export it again.")
@@ -61,7 +61,7 @@ def _network(model: onnx.ModelProto, path: Path | None, payloads: dict[str, Arra
     flattener = _Flattener(decoder, weights, graph)
     ports = [Port(info) for info in graph.input]
     outputs = tuple(map(Port, graph.output))
-    network = Network(
+    network = Graph(
         nodes=tuple(flattener.nodes),
         inputs=tuple(port for port in ports if port.name not in weights),
         outputs=outputs,

@@ -1,4 +1,4 @@
-"""A `Network` as an ONNX file. Large weights go straight from their arrays to the file, piece by piece."""
+"""A `Graph` as an ONNX file. Large weights go straight from their arrays to the file, piece by piece."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -13,7 +13,7 @@ import onnx
 from foldviz.errors import FoldvizError
 from foldviz.formats.onnx.storage import GRAPH, INITIALIZER, RAW_DATA
 from foldviz.formats.wire import prefix
-from foldviz.graph import Network, Tensor
+from foldviz.graph import Graph, Tensor
 from foldviz.graph.proto import bulk_weights, tensor_header, to_proto
 from foldviz.saving import atomic
 
@@ -21,7 +21,7 @@ INLINE_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the graph
 PAGE, BATCH_BYTES = 4096, 2**20
 
 
-def data_file(network: Network, path: Path, external_data: bool | None = None) -> Path | None:
+def data_file(network: Graph, path: Path, external_data: bool | None = None) -> Path | None:
     """Weights go to `<path>.data` if they were external or are too large for one file, unless told otherwise."""
     if external_data is None:
         external_data = network.source.format == "onnx" and bool(network.source.data_files)
@@ -29,7 +29,7 @@ def data_file(network: Network, path: Path, external_data: bool | None = None) -
     return path.with_name(f"{path.name}.data") if external else None
 
 
-def write(network: Network, path: Path, data: Path | None = None, *, overwrite: bool, **options: object) -> list[Path]:
+def write(network: Graph, path: Path, data: Path | None = None, *, overwrite: bool, **options: object) -> list[Path]:
     if unknown := options.keys() - {"external_data"}:  # `data_file` has dealt with that one
         raise FoldvizError(f"Saving as ONNX takes no option {min(unknown)}=. Leave it out.")
     network = network.piece()

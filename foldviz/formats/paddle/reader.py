@@ -11,7 +11,7 @@ from foldviz.formats.lowering import Unsupported
 from foldviz.formats.paddle import desc, parameters, pir
 from foldviz.formats.paddle.ops import LOWERINGS, Call
 from foldviz.formats.paddle.program import AGAIN, Op, Program, Variable
-from foldviz.graph import Network, Port, Shape, Source, Tensor
+from foldviz.graph import Graph, Port, Shape, Source, Tensor
 from foldviz.text import listed, shape_text
 
 ANCHORS = frozenset(("prior_box", "density_prior_box", "anchor_generator"))  # these read sizes only
@@ -19,7 +19,7 @@ POST_PROCESSING = ANCHORS | {"yolo_box", "box_coder", "matrix_nms", *(f"multicla
 _UNDECLARED = Variable(None, ())
 
 
-def read(definition: Path, weights: Path | None, inputs: Mapping[str, Port]) -> Network:
+def read(definition: Path, weights: Path | None, inputs: Mapping[str, Port]) -> Graph:
     with definition.open("rb") as file:
         is_desc = bool(desc.START.match(file.read(32)))
     program = (desc if is_desc else pir).parse(definition)

@@ -12,7 +12,7 @@ from foldviz.formats.pytorch.call import Call, Tensors, cloned
 from foldviz.formats.pytorch.rounding import LargerRounding
 from foldviz.formats.pytorch.tracing import BATCH
 from foldviz.formats.pytorch.values import Values
-from foldviz.graph import Array, Network, Node
+from foldviz.graph import Array, Graph, Node
 from foldviz.graph.constants import RANDOM
 from foldviz.runtime import Session
 from foldviz.text import listed, shape_text
@@ -24,7 +24,7 @@ Results = Mapping[str, Any]
 class Check:
     """`expected` is what the module gives for its example. Raises `CannotRun` if no runtime takes the network."""
 
-    def __init__(self, call: Call, network: Network, expected: Results) -> None:
+    def __init__(self, call: Call, network: Graph, expected: Results) -> None:
         self.call, self.network, self.expected = call, network, expected
         self.session = Session(network)
         self.outputs = dict(zip(expected, self.session.outputs, strict=True))

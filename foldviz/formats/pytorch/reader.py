@@ -14,10 +14,10 @@ from foldviz.formats.onnx import from_proto
 from foldviz.formats.pytorch.call import Call
 from foldviz.formats.pytorch.check import Check
 from foldviz.formats.pytorch.tracing import export
-from foldviz.graph import Network
+from foldviz.graph import Graph
 
 
-def load(module: Any, example: Any) -> Network:
+def load(module: Any, example: Any) -> Graph:
     """A copy of `module` in evaluation mode.
 
     `example` is a tensor, an array or a shape; a tuple of arguments; or a dict of keyword arguments.
@@ -42,7 +42,7 @@ def load(module: Any, example: Any) -> Network:
     return _noted(network, [f"The output {name!r} is random, so only its shape was checked." for name in check.random])
 
 
-def _noted(network: Network, notes: list[str]) -> Network:
+def _noted(network: Graph, notes: list[str]) -> Graph:
     return network.derive(source=replace(network.source, notes=(*network.source.notes, *notes)))
 
 

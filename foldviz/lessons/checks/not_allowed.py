@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from foldviz.api.network import Network
 from foldviz.examples import toy
 from foldviz.folding import Stepper, fold, patterns
-from foldviz.graph import Array, Network
+from foldviz.graph import Array
 from foldviz.lessons.checks.trained import norm
 from foldviz.lessons.exercises import exercise, network, whole_number
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from foldviz.drift.outcomes import Outcome
 from foldviz.errors import FoldvizError
 from foldviz.formats.registry import NAMES, WRITTEN
-from foldviz.graph import Network
+from foldviz.graph import Graph
 from foldviz.report.markup import Content, Html, action, join, tag
 from foldviz.widgets.background import Pending
 from foldviz.widgets.panels.page import Page, button, line
@@ -56,7 +56,7 @@ def _folded(page: Page, stem: str) -> Content:
 
 def _repaired(page: Page) -> Content:
     result = page.explorer.drift.comparison()
-    if result.verdict.outcome is not Outcome.DIFFERENT or not isinstance(result.converted, Network):
+    if result.verdict.outcome is not Outcome.DIFFERENT or not isinstance(result.converted, Graph):
         return None
     name = _name(Path(result.converted.name).stem, "repaired", "onnx")
     return tag("h3", "The converted network, repaired"), _form("repaired", name, "Repair and save", "primary")

@@ -1,11 +1,11 @@
-"""`Network`, the object that users hold."""
+"""`Graph`: a network's nodes, ports and weights."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import onnx
 
@@ -14,8 +14,8 @@ from foldviz.graph.node import OPAQUE, Node
 from foldviz.graph.port import Port
 from foldviz.graph.proto import to_proto
 from foldviz.graph.shapes import Shapes
-from foldviz.graph.tensor import Array, Tensor
-from foldviz.saving import PathLike, SourceFile
+from foldviz.graph.tensor import Tensor
+from foldviz.saving import SourceFile
 from foldviz.text import counted, listed, printable, suggestion
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Source:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Network:
+class Graph:
     """A graph with its weights. It never changes: folding makes a new one that shares what stayed the same.
 
     `nodes` is in running order and holds the nodes of subgraphs too, each ahead of the If or Loop that owns it.
@@ -109,14 +109,14 @@ class Network:
             raise FoldvizError(f"{self.name} has no layer named {name!r}.{suggestion(name, self.by_name)}")
         return found
 
-    def derive(self, shapes: Shapes | None = None, **changes: Any) -> "Network":
+    def derive(self, shapes: Shapes | None = None, **changes: Any) -> Self:
         """A copy with some fields changed. Passing `shapes` that still hold saves inferring them again."""
         derived = replace(self, **changes)
         if shapes is not None:
             vars(derived)["shapes"] = shapes
         return derived
 
-    def piece(self, outputs: Iterable[str] | None = None, inputs: Iterable[str | Port] = ()) -> "Network":
+    def piece(self, outputs: Iterable[str] | None = None, inputs: Iterable[str | Port] = ()) -> Self:
         """The part that computes `outputs` (by default the graph's), fed at `inputs` instead of further up."""
         ports = {port.name: port for port in self.outputs}
         ends = self.outputs if outputs is None else tuple(ports.get(name) or self._end(name) for name in outputs)
@@ -142,7 +142,7 @@ class Network:
             overridable=overridable,
         )
 
-    def part(self, nodes: Iterable[Node], inputs: Iterable[Port], outputs: Iterable[Port]) -> "Network":
+    def part(self, nodes: Iterable[Node], inputs: Iterable[Port], outputs: Iterable[Port]) -> Self:
         """Some of its nodes as a network of their own. Unlike `piece`, this takes time in proportion to them alone."""
         nodes, outputs = tuple(nodes), tuple(outputs)
         read = (*(port.name for port in outputs), *(name for node in nodes for name in node.reads()))
@@ -200,33 +200,6 @@ class Network:
         whole = self.piece()
         whole.require_complete("exported")
         return to_proto(whole)
-
-    # The methods below are conveniences over higher layers, which they import only when called.
-
-    def run(
-        self, inputs: Any = None, outputs: Sequence[str] | None = None, providers: Sequence[Any] | None = None
-    ) -> dict[str, Array]:
-        """Run one batch, and return the named tensors: by default the graph's outputs."""
-        from foldviz.runtime import run
-
-        return run(self, inputs, outputs, providers)
-
-    def save(self, *paths: PathLike, overwrite: bool = True, allow_inexact: bool = False, **options: Any) -> list[Path]:
-        """Write the format that the names' extensions stand for, atomically, and return the files written."""
-        from foldviz.formats import save
-
-        return save(self, *paths, overwrite=overwrite, allow_inexact=allow_inexact, **options)
-
-    def draw(self, **options: Any) -> Any:
-        """The graph with its patterns, as a drawing that exports to SVG, PNG and Graphviz."""
-        from foldviz.drawing import draw
-
-        return draw(self, **options)
-
-    def _repr_mimebundle_(self, **options: Any) -> Any:
-        from foldviz.widgets import show
-
-        return show(self)._repr_mimebundle_(**options)
 
     def __repr__(self) -> str:
         counts = counted(len(self.nodes), "node"), counted(self.batchnorms, "BatchNorm")
