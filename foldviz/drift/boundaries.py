@@ -8,8 +8,8 @@ import numpy as np
 
 from foldviz.drift.matching import Matching
 from foldviz.drift.skeleton import LEADING, ROUNDERS, Skeleton
-from foldviz.folding.maps import ARITHMETIC
 from foldviz.graph import Array, Node, Shape
+from foldviz.graph.channel_maps import ARITHMETIC
 
 
 @dataclass(frozen=True, eq=False)

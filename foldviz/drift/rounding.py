@@ -14,8 +14,8 @@ import onnx
 
 from foldviz.drift.skeleton import FUSED
 from foldviz.folding.linear import LINEAR_OPS
-from foldviz.folding.maps import ARITHMETIC
 from foldviz.graph import Array, Attributes, Editor, Graph, Node, Tensor
+from foldviz.graph.channel_maps import ARITHMETIC
 from foldviz.graph.tensor import is_float
 from foldviz.runtime.feeds import Feeds
 from foldviz.runtime.halves import HALVES, widened

@@ -13,8 +13,8 @@ from typing import Any
 from foldviz.drift.integer_operators import spelt_out
 from foldviz.folding import Change, Stepper
 from foldviz.folding.linear import Linear
-from foldviz.folding.maps import ARITHMETIC
 from foldviz.graph import Editor, Graph, Node, Tensor
+from foldviz.graph.channel_maps import ARITHMETIC
 from foldviz.mistakes.anatomy import Anatomy
 
 FUSED = {"FusedConv": "Conv", "FusedGemm": "Gemm", "FusedMatMul": "MatMul"}  # ONNX Runtime's own operators

@@ -11,8 +11,8 @@ from foldviz.drift.outcomes import Outcome
 from foldviz.drift.verdict import Verdict
 from foldviz.errors import CannotRun, FoldvizError
 from foldviz.folding.linear import LINEAR_OPS, Linear
-from foldviz.folding.maps import ARITHMETIC
 from foldviz.graph import Graph, Node, Port, Shape
+from foldviz.graph.channel_maps import ARITHMETIC
 from foldviz.graph.tensor import float_range
 from foldviz.progress import one_bar, track
 from foldviz.runtime import Session, random_feeds

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from foldviz.folding.affine import Affine
 from foldviz.folding.cancellation import offsets, require_small_offsets, require_small_response, spread
 from foldviz.folding.draft import Draft
 from foldviz.folding.linear import Linear, pads, weight_slot
@@ -11,6 +10,7 @@ from foldviz.folding.precision import require_digits_kept, require_in_range
 from foldviz.folding.quantised import rescale_quantised
 from foldviz.folding.steps import Blocked, Change, Side
 from foldviz.graph import Array, Node, Tensor
+from foldviz.graph.affine import Affine
 from foldviz.graph.tensor import is_float
 
 

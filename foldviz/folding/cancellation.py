@@ -14,13 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from foldviz.folding.affine import Affine
 from foldviz.folding.draft import Draft
 from foldviz.folding.kernel import Kernel
 from foldviz.folding.maps import LONGEST_CHAIN, Map, constant_map, parameter_type
 from foldviz.folding.passing import RULES
 from foldviz.folding.steps import Blocked, Side
 from foldviz.graph import Array, Editor, Node
+from foldviz.graph.affine import Affine
 from foldviz.graph.tensor import float_range
 
 LEEWAY = 8  # for single channels on an output side: in trained networks they reach five times float16's limit

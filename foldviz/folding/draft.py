@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from foldviz.folding.affine import Affine
 from foldviz.folding.precision import require_in_range
 from foldviz.folding.steps import Blocked, Change, Step
 from foldviz.graph import Array, Edit, Editor, Node, Tensor
+from foldviz.graph.affine import Affine
 from foldviz.graph.names import fresh
 
 _FOLDED = re.compile(r"_folded(_\d+)?$")

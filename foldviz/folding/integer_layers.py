@@ -10,10 +10,11 @@ import numpy as np
 
 from foldviz.folding.draft import Draft
 from foldviz.folding.linear import Linear, weight_slot
-from foldviz.folding.maps import ARITHMETIC, value_readers
+from foldviz.folding.maps import value_readers
 from foldviz.folding.quantised import weight_source
 from foldviz.folding.steps import Blocked
 from foldviz.graph import Array, Node
+from foldviz.graph.channel_maps import ARITHMETIC
 
 # Runtimes remove these, or move quantisers across them.
 TRANSPARENT = frozenset(

@@ -7,17 +7,16 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from foldviz.folding.affine import MAX_ELEMENTS, Affine
 from foldviz.folding.draft import Draft
 from foldviz.folding.linear import Linear
 from foldviz.folding.steps import Blocked
 from foldviz.graph import Array, Editor, Node, Shape
+from foldviz.graph.affine import MAX_ELEMENTS, Affine
+from foldviz.graph.channel_maps import ARITHMETIC, arithmetic_map, epsilon_of, is_training
 from foldviz.graph.tensor import is_float
 
-ARITHMETIC = ("Mul", "Div", "Add", "Sub")
 _KEEP_CHANNELS = ("BatchNormalization", "Relu", "MaxPool", "AveragePool", "GlobalAveragePool", "Identity")
 PARAMETERS = ("gamma", "beta", "mean", "variance")
-DEFAULT_EPSILON = float(np.float32(1e-5))
 LONGEST_CHAIN = 16  # a longer one takes several steps
 
 
@@ -46,7 +45,7 @@ class Map(Struct, frozen=True):
 
 
 def batchnorm_map(draft: Draft, node: Node) -> Map:
-    if node.attrs.get("training_mode") or any(node.outputs[1:]):
+    if is_training(node):
         reason = f"{node.title} is in training mode: it uses each batch's own statistics, which no weight can hold."
         raise Blocked("training-mode", node, reason)
     numbers = {}
@@ -57,7 +56,7 @@ def batchnorm_map(draft: Draft, node: Node) -> Map:
     gamma, beta, mean, variance = numbers.values()
     if not (gamma.shape == beta.shape == mean.shape == variance.shape and gamma.ndim and gamma.size):
         raise Blocked("wrong-axis", node, f"The parameters of {node.title} are not one per channel.")
-    epsilon = node.attrs.get("epsilon", DEFAULT_EPSILON)
+    epsilon = epsilon_of(node)
     affine = Affine.batchnorm(gamma, beta, mean, variance, epsilon)
     if not math.isfinite(np.vdot(affine.shift, np.sqrt(variance))):  # any NaN or infinity spreads to the sum
         raise Blocked("not-finite", node, _bad_number(node, numbers))
@@ -96,10 +95,7 @@ def constant_map(editor: Editor, node: Node) -> Map | None:
         values = values.reshape((1,) * (len(shape) - values.ndim) + values.shape)
         if any(size not in (1, own) for size, own in zip(values.shape, shape, strict=True)):
             return None
-    if node.op in ("Mul", "Div"):
-        affine = Affine(values if node.op == "Mul" else 1 / values)
-    else:
-        affine = Affine(1, values) if node.op == "Add" else Affine(-1, values) if on_left else Affine(1, -values)
+    affine = arithmetic_map(node.op, values, on_left)
     # An infinite constant is a mask, not a parameter.
     return Map((node,), source, affine) if _all_finite(affine.scale + affine.shift) else None
 

@@ -7,12 +7,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from foldviz.folding.affine import Affine
 from foldviz.folding.draft import Draft
 from foldviz.folding.linear import Linear, pads
 from foldviz.folding.maps import shape_of
 from foldviz.folding.steps import Blocked
 from foldviz.graph import OPAQUE, Node, Shape
+from foldviz.graph.affine import Affine
 
 Rule = Callable[[Draft, Node, Affine, bool], Affine]
 

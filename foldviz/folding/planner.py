@@ -7,9 +7,10 @@ from msgspec.structs import replace
 
 from foldviz.folding import rules
 from foldviz.folding.linear import LINEAR_OPS
-from foldviz.folding.maps import ARITHMETIC, constant_map
+from foldviz.folding.maps import constant_map
 from foldviz.folding.steps import Refusal, Step
 from foldviz.graph import Editor
+from foldviz.graph.channel_maps import ARITHMETIC
 from foldviz.progress import track
 
 # Backward comes first everywhere: it needs no sum over weights, and it gathers chains into their BatchNorm.

@@ -13,7 +13,6 @@ from foldviz.folding.draft import Draft
 from foldviz.folding.integer_layers import require_safe_to_fuse
 from foldviz.folding.linear import LINEAR_OPS
 from foldviz.folding.maps import (
-    ARITHMETIC,
     Map,
     batchnorm_map,
     chain,
@@ -26,6 +25,7 @@ from foldviz.folding.precision import require_digits_kept
 from foldviz.folding.steps import Blocked, Obstacle, Refusal, Step
 from foldviz.folding.sweep import Backward, Forward
 from foldviz.graph import Editor, Layer, Node, Tensor
+from foldviz.graph.channel_maps import ARITHMETIC
 
 Outcome = Step | Refusal | None
 Attempt = Callable[[Draft, Map], Step | None]

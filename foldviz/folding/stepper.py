@@ -312,7 +312,7 @@ def _for_target(network: Graph, target: str | None) -> Graph:
     if target != "onnx":
         raise FoldvizError(f"A network can be folded for its own format or for 'onnx', not for {target!r}.")
     plain = Source("onnx", source.paths, source.notes, source.has_weights, source.example_shapes)
-    return network.derive(network.shapes, source=plain)
+    return network.derive(source=plain)
 
 
 def _prerequisites(steps: list[Step]) -> list[Step]:

@@ -8,10 +8,10 @@ import numpy as np
 from msgspec import Struct
 
 from foldviz.errors import FoldvizError
-from foldviz.folding.affine import Affine
 from foldviz.folding.kernel import Kernel
 from foldviz.folding.savings import Savings, savings
 from foldviz.graph import Array, Edit, Node, Tensor
+from foldviz.graph.affine import Affine
 from foldviz.graph.shapes import Shapes
 from foldviz.text import listed
 

@@ -11,13 +11,13 @@ from functools import reduce
 import numpy as np
 
 from foldviz.folding.absorb import absorb, absorb_constant
-from foldviz.folding.affine import Affine
 from foldviz.folding.draft import Draft
 from foldviz.folding.linear import LINEAR_OPS, weight_slot
 from foldviz.folding.maps import value_readers
 from foldviz.folding.passing import RULES, impassable, indices, known_shape, known_size, sliced
 from foldviz.folding.steps import Blocked
 from foldviz.graph import Array, Node
+from foldviz.graph.affine import Affine
 
 ABSORBERS = (*LINEAR_OPS, "BatchNormalization")
 SUMS = ("Add", "Sub", "Sum")

@@ -21,6 +21,8 @@ from foldviz.text import counted, listed, printable, suggestion
 if TYPE_CHECKING:
     from foldviz.graph.editor import Edit, Editor
 
+_DECIDE_SHAPES = frozenset(("nodes", "inputs", "outputs", "weights", "header", "overridable"))
+
 
 @dataclass(frozen=True)
 class Source:
@@ -110,8 +112,13 @@ class Graph:
         return found
 
     def derive(self, shapes: Shapes | None = None, **changes: Any) -> Self:
-        """A copy with some fields changed. Passing `shapes` that still hold saves inferring them again."""
+        """A copy with some fields changed. It keeps the known shapes, unless the changes could alter them.
+
+        A caller whose changes alter no shape can pass `shapes`, which saves inferring them again.
+        """
         derived = replace(self, **changes)
+        if shapes is None and all(changes[name] is getattr(self, name) for name in changes.keys() & _DECIDE_SHAPES):
+            shapes = vars(self).get("shapes")
         if shapes is not None:
             vars(derived)["shapes"] = shapes
         return derived

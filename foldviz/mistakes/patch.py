@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from foldviz.folding import Affine
 from foldviz.folding.linear import Linear
-from foldviz.folding.maps import DEFAULT_EPSILON, shape_of
+from foldviz.folding.maps import shape_of
 from foldviz.graph import Array, Attributes, Graph, Node, Tensor
+from foldviz.graph.affine import Affine
+from foldviz.graph.channel_maps import channel_map, epsilon_of
 from foldviz.graph.names import fresh
 from foldviz.mistakes.anatomy import Anatomy, Nodes
 
@@ -80,13 +81,17 @@ class Patch:
     # Norms
 
     def epsilon(self, batchnorm: Node) -> float:
-        return float(self.current(batchnorm).attrs.get("epsilon", DEFAULT_EPSILON))
+        return epsilon_of(self.current(batchnorm))
 
     def affine(self, norm: Nodes) -> tuple[Array, Array]:
         """The scale and shift that a norm amounts to, per channel."""
         whole = Affine()
         for node in norm:
-            whole = whole.then(self._link(node))
+            link = channel_map(
+                self.current(node), lambda name: self.weights.get(name) or self.anatomy.editor.constant(name)
+            )
+            assert link is not None, "each node of a norm is a map"
+            whole = whole.then(link)
         return whole.scale.reshape(-1), whole.shift.reshape(-1)
 
     def set_affine(self, norm: Nodes, scale: Array | float, shift: Array | float) -> None:
@@ -137,17 +142,6 @@ class Patch:
         self.set(layer.node, 1, weight.scaled(layer.kernel.per_output(scale) if factor is None else factor))
         self.set_bias(layer, scale * self.bias(layer) + shift)
         self.set_affine(norm, 1, 0)
-
-    def _link(self, original: Node) -> Affine:
-        node = self.current(original)
-        if node.is_op("BatchNormalization"):
-            gamma, beta, mean, variance = (self.values(node, slot) for slot in (GAMMA, BETA, MEAN, VARIANCE))
-            return Affine.batchnorm(gamma, beta, mean, variance, self.epsilon(node))
-        slot = self._data_slot(node)
-        values = self.values(node, 1 - slot).reshape(1, -1)
-        if node.op in ("Mul", "Div"):
-            return Affine(values if node.op == "Mul" else 1 / values)
-        return Affine(1, values) if node.op == "Add" else Affine(-1, values) if slot else Affine(1, -values)
 
     def _data_slot(self, node: Node) -> int:
         return int(node.inputs[0] in self.weights or self.anatomy.editor.is_constant(node.inputs[0]))

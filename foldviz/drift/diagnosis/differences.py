@@ -12,8 +12,8 @@ from foldviz.drift.matching import LinearPair
 from foldviz.drift.skeleton import FUSED, LEADING
 from foldviz.drift.sums import numbers
 from foldviz.drift.weights import WeightDrift
-from foldviz.folding.maps import ARITHMETIC
 from foldviz.graph import Array, Node
+from foldviz.graph.channel_maps import ARITHMETIC
 from foldviz.text import counted, listed, shape_text
 
 # Folds, layouts and number types add and remove these at will.

@@ -1,7 +1,4 @@
-"""The one algebra: maps `scale * x + shift`, and how they compose and follow a tensor's elements about.
-
-This file and `kernel.py` know nothing of graphs. All arithmetic is float64.
-"""
+"""Maps `scale * x + shift` in float64: how they compose, and how they follow a tensor's elements when these move."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,7 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from foldviz.graph import Array, Shape
+from foldviz.graph.port import Shape
+from foldviz.graph.tensor import Array
 
 MAX_ELEMENTS = 2**22
 
