@@ -3,7 +3,7 @@
 import numpy as np
 
 from foldviz.folding.cancellation import offsets, require_small_offsets, require_small_response, spread
-from foldviz.folding.draft import Draft
+from foldviz.folding.draft import StepDraft
 from foldviz.folding.linear import Linear, pads, weight_slot
 from foldviz.folding.maps import batchnorm_map, constant_map, shape_of, sole_reader
 from foldviz.folding.precision import require_digits_kept, require_in_range
@@ -14,20 +14,20 @@ from foldviz.graph.affine import Affine
 from foldviz.graph.tensor import is_float
 
 
-def absorb(draft: Draft, node: Node, affine: Affine, side: Side) -> None:
+def absorb(draft: StepDraft, node: Node, affine: Affine, side: Side) -> None:
     (_into_batchnorm if node.op == "BatchNormalization" else _into_linear)(draft, node, affine, side)
     labels = (name for part in draft.subject for name in (part.label, *part.absorbed) if name != node.label)
     changed = draft.nodes[node.name]
     draft.put(changed.replaced(absorbed=tuple(dict.fromkeys((*changed.absorbed, *labels)))))
 
 
-def absorb_constant(draft: Draft, node: Node, slot: int, affine: Affine, rank: int) -> None:
+def absorb_constant(draft: StepDraft, node: Node, slot: int, affine: Affine, rank: int) -> None:
     """Apply the map to a constant operand of a node whose result has this rank."""
     node = draft.current(node)
     name = node.inputs[slot]
     if draft.editor.is_quantised(name):
         raise Blocked("quantised", node, f"{node.title} has a quantised operand, which cannot take this map.")
-    constant = draft.constant(node, name, "operand")
+    constant = draft.require_constant(node, name, "operand")
     scale, shift = affine.at_rank(rank)
     values = scale * constant.exact()
     if affine.scales and node.op != "Concat":
@@ -35,11 +35,7 @@ def absorb_constant(draft: Draft, node: Node, slot: int, affine: Affine, rank: i
     values = values + shift
     while values.ndim > len(constant.shape) and values.shape[0] == 1:
         values = values[0]
-    draft.put(_with_operand(node, slot, draft.store(node, name, Tensor(values, constant.dtype))))
-
-
-def _with_operand(node: Node, slot: int, name: str) -> Node:
-    return node.replaced(inputs=(*node.inputs[:slot], name, *node.inputs[slot + 1 :]))
+    draft.set_input(node, slot, draft.store(node, name, Tensor(values, constant.dtype)))
 
 
 def _per_channel(node: Node, affine: Affine, axis: int, size: int) -> tuple[Array, Array]:
@@ -53,10 +49,10 @@ def _per_channel(node: Node, affine: Affine, axis: int, size: int) -> tuple[Arra
     raise Blocked("wrong-axis", node, reason)
 
 
-def _into_batchnorm(draft: Draft, original: Node, affine: Affine, side: Side) -> None:
+def _into_batchnorm(draft: StepDraft, original: Node, affine: Affine, side: Side) -> None:
     node = draft.current(original)
     own = batchnorm_map(draft, node)
-    gamma, beta = (draft.constant(node, name, "parameter") for name in node.inputs[1:3])
+    gamma, beta = (draft.require_constant(node, name, "parameter") for name in node.inputs[1:3])
     if len(gamma.shape) != 1:
         raise Blocked("wrong-axis", node, f"{node.title} has statistics for each position, not for each channel.")
     scale, shift = _per_channel(node, affine, 1, gamma.size)
@@ -69,16 +65,16 @@ def _into_batchnorm(draft: Draft, original: Node, affine: Affine, side: Side) ->
         require_small_offsets(node, terms / spread(own, side), beta.dtype, side)
     require_small_offsets(node, offsets(own, "output"), beta.dtype, "output")  # runtimes compute it as a*x + b
     new_gamma = gamma.scaled(scale)
-    node = _with_operand(node, 1, draft.store(node, node.inputs[1], new_gamma))
+    node = draft.set_input(node, 1, draft.store(node, node.inputs[1], new_gamma))
     require_digits_kept(node, new_gamma, scale)
-    draft.put(_with_operand(node, 2, draft.store(node, node.inputs[2], Tensor(new_beta, beta.dtype))))
+    draft.set_input(node, 2, draft.store(node, node.inputs[2], Tensor(new_beta, beta.dtype)))
     draft.changes.append(Change(original, side, scale, shift, None, gamma, new_gamma, beta.exact(), new_beta))
 
 
-def _into_linear(draft: Draft, original: Node, affine: Affine, side: Side) -> None:
+def _into_linear(draft: StepDraft, original: Node, affine: Affine, side: Side) -> None:
     node = draft.current(original)
     slot = weight_slot(draft.editor, node)
-    weight = draft.constant(node, node.inputs[slot], "weight")
+    weight = draft.require_constant(node, node.inputs[slot], "weight")
     layer = Linear.of(node, weight.shape, slot) if is_float(weight.dtype) else None
     if layer is None:
         raise Blocked("wrong-axis", node, f"The weight of {node.title} is not one float matrix or set of filters.")
@@ -101,6 +97,7 @@ def _into_linear(draft: Draft, original: Node, affine: Affine, side: Side) -> No
             require_small_response(node, kernel, values, levels, weight.dtype)
             new_bias = new_bias + kernel.response(values, levels)
 
+    draft.put(node)
     new_weight, quantised = weight, draft.editor.is_quantised(original.inputs[slot])
     if affine.scales:
         new_weight = weight.scaled(factor)
@@ -110,38 +107,37 @@ def _into_linear(draft: Draft, original: Node, affine: Affine, side: Side) -> No
         else:
             name = draft.store(node, layer.weight, new_weight)
             require_digits_kept(node, new_weight, factor)
-        node = _with_operand(node, slot, name)
-    draft.put(node)
+        node = draft.set_input(node, slot, name)
     # Runtimes take an integer bias to be in units of the input's scale times the weight's, whatever its own scale says.
     if affine.shifts or (bias is not None and (side == "output" or draft.editor.is_quantised(layer.bias))):
         _set_bias(draft, Linear(node, kernel, slot), Tensor(new_bias, weight.dtype), quantised)
     draft.changes.append(Change(original, side, scale, shift, kernel, weight, new_weight, bias, new_bias))
 
 
-def _rank(draft: Draft, layer: Linear) -> int:
+def _rank(draft: StepDraft, layer: Linear) -> int:
     shape = shape_of(draft.editor, layer.data)
     if not shape or (layer.weight_slot == 0 and len(shape) < 2):
         raise Blocked("unknown-shape", layer.node, f"The channel axis of {layer.node.title} is not known.")
     return len(shape)
 
 
-def _channel_axis(draft: Draft, layer: Linear, side: Side) -> int:
+def _channel_axis(draft: StepDraft, layer: Linear, side: Side) -> int:
     if layer.node.op == "MatMul":
         return _rank(draft, layer) - (1 if layer.weight_slot else 2)
     return 0 if side == "input" and layer.node.attrs.get("transA") else 1
 
 
-def _bias(draft: Draft, layer: Linear) -> Array | None:
+def _bias(draft: StepDraft, layer: Linear) -> Array | None:
     if not layer.bias:
         return None
     node, channels = layer.node, layer.kernel.outputs
-    bias = draft.constant(node, layer.bias, "bias").exact()
+    bias = draft.require_constant(node, layer.bias, "bias").exact()
     if bias.shape[-1:] not in ((), (1,), (channels,)):
         raise Blocked("wrong-axis", node, f"{node.title} has {channels} channels, but {bias.shape[-1]} biases.")
     return bias * node.attrs.get("beta", 1.0) if node.op == "Gemm" else bias
 
 
-def _require_whole_windows(draft: Draft, layer: Linear) -> None:
+def _require_whole_windows(draft: StepDraft, layer: Linear) -> None:
     """A shifted input turns into a bias only if every output reads the input with all of its weights."""
     node, window = layer.node, layer.kernel.shape[2:]
     if node.op == "Conv" and pads(
@@ -155,19 +151,20 @@ def _require_whole_windows(draft: Draft, layer: Linear) -> None:
         draft.forbid("padding", node, reason)
 
 
-def _set_bias(draft: Draft, layer: Linear, bias: Tensor, quantised: bool) -> None:
+def _set_bias(draft: StepDraft, layer: Linear, bias: Tensor, quantised: bool) -> None:
     node, editor = layer.node, draft.editor
     if node.op == "MatMul":
         rank = _rank(draft, layer)
         if rank != 2 or layer.weight_slot == 0 or quantised:
-            return _add_after(draft, layer, bias, rank)
-        node = node.replaced(op="Gemm")
+            _add_after(draft, layer, bias, rank)
+            return
+        node = draft.put(node.replaced(op="Gemm"))
     if node.op == "Gemm":
-        node = node.replaced(attrs=node.attrs.updated(beta=None, broadcast=1 if editor.original.opset < 7 else None))
-    return draft.put(_with_operand(node, 2, draft.store(node, layer.bias or f"{node.name}.bias", bias)))
+        draft.set_attrs(node, beta=None, broadcast=1 if editor.original.opset < 7 else None)
+    draft.set_input(node, 2, draft.store(node, layer.bias or f"{node.name}.bias", bias))
 
 
-def _add_after(draft: Draft, layer: Linear, bias: Tensor, rank: int) -> None:
+def _add_after(draft: StepDraft, layer: Linear, bias: Tensor, rank: int) -> None:
     """A MatMul has no bias of its own: use the Add that follows it, or else add one."""
     node, result = layer.node, layer.node.outputs[0]
     values = bias.exact() if layer.weight_slot else bias.exact()[:, None]
@@ -176,7 +173,12 @@ def _add_after(draft: Draft, layer: Linear, bias: Tensor, rank: int) -> None:
         shift = Affine(1, values.reshape((1,) * (rank - values.ndim) + values.shape))
         draft.revalue(result)  # it lacks the shift now
         return absorb_constant(draft, reader, 1 - reader.inputs.index(result), shift, rank)
-    product, name = draft.twin(result, "_product"), draft.store(node, f"{node.name}.bias", Tensor(values, bias.dtype))
+    product, name = (
+        draft.new_name_like(result, "_product"),
+        draft.store(node, f"{node.name}.bias", Tensor(values, bias.dtype)),
+    )
     draft.put(node.replaced(outputs=(product,)))
-    draft.insert(Node(f"{node.name}/bias", "Add", (product, name), (result,), layer=node.layer, group=node.group), node)
+    draft.insert_after(
+        node, Node(f"{node.name}/bias", "Add", (product, name), (result,), layer=node.layer, group=node.group)
+    )
     return None

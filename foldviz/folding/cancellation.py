@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from foldviz.folding.draft import Draft
+from foldviz.folding.draft import StepDraft
 from foldviz.folding.kernel import Kernel
 from foldviz.folding.maps import LONGEST_CHAIN, Map, constant_map, parameter_type
 from foldviz.folding.passing import RULES
@@ -32,7 +32,7 @@ def largest_offset(dtype: np.dtype[Any]) -> float:
     return float(float_range(dtype).epsilon ** -0.4)
 
 
-def require_no_cancelling(draft: Draft, subject: Map, side: Side) -> None:
+def require_no_cancelling(draft: StepDraft, subject: Map, side: Side) -> None:
     """Check a finished sweep, in the number types of the layers that took the map in."""
     changes = draft.changes
     only_a_bias = side == "output" and len(subject.nodes) == 1 and subject.nodes[0].op in ("Add", "Sub")
@@ -96,5 +96,5 @@ def _arriving(editor: Editor, tensor: str, patience: int = LONGEST_CHAIN) -> Aff
             return _arriving(editor, link.source, patience - 1).then(link.affine)
         if node.is_op(*RULES) and (before := _arriving(editor, node.inputs[0], patience - 1)).shifts:
             with suppress(Blocked):
-                return RULES[node.op](Draft(editor), node, before, True)
+                return RULES[node.op](StepDraft(editor), node, before, True)
     return Affine()

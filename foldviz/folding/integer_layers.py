@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from foldviz.folding.draft import Draft
+from foldviz.folding.draft import StepDraft
 from foldviz.folding.linear import Linear, weight_slot
 from foldviz.folding.maps import value_readers
 from foldviz.folding.quantised import weight_source
@@ -24,7 +24,7 @@ JOINS_LAYER = TRANSPARENT | {*ARITHMETIC, "BatchNormalization", "Relu", "Clip"}
 LARGEST_BIAS = 2**30  # half of int32's range; the sum of products needs the rest
 
 
-def require_safe_to_fuse(draft: Draft) -> None:
+def require_safe_to_fuse(draft: StepDraft) -> None:
     for layer, bias in _affected_layers(draft):
         source = _dequantiser_ahead(draft, layer.data)
         if source and (why := _misfit(draft, layer, bias, source)):
@@ -33,7 +33,7 @@ def require_safe_to_fuse(draft: Draft) -> None:
             raise Blocked("quantised", node, reason)
 
 
-def _affected_layers(draft: Draft) -> Iterator[tuple[Linear, Array | None]]:
+def _affected_layers(draft: StepDraft) -> Iterator[tuple[Linear, Array | None]]:
     """Those that change, each with its new bias, and a MatMul whose Add moves on, which had made it a Gemm."""
     editor = draft.editor
     for change in draft.changes:
@@ -46,14 +46,14 @@ def _affected_layers(draft: Draft) -> Iterator[tuple[Linear, Array | None]]:
                 yield layer, None
 
 
-def _dequantiser_ahead(draft: Draft, tensor: str) -> Node | None:
+def _dequantiser_ahead(draft: StepDraft, tensor: str) -> Node | None:
     editor = draft.editor
     while (node := editor.producers.get(tensor)) and (node.op in TRANSPARENT or node in draft.subject):
         tensor = next((name for name in node.inputs if not editor.is_constant(name)), "")
     return node if node and node.op == "DequantizeLinear" else None
 
 
-def _followers(draft: Draft, layer: Node) -> Iterator[Node]:
+def _followers(draft: StepDraft, layer: Node) -> Iterator[Node]:
     """The nodes that a runtime may join to the layer, and then the first that it does not."""
     editor, tensor = draft.editor, layer.outputs[0]
     while readers := list(value_readers(editor, tensor)):
@@ -66,7 +66,7 @@ def _followers(draft: Draft, layer: Node) -> Iterator[Node]:
         tensor = reader.outputs[0]
 
 
-def _misfit(draft: Draft, layer: Linear, bias: Array | None, source: Node) -> str | None:
+def _misfit(draft: StepDraft, layer: Linear, bias: Array | None, source: Node) -> str | None:
     """What the integer kernels assume, and the folded layer would not meet."""
     node, followers = draft.current(layer.node), list(_followers(draft, layer.node))
     requantised = bool(followers) and followers[-1].op == "QuantizeLinear"
@@ -76,19 +76,19 @@ def _misfit(draft: Draft, layer: Linear, bias: Array | None, source: Node) -> st
     dequantiser, _, axes = weight_source(draft, node.inputs[layer.weight_slot], len(layer.kernel.shape))
     if dequantiser.op != "DequantizeLinear":
         return f"{dequantiser.title} hides the scales of its weights"
-    scales = np.abs(draft.constant(node, dequantiser.inputs[1], "scale").array())
+    scales = np.abs(draft.require_constant(node, dequantiser.inputs[1], "scale").array())
     per_output = dequantiser.attrs.get("axis", 1) % len(axes) == axes[0 if layer.kernel.out_first else 1]
     if scales.size > 1 and (layer.weight_slot == 0 or not per_output):
         return "its weights' scales do not run along the channels that integer kernels expect"
     if dequantiser.operand(2) and node.op == "Conv":
-        zero_points = draft.constant(node, dequantiser.inputs[2], "zero point").exact()
+        zero_points = draft.require_constant(node, dequantiser.inputs[2], "zero point").exact()
         if zero_points.min() != zero_points.max():
             return "its channels would need one zero point"
     if not requantised:
         return None
 
     added = (draft.current(other) for other in followers if other.op == "Add" and other not in draft.subject)
-    constants = (draft.weights.get(name) or draft.editor.constant(name) for add in added for name in add.inputs)
+    constants = (draft.constant(name) for add in added for name in add.inputs)
     biases = [bias, *(constant.exact() for constant in constants if constant)]
     largest = max((np.abs(values).max() for values in biases if values is not None), default=0)
     input_scale = draft.editor.constant(source.inputs[1])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from foldviz.folding.draft import Draft
+from foldviz.folding.draft import StepDraft
 from foldviz.folding.linear import Linear
 from foldviz.folding.steps import Blocked
 from foldviz.graph import Array, Editor, Node, Shape
@@ -44,13 +44,13 @@ class Map(Struct, frozen=True):
         return "Scale" if self.affine.scales else "Bias"
 
 
-def batchnorm_map(draft: Draft, node: Node) -> Map:
+def batchnorm_map(draft: StepDraft, node: Node) -> Map:
     if is_training(node):
         reason = f"{node.title} is in training mode: it uses each batch's own statistics, which no weight can hold."
         raise Blocked("training-mode", node, reason)
     numbers = {}
     for role, name in zip(PARAMETERS, node.inputs[1:], strict=True):
-        if not is_float((tensor := draft.constant(node, name, role)).dtype):
+        if not is_float((tensor := draft.require_constant(node, name, role)).dtype):
             raise Blocked("not-finite", node, f"The parameters of {node.title} are no floating-point numbers.")
         numbers[role] = tensor.exact()
     gamma, beta, mean, variance = numbers.values()

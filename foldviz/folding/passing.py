@@ -7,14 +7,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from foldviz.folding.draft import Draft
+from foldviz.folding.draft import StepDraft
 from foldviz.folding.linear import Linear, pads
 from foldviz.folding.maps import shape_of
 from foldviz.folding.steps import Blocked
 from foldviz.graph import OPAQUE, Node, Shape
 from foldviz.graph.affine import Affine
 
-Rule = Callable[[Draft, Node, Affine, bool], Affine]
+Rule = Callable[[StepDraft, Node, Affine, bool], Affine]
 
 
 def impassable(node: Node) -> Blocked:
@@ -28,23 +28,23 @@ def impassable(node: Node) -> Blocked:
     return Blocked("not-linear", node, f"{node.title} can neither absorb a scale and a shift nor let them pass.")
 
 
-def known_shape(draft: Draft, node: Node, tensor: str) -> Shape:
+def known_shape(draft: StepDraft, node: Node, tensor: str) -> Shape:
     if (shape := shape_of(draft.editor, tensor)) is None:
         raise _unknown(node)
     return shape
 
 
-def known_size(draft: Draft, node: Node, tensor: str, axis: int) -> int:
+def known_size(draft: StepDraft, node: Node, tensor: str, axis: int) -> int:
     shape = known_shape(draft, node, tensor)
     if axis < len(shape) and isinstance(size := shape[axis], int):
         return size
     raise _unknown(node)
 
 
-def setting(draft: Draft, node: Node, name: str, slot: int) -> list[int] | None:
+def setting(draft: StepDraft, node: Node, name: str, slot: int) -> list[int] | None:
     """A list that is an attribute in old opsets, and an operand in new ones."""
     if node.operand(slot):
-        return list(draft.constant(node, node.inputs[slot], name).array().reshape(-1).tolist())
+        return list(draft.require_constant(node, node.inputs[slot], name).array().reshape(-1).tolist())
     values: list[int] | None = node.attrs.get(name)
     return values
 
@@ -58,7 +58,7 @@ def _require_unmixed(node: Node, affine: Affine, mixed: set[int]) -> None:
         raise Blocked("wrong-axis", node, f"{node.title} works along axis {min(clash)}, where the factors vary.")
 
 
-def _require_order_kept(draft: Draft, node: Node, affine: Affine) -> None:
+def _require_order_kept(draft: StepDraft, node: Node, affine: Affine) -> None:
     if (negative := affine.scale < 0).any():
         reason = (
             f"Channel {negative.argmax()} has a negative factor, which would make {node.title} "
@@ -67,13 +67,13 @@ def _require_order_kept(draft: Draft, node: Node, affine: Affine) -> None:
         draft.forbid("negative-factor", node, reason)
 
 
-def _identity(draft: Draft, node: Node, affine: Affine, forward: bool) -> Affine:
-    if node.operand(2) and draft.constant(node, node.inputs[2], "mode").array().any():
+def _identity(draft: StepDraft, node: Node, affine: Affine, forward: bool) -> Affine:
+    if node.operand(2) and draft.require_constant(node, node.inputs[2], "mode").array().any():
         raise Blocked("training-mode", node, f"{node.title} is in training mode.")
     return affine
 
 
-def _rectifier(draft: Draft, node: Node, affine: Affine, forward: bool) -> Affine:
+def _rectifier(draft: StepDraft, node: Node, affine: Affine, forward: bool) -> Affine:
     """relu(a*x) = a*relu(x) for a >= 0."""
     if affine.shifts or (affine.scale < 0).any():
         reason = f"{node.title} is not linear: only a positive factor with no shift can cross it."
@@ -81,14 +81,14 @@ def _rectifier(draft: Draft, node: Node, affine: Affine, forward: bool) -> Affin
     return affine
 
 
-def _transpose(draft: Draft, node: Node, affine: Affine, forward: bool) -> Affine:
+def _transpose(draft: StepDraft, node: Node, affine: Affine, forward: bool) -> Affine:
     order = node.attrs.get("perm") or list(reversed(range(len(known_shape(draft, node, node.inputs[0])))))
     if sorted(order) != list(range(len(order))) or len(order) < len(affine.shape):
         raise _unknown(node)
     return affine.moved(len(order), lambda array: array.transpose(order if forward else np.argsort(order)))
 
 
-def _reshape(draft: Draft, node: Node, affine: Affine, forward: bool) -> Affine:
+def _reshape(draft: StepDraft, node: Node, affine: Affine, forward: bool) -> Affine:
     if not affine.axes:
         return affine
     before, after = shape_of(draft.editor, node.inputs[0]), shape_of(draft.editor, node.outputs[0])
@@ -111,7 +111,7 @@ def _reshape(draft: Draft, node: Node, affine: Affine, forward: bool) -> Affine:
     return moved
 
 
-def _columns_read(draft: Draft, tensor: str) -> int | None:
+def _columns_read(draft: StepDraft, tensor: str) -> int | None:
     for reader in draft.editor.readers(tensor):
         dense = reader.is_op("Gemm", "MatMul") and not reader.attrs.get("transA")
         if dense and (weight := draft.editor.constant(reader.inputs[1])) and (layer := Linear.of(reader, weight.shape)):
@@ -119,7 +119,7 @@ def _columns_read(draft: Draft, tensor: str) -> int | None:
     return None
 
 
-def _pool(draft: Draft, node: Node, affine: Affine, forward: bool) -> Affine:
+def _pool(draft: StepDraft, node: Node, affine: Affine, forward: bool) -> Affine:
     _require_unmixed(node, affine, affine.axes - {0, 1})
     if any(node.outputs[1:]):
         raise Blocked("second-reader", node, f"{node.title} also reports where each maximum lies, which could change.")
@@ -131,7 +131,7 @@ def _pool(draft: Draft, node: Node, affine: Affine, forward: bool) -> Affine:
     return affine
 
 
-def _reduce(draft: Draft, node: Node, affine: Affine, forward: bool) -> Affine:
+def _reduce(draft: StepDraft, node: Node, affine: Affine, forward: bool) -> Affine:
     rank = len(known_shape(draft, node, node.inputs[0]))
     axes = setting(draft, node, "axes", 1) or (() if node.attrs.get("noop_with_empty_axes") else range(rank))
     reduced = tuple({axis % max(rank, 1) for axis in axes})
@@ -144,7 +144,7 @@ def _reduce(draft: Draft, node: Node, affine: Affine, forward: bool) -> Affine:
     return affine.moved(rank, lambda array: array.squeeze(dropped))
 
 
-def _pad(draft: Draft, node: Node, affine: Affine, forward: bool) -> Affine:
+def _pad(draft: StepDraft, node: Node, affine: Affine, forward: bool) -> Affine:
     amounts = setting(draft, node, "pads", 1) or node.attrs.get("paddings", [])  # its name in opset 1
     half = len(amounts) // 2
     axes = [axis % len(known_shape(draft, node, node.inputs[0])) for axis in setting(draft, node, "axes", 3) or ()]
@@ -153,7 +153,11 @@ def _pad(draft: Draft, node: Node, affine: Affine, forward: bool) -> Affine:
     padded = {axis for i, axis in enumerate(axes or range(half)) if amounts[i] or amounts[half + i]}
     _require_unmixed(node, affine, padded)
     if padded and node.attrs.get("mode", "constant") == "constant":
-        value = draft.constant(node, node.inputs[2], "value").array() if node.operand(2) else node.attrs.get("value", 0)
+        value = (
+            draft.require_constant(node, node.inputs[2], "value").array()
+            if node.operand(2)
+            else node.attrs.get("value", 0)
+        )
         if affine.shifts or np.any(value):
             reason = (
                 f"{node.title} pads with {'a constant' if np.any(value) else 'zeros'}, which the map does not reach."
@@ -162,7 +166,7 @@ def _pad(draft: Draft, node: Node, affine: Affine, forward: bool) -> Affine:
     return affine
 
 
-def _resize(draft: Draft, node: Node, affine: Affine, forward: bool) -> Affine:
+def _resize(draft: StepDraft, node: Node, affine: Affine, forward: bool) -> Affine:
     """Every interpolation's weights add up to 1."""
     if node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize":
         raise impassable(node)
@@ -171,7 +175,7 @@ def _resize(draft: Draft, node: Node, affine: Affine, forward: bool) -> Affine:
     return affine
 
 
-def _resampled_axes(draft: Draft, node: Node, among: set[int]) -> set[int]:
+def _resampled_axes(draft: StepDraft, node: Node, among: set[int]) -> set[int]:
     """An equal size is not enough: a scale of 1.1 turns four channels into four others."""
     data, attrs = node.inputs[0], node.attrs
     half_pixel_off = attrs.get("coordinate_transformation_mode") == "tf_half_pixel_for_nn"
@@ -189,7 +193,7 @@ def _resampled_axes(draft: Draft, node: Node, among: set[int]) -> set[int]:
     return {axis for axis, scale in zip(axes or range(len(scales)), scales, strict=False) if scale != 1}
 
 
-def sliced(draft: Draft, node: Node) -> dict[int, slice]:
+def sliced(draft: StepDraft, node: Node) -> dict[int, slice]:
     """What a Slice takes along each axis that it cuts."""
     starts, ends = setting(draft, node, "starts", 1) or [], setting(draft, node, "ends", 2) or []
     axes, steps = setting(draft, node, "axes", 3), setting(draft, node, "steps", 4) or [1] * len(starts)
@@ -200,7 +204,7 @@ def sliced(draft: Draft, node: Node) -> dict[int, slice]:
     return {axis % rank: slice(start, end, step) for axis, start, end, step in cuts}
 
 
-def indices(draft: Draft, node: Node, axis: int, cut: slice) -> tuple[np.ndarray, int]:
+def indices(draft: StepDraft, node: Node, axis: int, cut: slice) -> tuple[np.ndarray, int]:
     """The positions that a Slice takes along an axis, and that axis's size."""
     size = known_size(draft, node, node.inputs[0], axis)
     index = np.arange(*cut.indices(size))
@@ -209,7 +213,7 @@ def indices(draft: Draft, node: Node, axis: int, cut: slice) -> tuple[np.ndarray
     return index, size
 
 
-def _slice(draft: Draft, node: Node, affine: Affine, forward: bool) -> Affine:
+def _slice(draft: StepDraft, node: Node, affine: Affine, forward: bool) -> Affine:
     for axis, cut in sliced(draft, node).items() if affine.axes else ():
         if axis in affine.axes:
             index, size = indices(draft, node, axis, cut)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foldviz.folding.draft import Draft
+from foldviz.folding.draft import StepDraft
 from foldviz.folding.linear import Linear
 from foldviz.folding.precision import require_digits_kept
 from foldviz.folding.steps import Blocked
@@ -19,7 +19,7 @@ class WeightSource(NamedTuple):
     axes: list[int]  # for each axis of the layer's weight, the axis of that node's result
 
 
-def weight_source(draft: Draft, weight: str, rank: int) -> WeightSource:
+def weight_source(draft: StepDraft, weight: str, rank: int) -> WeightSource:
     node, between, axes = draft.producer(weight), [], list(range(rank))
     while node.op in ("Identity", "Transpose"):
         if node.op == "Transpose":
@@ -29,7 +29,7 @@ def weight_source(draft: Draft, weight: str, rank: int) -> WeightSource:
     return WeightSource(node, between, axes)
 
 
-def rescale_quantised(draft: Draft, layer: Linear, factor: Array) -> str:
+def rescale_quantised(draft: StepDraft, layer: Linear, factor: Array) -> str:
     """The name of the layer's weight times `factor`."""
     node, (dequantiser, between, axes) = layer.node, weight_source(draft, layer.weight, factor.ndim)
     factor = factor.transpose(np.argsort(axes))
@@ -41,7 +41,7 @@ def rescale_quantised(draft: Draft, layer: Linear, factor: Array) -> str:
         raise refusal(f"and {dequantiser.title} stands between it and their scales")
     if dequantiser.attrs.get("block_size"):
         raise refusal("whose scales are one per block, not one per channel")
-    scale = draft.constant(dequantiser, dequantiser.inputs[1], "scale")
+    scale = draft.require_constant(dequantiser, dequantiser.inputs[1], "scale")
     inputs, attrs = list(dequantiser.inputs), dequantiser.attrs
     if scale.size > 1:
         axis = attrs.get("axis", 1) % factor.ndim
@@ -57,7 +57,7 @@ def rescale_quantised(draft: Draft, layer: Linear, factor: Array) -> str:
     else:
         values, attrs = scale.exact().reshape(-1) * factors[:, 0], attrs.updated(axis=axis)
         if scale.size == 1 and dequantiser.operand(2):
-            zero = draft.constant(dequantiser, inputs[2], "zero point").array()
+            zero = draft.require_constant(dequantiser, inputs[2], "zero point").array()
             inputs[2] = draft.store(node, inputs[2], Tensor(zero.reshape(1).repeat(values.size)))
     new_scale = Tensor(values, scale.dtype)
     inputs[1] = draft.store(node, inputs[1], new_scale)
@@ -65,8 +65,8 @@ def rescale_quantised(draft: Draft, layer: Linear, factor: Array) -> str:
 
     # Other layers may share the old nodes; if none does, they are swept away.
     for old in (dequantiser, *reversed(between)):
-        result = draft.twin(old.outputs[0])
+        result = draft.new_name_like(old.outputs[0], "_folded")
         twin = old.replaced(inputs=tuple(inputs), outputs=(result,), attrs=attrs if old is dequantiser else old.attrs)
-        draft.constants.add(draft.insert(twin, old).name)
+        draft.constants.add(draft.insert_after(old, twin).name)
         inputs = [result]
     return inputs[0]

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from foldviz.folding.absorb import absorb
 from foldviz.folding.activations import FIRST_OPS, activation_at
 from foldviz.folding.cancellation import offsets, require_no_cancelling, require_small_offsets
-from foldviz.folding.draft import Draft
+from foldviz.folding.draft import StepDraft
 from foldviz.folding.integer_layers import require_safe_to_fuse
 from foldviz.folding.linear import LINEAR_OPS
 from foldviz.folding.maps import (
@@ -28,7 +28,7 @@ from foldviz.graph import Editor, Layer, Node, Tensor
 from foldviz.graph.channel_maps import ARITHMETIC
 
 Outcome = Step | Refusal | None
-Attempt = Callable[[Draft, Map], Step | None]
+Attempt = Callable[[StepDraft, Map], Step | None]
 
 
 def may_be_subject(editor: Editor, node: Node) -> bool:
@@ -40,7 +40,7 @@ def may_be_subject(editor: Editor, node: Node) -> bool:
 def _candidates(editor: Editor, node: Node) -> list[Map]:
     """A BatchNorm; or a whole chain of constant maps, and then its first link alone."""
     if node.is_op("BatchNormalization"):
-        return [batchnorm_map(Draft(editor), node)]
+        return [batchnorm_map(StepDraft(editor), node)]
     if not (head := constant_map(editor, node)):
         return []
     whole = chain(editor, head)
@@ -56,7 +56,7 @@ def _on_map(attempt: Attempt, editor: Editor, node: Node, direction: str = "", f
     refusal = None
     for subject in editor.memo[node]:
         try:
-            step = attempt(Draft(editor, subject.nodes, subject.numbers, force), subject)
+            step = attempt(StepDraft(editor, subject.nodes, subject.numbers, force), subject)
             return _storable(editor, step) if step else refusal
         except Blocked as blocked:
             refusal = refusal or Refusal(subject.nodes, (replace(blocked.obstacle, direction=direction),), subject.what)
@@ -64,13 +64,13 @@ def _on_map(attempt: Attempt, editor: Editor, node: Node, direction: str = "", f
 
 
 def _storable(editor: Editor, step: Step) -> Step:
-    if step.exact and (objection := editor.original.source.objection(editor, step.edit)):
+    if step.exact and (objection := editor.original.source.objection(editor.nodes, step.edit)):
         reason = f'{objection} Folding for ONNX (target="onnx") lifts this.'
         raise Blocked("format", (step.targets or step.subject)[0], reason)
     return step
 
 
-def _finish(draft: Draft, kind: str, subject: Map) -> Step:
+def _finish(draft: StepDraft, kind: str, subject: Map) -> Step:
     step = draft.step("forced" if draft.overruled else kind, subject.affine, what=subject.what)
     require_safe_to_fuse(draft)
     return step
@@ -91,7 +91,7 @@ def _require_same_scope(editor: Editor, subject: Map) -> None:
         raise Blocked("graph-output", producer, reason)
 
 
-def _backward(draft: Draft, subject: Map) -> Step:
+def _backward(draft: StepDraft, subject: Map) -> Step:
     _require_same_scope(draft.editor, subject)
     draft.renames[subject.source] = subject.result  # it takes on the result's value, and so its name
     Backward(draft).run(subject.source, subject.affine, subject.nodes[0])
@@ -100,7 +100,7 @@ def _backward(draft: Draft, subject: Map) -> Step:
     return _worthwhile(_finish(draft, "backward" if into_layer else "merge", subject), subject)
 
 
-def _forward(draft: Draft, subject: Map) -> Step:
+def _forward(draft: StepDraft, subject: Map) -> Step:
     draft.renames[subject.result] = subject.source
     Forward(draft).run(subject.result, subject.affine)
     if not draft.changes:
@@ -109,7 +109,7 @@ def _forward(draft: Draft, subject: Map) -> Step:
     return _worthwhile(_finish(draft, "forward", subject), subject)
 
 
-def _copy(draft: Draft, subject: Map) -> Step | None:
+def _copy(draft: StepDraft, subject: Map) -> Step | None:
     editor, node = draft.editor, subject.nodes[0]
     layer = editor.producers.get(subject.source)
     if not (subject.is_batchnorm and layer and layer.is_op(*LINEAR_OPS)):
@@ -118,14 +118,17 @@ def _copy(draft: Draft, subject: Map) -> Step | None:
         return None
     name = f"{layer.label}_copy"
     twin = layer.replaced(
-        name=name, outputs=node.outputs, layer=layer.layer and Layer(name, layer.kind, layer.layer.options)
+        name=name,
+        outputs=node.outputs,
+        scope=node.scope,
+        layer=layer.layer and Layer(name, layer.kind, layer.layer.options),
     )
-    absorb(draft, draft.insert(twin, after=node), subject.affine, "output")
+    absorb(draft, draft.insert_after(node, twin), subject.affine, "output")
     require_no_cancelling(draft, subject, "output")
     return replace(_finish(draft, "copy", subject), targets=(layer,))
 
 
-def _spell_out(draft: Draft, subject: Map, ops: list[str], layer: Layer | None) -> None:
+def _spell_out(draft: StepDraft, subject: Map, ops: list[str], layer: Layer | None) -> None:
     """Replace the subject by a Mul and an Add, or by one of them."""
     editor, last = draft.editor, subject.nodes[-1]
     rank = len(known_shape(draft, last, subject.source)) if subject.affine.axes else 0
@@ -133,15 +136,15 @@ def _spell_out(draft: Draft, subject: Map, ops: list[str], layer: Layer | None) 
     require_small_offsets(last, offsets(subject, "input"), dtype, "input")
     require_digits_kept(last, Tensor(subject.affine.scale, dtype), subject.affine.scale)
     arrays = dict(zip(("Mul", "Add"), subject.affine.at_rank(rank), strict=True))
-    tensor = subject.source
+    tensor, anchor = subject.source, last
     for op in ops:
         constant = draft.store(last, f"{last.name}.{'scale' if op == 'Mul' else 'shift'}", Tensor(arrays[op], dtype))
-        result = subject.result if op == ops[-1] else draft.twin(subject.source, "_scaled")
-        draft.insert(Node(f"{last.name}/{op}", op, (tensor, constant), (result,), layer=layer, group=last.group), last)
-        tensor = result
+        result = subject.result if op == ops[-1] else draft.new_name_like(subject.source, "_scaled")
+        new = Node(f"{last.name}/{op}", op, (tensor, constant), (result,), layer=layer, group=last.group)
+        tensor, anchor = result, draft.insert_after(anchor, new)
 
 
-def _shorten(draft: Draft, subject: Map) -> Step | None:
+def _shorten(draft: StepDraft, subject: Map) -> Step | None:
     ops = ["Mul"] * (subject.affine.scales or not subject.affine.shifts) + ["Add"] * subject.affine.shifts
     if len(ops) >= len(subject.nodes):
         return None
@@ -149,7 +152,7 @@ def _shorten(draft: Draft, subject: Map) -> Step | None:
     return _finish(draft, "merge", subject)
 
 
-def _scale(draft: Draft, subject: Map) -> Step | None:
+def _scale(draft: StepDraft, subject: Map) -> Step | None:
     if not subject.is_batchnorm:
         return None
     _spell_out(draft, subject, ["Mul", "Add"], Layer(subject.nodes[0].label, "Scale"))
@@ -172,7 +175,7 @@ def activation(editor: Editor, node: Node) -> Outcome:
     if other := next((reader for reader in value_readers(editor, source) if reader not in nodes), None):
         reason = f"{other.title} also reads the result of {layer.title}, and needs it without the activation."
         return Refusal(nodes, (Obstacle("second-reader", other, reason),), what)
-    draft = Draft(editor, nodes)
+    draft = StepDraft(editor, nodes)
     for part in nodes:
         draft.put(part.replaced(fused_into=layer.name))
     return draft.step("activation", targets=(layer,), what=what, note=name)

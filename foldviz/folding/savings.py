@@ -34,7 +34,7 @@ class Savings(NamedTuple):
         return "; ".join(filter(None, [phrase("saves", 1), phrase("costs", -1)])) or work
 
 
-def savings(edit: Edit, freed: int, shapes: Shapes) -> Savings:
+def savings(edit: Edit, shapes: Shapes) -> Savings:
     def elements(tensor: str) -> int | None:
         shape = edit.weights[tensor].shape if tensor in edit.weights else shapes.shape(tensor)
         if shape is None or not all(isinstance(size, int) for size in shape[1:]):
@@ -61,7 +61,7 @@ def savings(edit: Edit, freed: int, shapes: Shapes) -> Savings:
     fused = [node for name, node in after.items() if name in before and node.fused_into != before[name].fused_into]
     return Savings.total(
         [
-            Savings(len(gone) - len(new), freed - sum(tensor.size for tensor in edit.weights.values())),
+            Savings(len(gone) - len(new), edit.freed - sum(tensor.size for tensor in edit.weights.values())),
             *(work(node, 1) for node in gone if node.name not in edit.constants),
             *(work(node, -1) for node in new if node.name not in edit.constants),
             *(work(node, 1)._replace(multiply_adds=0) for node in fused),

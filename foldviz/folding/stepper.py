@@ -79,7 +79,7 @@ class Stepper:
         self._seek(self._position)
         taken = self.taken
         removed = {name: (number, step.title) for number, step in enumerate(taken, 1) for name in step.vanished}
-        return self._editor.network(removed, tuple(step.title for step in taken if not step.exact))
+        return self._editor.graph(removed, tuple(step.title for step in taken if not step.exact))
 
     def apply(self, step: Step | str | None = None, kind: str | None = None) -> Step:
         """Take the next step, a given one, or the one at a named layer, along with any steps that it builds on.
@@ -237,7 +237,7 @@ class Stepper:
         """A planned step that shares no node with those that it overtakes leaves the rest of the plan as it is."""
         self._seek(self._position)
         rival = next((each for each in self._steps[self._position :] if each.touched & step.touched), None)
-        if rival and (rival.kind, rival.freed) == (step.kind, step.freed) and rival.edit.matches(step.edit):
+        if rival and rival.kind == step.kind and rival.edit.matches(step.edit):
             self._steps.remove(step := rival)
         else:
             self._forget_ahead()

@@ -67,7 +67,6 @@ class Step(Struct, frozen=True, eq=False, dict=True, weakref=True):
     affine: Affine | None = None
     numbers: Mapping[str, Array] = {}  # a BatchNorm's gamma, beta, mean, variance, epsilon
     changes: tuple[Change, ...] = ()
-    freed: int = 0  # the parameters that nothing reads afterwards
     what: str = ""  # the subject's type where it takes several nodes, such as Scale or Swish
     note: str = ""  # for an inexact step: what was done wrong
     has_numbers: bool = True  # False in a definition without weights
@@ -126,7 +125,7 @@ class Step(Struct, frozen=True, eq=False, dict=True, weakref=True):
 
     @cached_property
     def savings(self) -> Savings:
-        return savings(self.edit, self.freed, self.shapes)
+        return savings(self.edit, self.shapes)
 
     @property
     def channels(self) -> int:

@@ -11,7 +11,7 @@ from functools import reduce
 import numpy as np
 
 from foldviz.folding.absorb import absorb, absorb_constant
-from foldviz.folding.draft import Draft
+from foldviz.folding.draft import StepDraft
 from foldviz.folding.linear import LINEAR_OPS, weight_slot
 from foldviz.folding.maps import value_readers
 from foldviz.folding.passing import RULES, impassable, indices, known_shape, known_size, sliced
@@ -26,7 +26,7 @@ REACH = 256  # nodes that one map may cross; it bounds the time that each refusa
 
 
 class Sweep:
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: StepDraft) -> None:
         self.draft, self.editor = draft, draft.editor
         self.waiting: dict[Node, dict[str, Affine]] = {}
 

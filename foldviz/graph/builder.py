@@ -17,7 +17,7 @@ from foldviz.graph.names import Names
 from foldviz.graph.node import OPAQUE, Attributes, Body, Layer, Node
 from foldviz.graph.port import UNKNOWN, Port, Shape, nameless, of_type
 from foldviz.graph.proto import BULK_BYTES, node_proto
-from foldviz.graph.shapes import INFERENCE_ERRORS
+from foldviz.graph.shapes import INFERENCE_ERRORS, Shapes
 from foldviz.graph.tensor import Array, Tensor
 from foldviz.limits import MAX_ELEMENTS, MAX_NESTING, MAX_NODES, require_within
 
@@ -165,7 +165,7 @@ class Builder:
             network = network.derive(outputs=tuple(network.shapes.port(port.name) for port in ends))
         known = {final.get(name, name): self._known(name) for node in self.nodes for name in node.outputs}
         if not any(node.bodies for node in nodes) and all(t.shape and None not in t.shape for t in known.values()):
-            network.shapes.assume({port.name: port for port in network.inputs} | known)
+            return network.derive(Shapes(network, {port.name: port for port in network.inputs} | known))
         return network
 
     def _inferred_type(self, tensor: str) -> Port:

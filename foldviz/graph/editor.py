@@ -1,4 +1,4 @@
-"""The one place where graphs change: edits that can be applied and undone in time proportional to their size."""
+"""`Editor`: a graph indexed for changing. It applies and undoes an edit in time proportional to the edit's size."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Set
@@ -6,49 +6,16 @@ from itertools import chain
 from operator import attrgetter
 from typing import Any
 
-from msgspec import Struct
-
 from foldviz.graph.constants import EVALUABLE, QUANTISERS, evaluate
+from foldviz.graph.edit import Edit
 from foldviz.graph.graph import Graph
 from foldviz.graph.node import Node
 from foldviz.graph.port import Shape
 from foldviz.graph.tensor import Tensor
 
 
-class Edit(Struct, frozen=True, eq=False, gc=False):
-    """Nodes out, nodes in. An added node takes the place of its removed namesake, or follows its anchor."""
-
-    removed: tuple[Node, ...] = ()
-    added: tuple[Node, ...] = ()
-    weights: Mapping[str, Tensor] = {}
-    anchors: Mapping[str, str] = {}  # a new node -> the one it runs after; "" for the start
-    aliases: Mapping[str, str] = {}  # a new tensor -> an old one of the same shape and type
-    constants: frozenset[str] = frozenset()  # those of its nodes that only prepare weights
-
-    @classmethod
-    def between(cls, before: Graph, after: Graph) -> "Edit":
-        """The edit that turns one network into another that was derived from it."""
-        anchors, previous = {}, ""
-        for node in after.nodes:
-            if node.name in before.by_name:
-                previous = node.name
-            else:
-                anchors[node.name] = previous
-        return cls(
-            removed=tuple(node for node in before.nodes if after.by_name.get(node.name) is not node),
-            added=tuple(node for node in after.nodes if before.by_name.get(node.name) is not node),
-            weights={name: tensor for name, tensor in after.weights.items() if before.weights.get(name) is not tensor},
-            anchors=anchors,
-        )
-
-    def matches(self, other: "Edit") -> bool:
-        """Whether both take out the very same nodes, and wire the new ones alike."""
-        wiring = attrgetter("name", "op", "inputs", "outputs")
-        return self.removed == other.removed and list(map(wiring, self.added)) == list(map(wiring, other.added))
-
-
 class Editor:
-    """A working copy of a network, indexed for matching. The network itself is never touched."""
+    """A working copy of a network, which itself is never touched. A `Draft` writes the changes to it."""
 
     def __init__(self, network: Graph) -> None:
         self.original = network
@@ -56,7 +23,9 @@ class Editor:
         self.producers: dict[str, Node] = {}
         self.weights = dict(network.weights)
         self.overridable = {port.name for port in network.overridable}
-        self.order: dict[str, tuple[int, ...]] = {node.name: (i,) for i, node in enumerate(network.nodes)} | {"": (-1,)}
+        # Sort keys. Each ends in 0, so that the keys of new nodes fit on either side of it.
+        self.order: dict[str, tuple[int, ...]] = {node.name: (i, 0) for i, node in enumerate(network.nodes)}
+        self.order[""] = (-1, 0)
         bodies = [body for node in network.nodes for body in node.bodies]
         self.exposed = {port.name for ports in (network.outputs, *(body.outputs for body in bodies)) for port in ports}
         self.memo: dict[Node, Any] = {}  # what matching has worked out about a node; it lasts until the next change
@@ -67,7 +36,7 @@ class Editor:
         for node in network.nodes:
             self._insert(node)
         fed = (port.name for ports in (network.inputs, *(body.inputs for body in bodies)) for port in ports)
-        self._reserved = {*fed, *self.producers, *network.removed}
+        self._reserved = {*fed, *self.producers, *network.removed, *(body.scope for body in bodies)}
 
     def readers(self, tensor: str) -> Collection[Node]:
         return self._readers[tensor].values()
@@ -111,10 +80,10 @@ class Editor:
         if shadowed:
             self._evaluated.clear()
         self.weights.update(edit.weights)
-        self.original.shapes.aliases.update(edit.aliases)
-        for rank, (name, anchor) in enumerate(edit.anchors.items()):
-            # Later edits sort first, so that a new node follows its anchor directly.
-            self.order[name] = (*self.order[anchor], -len(self._history), rank)
+        self.original.shapes.add_aliases(edit.aliases)
+        for name, (anchor, distance) in edit.anchors.items():
+            side = 1 if distance > 0 else -1  # the nodes of later edits sort closer to the anchor
+            self.order[name] = (*self.order[anchor][:-1], side, -side * len(self._history), distance, 0)
         self._swap(edit.removed, edit.added)
 
     def undo(self) -> None:
@@ -130,8 +99,10 @@ class Editor:
     def sorted_nodes(self) -> list[Node]:
         return [self.nodes[name] for name in sorted(self.nodes, key=self.order.__getitem__)]
 
-    def network(self, removed: Mapping[str, tuple[int, str]] | None = None, inexact: tuple[str, ...] = ()) -> Graph:
+    def graph(self, removed: Mapping[str, tuple[int, str]] | None = None, inexact: tuple[str, ...] = ()) -> Graph:
         """The present state. Weights that nothing reads any more are left out."""
+        if not self._history:
+            return self.original
         original, nodes = self.original, tuple(self.sorted_nodes())
         used = chain(*map(attrgetter("inputs"), nodes), sorted(self.exposed | self.overridable))
         return original.derive(

@@ -2,26 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import onnx
 
 from foldviz.errors import CannotRun, FoldvizError
+from foldviz.graph.edit import Edit
 from foldviz.graph.node import OPAQUE, Node
 from foldviz.graph.port import Port
 from foldviz.graph.proto import to_proto
 from foldviz.graph.shapes import Shapes
-from foldviz.graph.tensor import Tensor
+from foldviz.graph.structure import Structure
 from foldviz.saving import SourceFile
 from foldviz.text import counted, listed, printable, suggestion
 
-if TYPE_CHECKING:
-    from foldviz.graph.editor import Edit, Editor
-
-_DECIDE_SHAPES = frozenset(("nodes", "inputs", "outputs", "weights", "header", "overridable"))
+_DECIDE_SHAPES = frozenset(each.name for each in fields(Structure))
 
 
 @dataclass(frozen=True)
@@ -40,25 +38,16 @@ class Source:
         """Whether the network was derived from a definition that also has losses, labels and the like."""
         return False
 
-    def objection(self, editor: "Editor", edit: "Edit") -> str | None:
-        """Why this format could not store the network after `edit`, if it could not."""
+    def objection(self, nodes: Mapping[str, Node], edit: Edit) -> str | None:
+        """Why this format could not store the network after `edit`, if it could not. `nodes` are those before it."""
         return None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Graph:
-    """A graph with its weights. It never changes: folding makes a new one that shares what stayed the same.
+class Graph(Structure):
+    """A graph with its weights. It never changes: folding makes a new one that shares what stayed the same."""
 
-    `nodes` is in running order and holds the nodes of subgraphs too, each ahead of the If or Loop that owns it.
-    """
-
-    nodes: tuple[Node, ...]
-    inputs: tuple[Port, ...]
-    outputs: tuple[Port, ...]
-    weights: Mapping[str, Tensor]
-    header: onnx.ModelProto  # opsets, metadata and declared shapes: all but nodes, ports and weights
     source: Source = field(default_factory=Source)
-    overridable: tuple[Port, ...] = ()  # weights that the caller may replace, which are therefore no constants
     removed: Mapping[str, tuple[int, str]] = field(default_factory=dict)  # a lost tensor -> its step's number and title
     inexact: tuple[str, ...] = ()  # the deliberate mistakes in it
     read_from: frozenset[SourceFile] = frozenset()  # the files that saving must not replace unasked
@@ -68,20 +57,8 @@ class Graph:
         return self.source.paths[0].name if self.source.paths else self.header.graph.name or "network"
 
     @cached_property
-    def opset(self) -> int:
-        return max((entry.version for entry in self.header.opset_import if entry.domain in ("", "ai.onnx")), default=0)
-
-    @cached_property
     def shapes(self) -> Shapes:
         return Shapes(self)
-
-    @cached_property
-    def by_name(self) -> dict[str, Node]:
-        return {node.name: node for node in self.nodes}
-
-    @cached_property
-    def producers(self) -> dict[str, Node]:
-        return {name: node for node in self.nodes for name in node.outputs if name}
 
     @cached_property
     def readers(self) -> dict[str, list[Node]]:

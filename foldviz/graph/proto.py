@@ -2,17 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import onnx
 
 from foldviz.graph.node import Node
 from foldviz.graph.port import Port
+from foldviz.graph.structure import Structure
 from foldviz.graph.tensor import Tensor, is_float
-
-if TYPE_CHECKING:
-    from foldviz.graph.graph import Graph
 
 BULK_BYTES = 2048
 
@@ -22,7 +20,7 @@ def is_plain(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "iub" or (dtype.itemsize > 1 and is_float(dtype))
 
 
-def bulk_weights(network: "Graph") -> dict[str, Tensor]:
+def bulk_weights(network: Structure) -> dict[str, Tensor]:
     """The large weights. Protobuf would copy them several times, so they travel beside the message."""
     return {name: w for name, w in network.weights.items() if w.nbytes >= BULK_BYTES and is_plain(w.dtype)}
 
@@ -31,7 +29,7 @@ def tensor_header(name: str, tensor: Tensor) -> onnx.TensorProto:
     return onnx.TensorProto(name=name, dims=tensor.shape, data_type=onnx.helper.np_dtype_to_tensor_dtype(tensor.dtype))
 
 
-def to_proto(network: "Graph", without: Collection[str] = (), as_inputs: bool = False) -> onnx.ModelProto:
+def to_proto(network: Structure, without: Collection[str] = (), as_inputs: bool = False) -> onnx.ModelProto:
     """The weights named in `without` are left out, for the caller to add or, with `as_inputs`, to feed."""
     model = onnx.ModelProto()
     model.CopyFrom(network.header)
@@ -73,7 +71,7 @@ def node_proto(node: Node) -> onnx.NodeProto:
     return proto
 
 
-def _is_inner(network: "Graph", name: str) -> bool:
+def _is_inner(network: Structure, name: str) -> bool:
     producer = network.producers.get(name)
     return producer is not None and not producer.scope
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from dataclasses import fields, replace
+from typing import Any
 
 import numpy as np
 import onnx
@@ -12,10 +12,8 @@ from foldviz.graph.constants import EVALUABLE, evaluate
 from foldviz.graph.node import OPAQUE
 from foldviz.graph.port import MADE_UP, UNKNOWN, Port, Shape, nameless
 from foldviz.graph.proto import BULK_BYTES, bulk_weights, to_proto
+from foldviz.graph.structure import Structure
 from foldviz.graph.tensor import Array, Tensor
-
-if TYPE_CHECKING:
-    from foldviz.graph.graph import Graph
 
 INFERENCE_ERRORS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError)
 SIZED_BY_VALUE = frozenset(("Reshape", "Resize", "Upsample", "Slice", "Split", "Expand", "Pad", "Squeeze", "Tile"))
@@ -23,16 +21,19 @@ MOST_PASSES = 32  # each resolves the sizes that the last one made computable
 
 
 class Shapes:
-    """Folding changes no shape, so a network and all its folds share one of these; `aliases` covers the new names.
+    """Folding changes no shape, so a network and all its folds share one of these, with aliases for the new names.
 
     A runtime enforces the shapes of the graph's inputs, and no others. What a file declares elsewhere may be stale, so
     it only fills the gaps in `port` and `shape`, which are for showing. `symbolic` holds for every input.
     """
 
-    def __init__(self, network: "Graph") -> None:
-        self._network = network.derive()  # a copy, since a cycle would keep a dropped network's weights in memory
+    def __init__(self, network: Structure, known: Mapping[str, Port] | None = None) -> None:
+        """With `known`, those types are all there is, and nothing is inferred."""
+        # A copy, since a reference cycle would keep a dropped network's weights in memory.
+        self._network = Structure(**{each.name: getattr(network, each.name) for each in fields(Structure)})
         self._overridable = {port.name for port in network.overridable}
-        self.aliases: dict[str, str] = {}
+        self._aliases: dict[str, str] = {}
+        self._types = {} if known is None else {False: known, True: known}  # without and with the declared shapes
 
     def port(self, name: str) -> Port:
         port = self._described(name)
@@ -48,9 +49,9 @@ class Shapes:
     def dtype(self, name: str) -> np.dtype[Any] | None:
         return self._find(name).dtype or self._described(name).dtype
 
-    def assume(self, types: Mapping[str, Port]) -> None:
-        """Take these as all that is known, instead of inferring it."""
-        vars(self).update(_inferred=types, _declared=types)
+    def add_aliases(self, aliases: Mapping[str, str]) -> None:
+        """Each new tensor has the shape and type of an old one."""
+        self._aliases.update(aliases)
 
     def _described(self, name: str) -> Port:
         port = self._find(name)
@@ -58,22 +59,16 @@ class Shapes:
 
     def _find(self, name: str, declared: bool = False) -> Port:
         """A port of the tensor's type, under any name."""
-        while name in self.aliases:
-            name = self.aliases[name]
+        while name in self._aliases:
+            name = self._aliases[name]
         if (weight := self._network.weights.get(name)) is not None and (declared or name not in self._overridable):
             return nameless(weight.dtype, weight.shape)
-        return (self._declared if declared else self._inferred).get(name, UNKNOWN)
-
-    @cached_property
-    def _inferred(self) -> dict[str, Port]:
-        return _infer_all(self._network, declared=False)
-
-    @cached_property
-    def _declared(self) -> dict[str, Port]:
-        return _infer_all(self._network, declared=True)
+        if declared not in self._types:
+            self._types[declared] = _infer_all(self._network, declared)
+        return self._types[declared].get(name, UNKNOWN)
 
 
-def _infer_all(network: "Graph", declared: bool) -> dict[str, Port]:
+def _infer_all(network: Structure, declared: bool) -> dict[str, Port]:
     found = _infer(network, declared)
     # Inference reads sizes only from weights. Computing the operands that give sizes lets it go further.
     for _ in range(MOST_PASSES):
@@ -81,12 +76,12 @@ def _infer_all(network: "Graph", declared: bool) -> dict[str, Port]:
         if not sizes:
             break
         nodes = tuple(node for node in network.nodes if sizes.keys().isdisjoint(node.outputs))
-        network = network.derive(nodes=nodes, weights={**network.weights, **sizes})
+        network = replace(network, nodes=nodes, weights={**network.weights, **sizes})
         found |= _infer(network, declared)
     return found
 
 
-def _infer(network: "Graph", declared: bool) -> dict[str, Port]:
+def _infer(network: Structure, declared: bool) -> dict[str, Port]:
     # A weight that the caller can override must not decide a shape.
     unread = {*bulk_weights(network), *(port.name for port in network.overridable)}
     model = to_proto(network, without=unread, as_inputs=True)
@@ -122,7 +117,7 @@ def _graphs(main: onnx.GraphProto, nested: bool) -> list[onnx.GraphProto]:
     return graphs
 
 
-def _forget_declared_shapes(network: "Graph", graphs: list[onnx.GraphProto]) -> None:
+def _forget_declared_shapes(network: Structure, graphs: list[onnx.GraphProto]) -> None:
     """The number types stay, since a runtime checks those."""
     main, *bodies = graphs
     unchecked = [
@@ -151,7 +146,7 @@ def _name_open_sizes(graph: onnx.GraphProto, inputs: int, unique: bool) -> None:
                 taken.add(size)
 
 
-def _computed_sizes(network: "Graph", found: dict[str, Port]) -> dict[str, Tensor]:
+def _computed_sizes(network: Structure, found: dict[str, Port]) -> dict[str, Tensor]:
     """The operands that decide shapes, where they follow from small weights and from the sizes known so far."""
     wanted = {name for node in network.nodes if node.op in SIZED_BY_VALUE for name in node.inputs[1:]}
     wanted &= network.producers.keys()

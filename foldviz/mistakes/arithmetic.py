@@ -36,7 +36,7 @@ def wrong_epsilon(patch: Patch, node: Node, *, epsilon: float | None = None) -> 
 def epsilon_outside_sqrt(patch: Patch, node: Node, *, epsilon: float | None = None) -> None:
     variance, own = patch.values(node, VARIANCE), patch.epsilon(node)
     wrong = np.sqrt(variance) + (own if epsilon is None else epsilon)
-    patch.set(node, GAMMA, patch.values(node, GAMMA) * np.sqrt(variance + own) / wrong)
+    patch.set_constant(node, GAMMA, patch.values(node, GAMMA) * np.sqrt(variance + own) / wrong)
 
 
 @mistake(
@@ -49,7 +49,7 @@ def epsilon_outside_sqrt(patch: Patch, node: Node, *, epsilon: float | None = No
 )
 def moving_average_factor_ignored(patch: Patch, node: Node, *, factor: float = CAFFE_FACTOR) -> None:
     for slot in (MEAN, VARIANCE):
-        patch.set(node, slot, patch.values(node, slot) * factor)
+        patch.set_constant(node, slot, patch.values(node, slot) * factor)
 
 
 def _has_bias(anatomy: Anatomy, node: Node) -> bool:
@@ -76,7 +76,7 @@ def conv_bias_dropped(patch: Patch, node: Node) -> None:
     applies=Anatomy.is_batchnorm,
 )
 def mean_not_subtracted(patch: Patch, node: Node) -> None:
-    patch.set(node, MEAN, patch.values(node, MEAN) * 0)
+    patch.set_constant(node, MEAN, patch.values(node, MEAN) * 0)
 
 
 @mistake(
@@ -90,8 +90,8 @@ def gamma_beta_swapped(patch: Patch, node: Node) -> None:
     scale_layer = patch.anatomy.norm(node)[1:]
     scale, shift = patch.affine(scale_layer)
     gamma, beta = scale * patch.values(node, GAMMA), scale * patch.values(node, BETA) + shift
-    patch.set(node, GAMMA, beta)
-    patch.set(node, BETA, gamma)
+    patch.set_constant(node, GAMMA, beta)
+    patch.set_constant(node, BETA, gamma)
     patch.neutralise(scale_layer)
 
 
@@ -103,7 +103,9 @@ def gamma_beta_swapped(patch: Patch, node: Node) -> None:
     applies=Anatomy.is_batchnorm,
 )
 def variance_without_sqrt(patch: Patch, node: Node) -> None:
-    patch.set(node, GAMMA, patch.values(node, GAMMA) / np.sqrt(patch.values(node, VARIANCE) + patch.epsilon(node)))
+    patch.set_constant(
+        node, GAMMA, patch.values(node, GAMMA) / np.sqrt(patch.values(node, VARIANCE) + patch.epsilon(node))
+    )
 
 
 @mistake(

@@ -35,7 +35,7 @@ def input_channel_order(patch: Patch, node: Node, *, before_normalising: bool = 
     if norm or patch.anatomy.layer(node).kernel.groups > 1:
         patch.prepend((*norm, node)[0], "Gather", np.array([2, 1, 0]), axis=1)
     else:
-        patch.set(node, 1, patch.values(node, 1)[:, ::-1])
+        patch.set_constant(node, 1, patch.values(node, 1)[:, ::-1])
 
 
 @mistake(
@@ -84,9 +84,13 @@ def _can_shift(anatomy: Anatomy, node: Node) -> bool:
 )
 def padding_shifted(patch: Patch, node: Node) -> None:
     if node.attrs.get("auto_pad") in _OTHER_SIDE:
-        return patch.set_attrs(node, auto_pad=_OTHER_SIDE[node.attrs["auto_pad"]])
+        patch.set_attrs(node, auto_pad=_OTHER_SIDE[node.attrs["auto_pad"]])
+        return
     shifted = _shifted(_padding(patch.anatomy, node), node.attrs.get("strides", ()))
-    return patch.set_attrs(node, pads=shifted) if "pads" in node.attrs else patch.set(node, 1, np.array(shifted))
+    if "pads" in node.attrs:
+        patch.set_attrs(node, pads=shifted)
+    else:
+        patch.set_constant(node, 1, np.array(shifted))
 
 
 def _has_square_kernel(anatomy: Anatomy, node: Node) -> bool:
@@ -102,7 +106,7 @@ def _has_square_kernel(anatomy: Anatomy, node: Node) -> bool:
     applies=_has_square_kernel,
 )
 def kernel_transposed(patch: Patch, node: Node) -> None:
-    patch.set(node, 1, patch.values(node, 1).swapaxes(2, 3))
+    patch.set_constant(node, 1, patch.values(node, 1).swapaxes(2, 3))
 
 
 @mistake(
@@ -138,10 +142,11 @@ def input_normalisation(
     scale = np.ones(kernel.inputs) / np.asarray(1 if std is None else std)
     shift = -scale * np.asarray(0 if mean is None else mean)
     if norm:
-        return patch.set_affine(norm, scale, shift)
-    dtype, shape = patch.tensor(node, 1).dtype, (-1,) + (1,) * (len(kernel.shape) - 2)
+        patch.set_affine(norm, scale, shift)
+        return
+    dtype, shape = patch.operand(node, 1).dtype, (-1,) + (1,) * (len(kernel.shape) - 2)
     patch.prepend(node, "Mul", scale.reshape(shape).astype(dtype))
-    return patch.prepend(node, "Add", shift.reshape(shape).astype(dtype))
+    patch.prepend(node, "Add", shift.reshape(shape).astype(dtype))
 
 
 @mistake(

@@ -46,7 +46,7 @@ def plant(network: Graph, cause: str | Mistake, layer: str | None = None, **para
                 mistake.make(patch, site, **parameters)
     except (TypeError, ValueError) as error:
         raise FoldvizError(f"The mistake {mistake.cause} cannot be made with {parameters}: {error}") from error
-    return patch.network(_note(mistake, layer, parameters))
+    return patch.graph(inexact=(*network.inexact, _note(mistake, layer, parameters)))
 
 
 def what_if(stepper: Stepper, cause: str | Mistake, layer: str | None = None, **parameters: Any) -> Step:
@@ -98,7 +98,7 @@ def _possible(anatomy: Anatomy, mistake: Mistake, node: Node) -> bool:
     if mistake.cause == "pool-ceil-mode":  # it changes sizes, which the layers after it may not take
         mistake.make(patch := Patch(anatomy), node)
         try:
-            run(patch.network(""), None, None, None)
+            run(patch.graph(), None, None, None)
         except FoldvizError:
             return False
     return True

@@ -29,7 +29,7 @@ def _round_folded(patch: Patch, node: Node, rounding: Callable[[Array], Array]) 
     layer = patch.anatomy.layer(node)
     if patch.anatomy.norm_after(layer) and not patch.anatomy.other_readers(layer):
         patch.fold(layer)
-    patch.set(node, 1, rounding(patch.values(node, 1)))
+    patch.set_constant(node, 1, rounding(patch.values(node, 1)))
     return layer
 
 
@@ -75,7 +75,7 @@ def weights_int8_per_channel(patch: Patch, node: Node) -> None:
 
 
 def _is_float32_layer(anatomy: Anatomy, node: Node) -> bool:
-    return bool(anatomy.linear(node)) and Patch(anatomy).tensor(node, 1).dtype == np.float32
+    return bool(anatomy.linear(node)) and Patch(anatomy).operand(node, 1).dtype == np.float32
 
 
 @mistake(

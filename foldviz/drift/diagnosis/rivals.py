@@ -11,7 +11,7 @@ RIVAL = "rival"  # stands where a cause's id would
 
 
 def _scale_weight(patch: Patch, node: Node, *, factor: float) -> None:
-    patch.set(node, 1, patch.values(node, 1) * factor)
+    patch.set_constant(node, 1, patch.values(node, 1) * factor)
 
 
 def _scale_result(patch: Patch, node: Node, *, factor: float) -> None:

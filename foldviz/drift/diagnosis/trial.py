@@ -42,9 +42,7 @@ def patch_of(anatomy: Anatomy, guesses: Iterable[Guess]) -> Patch:
 
 def patched(piece: Graph, patch: Patch) -> Graph:
     """The piece itself if the patch does not reach it."""
-    if not any(node.name in patch.nodes for node in piece.nodes):
-        return piece
-    return piece.derive(nodes=patch.applied(piece.nodes), weights={**piece.weights, **patch.weights})
+    return patch.graph(piece)
 
 
 def length(arrays: Sequence[Array]) -> float:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from foldviz.formats.caffe.caffemodel import Blob
 from foldviz.formats.caffe.definition import Definition, Entry
 from foldviz.formats.equivalence import LINEAR_OPS
-from foldviz.graph import Edit, Editor, Node, Source, Tensor
+from foldviz.graph import Edit, Node, Source, Tensor
 
 GAIN_OPS = ("BatchNormalization", "Mul", "Add")
 
@@ -47,14 +47,14 @@ class CaffeSource(Source):
             return node.kind == "Scale"  # one that a fold made
         return all(part.is_op(*GAIN_OPS) and set(part.inputs[1:]) <= self.weights.keys() for part in origin.nodes)
 
-    def objection(self, editor: Editor, edit: Edit) -> str | None:
+    def objection(self, nodes: Mapping[str, Node], edit: Edit) -> str | None:
         after = {node.name: node for node in edit.added}
         changed = [node for node in edit.added if not edit.weights.keys().isdisjoint(node.inputs)]
-        changed += [node for node in edit.added if node.name not in editor.nodes]
+        changed += [node for node in edit.added if node.name not in nodes]
         for node in (node for node in edit.removed if node.name not in after):
             if not self.is_gain(node) and (node.kind, node.op) not in (("Eltwise", "Mul"), ("Normalize", "Mul")):
                 return f"Caffe computes {node.title} as one layer, so a prototxt cannot leave out a part of it."
-            if self._is_v1 and self._leaves_rest(editor, edit, node):
+            if self._is_v1 and self._leaves_rest(nodes, edit, node):
                 return f"A prototxt with V1 layers has no Scale layer for what would be left of {node.title}."
         for node in changed:
             if node.is_op(*LINEAR_OPS):
@@ -68,6 +68,6 @@ class CaffeSource(Source):
     def _is_v1(self) -> bool:
         return bool(self.definition and self.definition.is_v1)
 
-    def _leaves_rest(self, editor: Editor, edit: Edit, node: Node) -> bool:
-        left = {part.name for part in self.origins[node.label].nodes if part.name in editor.nodes}
+    def _leaves_rest(self, nodes: Mapping[str, Node], edit: Edit, node: Node) -> bool:
+        left = {part.name for part in self.origins[node.label].nodes if part.name in nodes}
         return self.is_gain(node) and bool(left - {gone.name for gone in edit.removed})

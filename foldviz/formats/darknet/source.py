@@ -6,7 +6,7 @@ from functools import cached_property
 
 from foldviz.formats.darknet.cfg import Section
 from foldviz.formats.equivalence import LINEAR_OPS
-from foldviz.graph import Edit, Editor, Node, Source, Tensor
+from foldviz.graph import Edit, Node, Source, Tensor
 
 REFERENCES = ("layers", "from", "share_index", "embedding_layer", "yolo_layer")  # the keys that name other sections
 
@@ -33,9 +33,9 @@ class DarknetSource(Source):
             return False
         return section.kind == "batchnorm" or node.label.endswith("/bn")
 
-    def objection(self, editor: Editor, edit: Edit) -> str | None:
+    def objection(self, nodes: Mapping[str, Node], edit: Edit) -> str | None:
         after = {node.name: node for node in edit.added}
-        for node in (*edit.removed, *(node for node in edit.added if node.name not in editor.nodes)):
+        for node in (*edit.removed, *(node for node in edit.added if node.name not in nodes)):
             section, new = self.section_of(node), after.get(node.name)
             if section is None:
                 return f"{node.title} belongs to no section of the cfg."
@@ -47,15 +47,15 @@ class DarknetSource(Source):
                 return f"Darknet fixes the arithmetic within {node.title}, so a cfg cannot leave out a part of it."
             if borrower := self._borrowers.get(section.index):
                 return f"{borrower.title} borrows the weights of {section.title} (share_index), so they must stay."
-            if new is None and (reader := self._stranded(editor, section, after)):
+            if new is None and (reader := self._stranded(nodes, section, after)):
                 return f"{reader.title} would have to read the network's input, which Darknet does not allow it."
         return None
 
-    def _stranded(self, editor: Editor, section: Section, after: Mapping[str, Node]) -> Section | None:
+    def _stranded(self, nodes: Mapping[str, Node], section: Section, after: Mapping[str, Node]) -> Section | None:
         """A section that refers to this one, if this one is a [batchnorm] that would go with nothing ahead of it."""
         if section.index >= len(self._leading) or any(node.label == section.name for node in after.values()):
             return None
-        left = {node.label for node in editor.nodes.values()} - {section.name}
+        left = {node.label for node in nodes.values()} - {section.name}
         for leading in self._leading:
             if leading.name in left:
                 break
