@@ -5,7 +5,7 @@ from argparse import Namespace
 from foldviz.cli.models import counts, load_model
 from foldviz.cli.output import SAME, report
 from foldviz.folding import Refusal, Step, Stepper
-from foldviz.folding.stepper import pattern_table
+from foldviz.folding.overview import pattern_table
 from foldviz.saving import require_writable
 from foldviz.table import Table
 

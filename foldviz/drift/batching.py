@@ -11,7 +11,7 @@ from foldviz.drift.rounding import FAINT, FLOAT32, number_type
 from foldviz.drift.skeleton import CHANNELS_FIRST, FAMILIES, FUSED, TRAILING, Skeleton
 from foldviz.drift.sums import Sums
 from foldviz.errors import CannotRun
-from foldviz.folding.linear import LINEAR_OPS
+from foldviz.folding.affine.linear import LINEAR_OPS
 from foldviz.graph import Array, Graph, Node
 from foldviz.runtime.data import PART_BYTES, Data
 from foldviz.runtime.feeds import Feeds

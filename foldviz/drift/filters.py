@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from foldviz.drift.skeleton import Skeleton, Stage
-from foldviz.folding.kernel import Kernel
-from foldviz.folding.linear import Linear
+from foldviz.folding.affine.kernel import Kernel
+from foldviz.folding.affine.linear import Linear
 from foldviz.graph import Array, Tensor
 from foldviz.progress import track
 

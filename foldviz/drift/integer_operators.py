@@ -11,7 +11,7 @@ import numpy as np
 
 from foldviz.drift.opsets import at_opset
 from foldviz.errors import FoldvizError
-from foldviz.folding.quantised import PER_AXIS_OPSET
+from foldviz.folding.affine.quantised import PER_AXIS_OPSET
 from foldviz.graph import Attributes, Editor, Graph, Layer, Node, Tensor
 from foldviz.graph.names import Names
 

@@ -15,7 +15,7 @@ import numpy as np
 from foldviz.drift.filters import fingerprints
 from foldviz.drift.skeleton import Skeleton, Stage
 from foldviz.errors import FoldvizError
-from foldviz.folding.linear import Linear
+from foldviz.folding.affine.linear import Linear
 from foldviz.text import counted
 
 Pins = Mapping[str, str] | Iterable[tuple[str, str]]

@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 
 from foldviz.drift.skeleton import FUSED
-from foldviz.folding.linear import LINEAR_OPS
+from foldviz.folding.affine.linear import LINEAR_OPS
 from foldviz.graph import Array, Attributes, Editor, Graph, Node, Tensor
 from foldviz.graph.channel_maps import ARITHMETIC
 from foldviz.graph.tensor import is_float

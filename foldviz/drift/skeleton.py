@@ -12,7 +12,7 @@ from typing import Any
 
 from foldviz.drift.integer_operators import spelt_out
 from foldviz.folding import Change, Stepper
-from foldviz.folding.linear import Linear
+from foldviz.folding.affine.linear import Linear
 from foldviz.graph import Editor, Graph, Node, Tensor
 from foldviz.graph.channel_maps import ARITHMETIC
 from foldviz.mistakes.anatomy import Anatomy

@@ -10,7 +10,7 @@ from foldviz.drift.comparing import compare, compare_first
 from foldviz.drift.outcomes import Outcome
 from foldviz.drift.verdict import Verdict
 from foldviz.errors import CannotRun, FoldvizError
-from foldviz.folding.linear import LINEAR_OPS, Linear
+from foldviz.folding.affine.linear import LINEAR_OPS, Linear
 from foldviz.graph import Graph, Node, Port, Shape
 from foldviz.graph.channel_maps import ARITHMETIC
 from foldviz.graph.tensor import float_range

@@ -12,9 +12,9 @@ from foldviz.drift.matching import LinearPair, Matching
 from foldviz.drift.skeleton import Skeleton
 from foldviz.errors import FoldvizError
 from foldviz.folding import Change
-from foldviz.folding.kernel import Kernel
-from foldviz.folding.linear import Linear
-from foldviz.folding.maps import constant_map, sole_reader
+from foldviz.folding.affine.kernel import Kernel
+from foldviz.folding.affine.linear import Linear
+from foldviz.folding.affine.maps import constant_map
 from foldviz.graph import Array, Tensor
 from foldviz.table import Table
 from foldviz.text import suggestion
@@ -193,7 +193,7 @@ def _bias(side: Skeleton, layer: Linear) -> Array:
     values: Array = np.zeros(1)
     if layer.bias and (bias := side.constant(layer.bias)):
         values = bias.exact() * (node.attrs.get("beta", 1.0) if "Gemm" in node.op else 1)
-    elif node.op == "MatMul" and (reader := sole_reader(side.editor, node.outputs[0])) and reader.op == "Add":
+    elif node.op == "MatMul" and (reader := side.editor.sole_reader(node.outputs[0])) and reader.op == "Add":
         added = constant_map(side.editor, reader)
         values = added.affine.shift if added else values
     return np.broadcast_to(values.reshape(-1) if values.size in (1, channels) else np.nan, channels)

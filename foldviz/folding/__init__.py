@@ -1,7 +1,12 @@
-"""The algebra on arrays, the rules that find patterns, and the stepper that applies them."""
+"""Folding: `rules/` has one file per kind of step, and `affine/` the algebra that most of them share.
 
-from foldviz.folding.stepper import Stepper, fold, patterns
-from foldviz.folding.steps import KINDS, Change, Obstacle, Refusal, Step
-from foldviz.graph.affine import Affine
+A rule writes into a `draft` and gives a step or a refusal (`steps`). The `planner` tries the rules all over a graph,
+and the `stepper` moves along the resulting `timeline`.
+"""
 
-__all__ = ["KINDS", "Affine", "Change", "Obstacle", "Refusal", "Step", "Stepper", "fold", "patterns"]
+from foldviz.folding.overview import patterns
+from foldviz.folding.rules import KINDS
+from foldviz.folding.stepper import Stepper, fold
+from foldviz.folding.steps import Change, Obstacle, Refusal, Step
+
+__all__ = ["KINDS", "Change", "Obstacle", "Refusal", "Step", "Stepper", "fold", "patterns"]

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 
-from foldviz.folding.maps import sole_reader
 from foldviz.graph import Editor, Node
 
 FORMULAS = {
@@ -46,7 +45,7 @@ def _run_from(editor: Editor, first: Node) -> Iterator[Node]:
         if node is None or node.domain or node.scope != first.scope:
             return
         yield node
-        node = sole_reader(editor, node.outputs[0])
+        node = editor.sole_reader(node.outputs[0])
 
 
 def _word(editor: Editor, node: Node, source: str) -> str:

@@ -1,28 +1,21 @@
 """`StepDraft`: a step in the making. A rule writes into it, and a refusal simply drops it."""
 
 import re
-from collections.abc import Mapping
 from typing import Any
 
 from foldviz.folding.precision import require_in_range
-from foldviz.folding.steps import Blocked, Change, Step
-from foldviz.graph import Array, Draft, Editor, Node, Tensor
-from foldviz.graph.affine import Affine
+from foldviz.folding.steps import Blocked, Change, Kind, Stage, Step
+from foldviz.graph import Draft, Editor, Node, Tensor
 
 _FOLDED = re.compile(r"_folded(_\d+)?$")
 
 
 class StepDraft(Draft):
-    def __init__(
-        self,
-        editor: Editor,
-        subject: tuple[Node, ...] = (),
-        numbers: Mapping[str, Array] | None = None,
-        force: bool = False,
-    ) -> None:
+    """A draft that also records what the step did, and refuses what it must not do."""
+
+    def __init__(self, editor: Editor, subject: tuple[Node, ...] = (), force: bool = False) -> None:
         super().__init__(editor)
         self.subject, self.force = subject, force
-        self.numbers = numbers or {}  # the subject's parameters, if it is a BatchNorm
         self.through: list[Node] = []
         self.changes: list[Change] = []
         self.overruled: list[str] = []
@@ -48,30 +41,21 @@ class StepDraft(Draft):
         return self.new_weight(_FOLDED.sub("", like) + "_folded", tensor)
 
     def revalue(self, tensor: str) -> None:
-        """A tensor keeps its name only if it keeps its value."""
+        """Rename a tensor whose value changes, so that an old name never gives a new value."""
         if tensor not in self.renames:
             self.renames[tensor] = self.new_name_like(tensor, "_folded")
 
-    def step(self, kind: str, affine: Affine | None = None, **details: Any) -> Step:
+    def step(self, kind: Kind, **details: Any) -> Step:
         """Finish: the subject goes unless it was put back."""
         editor = self.editor
         for node in self.subject:
             if node.name not in self.nodes:
                 self.remove(node)
-        fields: dict[str, Any] = {
-            "targets": tuple({change.node.name: change.node for change in self.changes}.values()),
-            "note": " ".join(dict.fromkeys(self.overruled)),
-            **details,
-        }
-        return Step(
-            kind,
-            self.subject,
-            self.edit(),
-            editor.original.shapes,
-            through=tuple(self.through),
-            affine=affine,
-            numbers=self.numbers,
-            changes=tuple(self.changes),
-            has_numbers=editor.original.source.has_weights,
-            **fields,
-        )
+        edit, source = self.edit(), editor.original.source
+        targets = tuple(details.pop("targets", {change.node.name: change.node for change in self.changes}.values()))
+        if kind.stage < Stage.INEXACT and (objection := source.objection(editor.nodes, edit)):
+            reason = f'{objection} Folding for ONNX (target="onnx") lifts this.'
+            raise Blocked("format", (targets or self.subject)[0], reason)
+        details.setdefault("note", " ".join(dict.fromkeys(self.overruled)))
+        details |= {"through": tuple(self.through), "changes": tuple(self.changes), "has_numbers": source.has_weights}
+        return Step(kind, self.subject, edit, editor.original.shapes, targets, **details)

@@ -5,20 +5,25 @@ from collections.abc import Callable, Collection, Iterator
 import numpy as np
 from msgspec.structs import replace
 
-from foldviz.folding import rules
-from foldviz.folding.linear import LINEAR_OPS
-from foldviz.folding.maps import constant_map
-from foldviz.folding.steps import Refusal, Step
-from foldviz.graph import Editor
+from foldviz.folding.affine.linear import LINEAR_OPS
+from foldviz.folding.affine.maps import constant_map
+from foldviz.folding.rules import KINDS
+from foldviz.folding.steps import Kind, Outcome, Refusal, Stage, Step
+from foldviz.graph import Editor, Node
 from foldviz.graph.channel_maps import ARITHMETIC
 from foldviz.progress import track
 
-# Backward comes first everywhere: it needs no sum over weights, and it gathers chains into their BatchNorm.
-_ROUNDS: tuple[tuple[rules.Rule, ...], ...] = (
-    (rules.backward, rules.activation),
-    (rules.backward, rules.forward, rules.shorten, rules.activation),
-)
-_LAST_RESORTS = {"copy": rules.copy, "scale": rules.scale}
+# Backward folds are in the first pass because they need no sum over weights, and gather chains into their BatchNorm.
+_FIRST_PASS = tuple(kind for kind in KINDS.values() if kind.stage == Stage.FIRST)
+_LATER_PASSES = tuple(kind for kind in KINDS.values() if kind.stage <= Stage.DEFAULT)
+
+
+def match(editor: Editor, node: Node, kind: str) -> Outcome:
+    """The step of this kind whose subject starts at `node`, or else why there is none."""
+    with np.errstate(all="ignore"):
+        outcomes = [KINDS[name].match(editor, node) for name in (*KINDS[kind].also_found_by, kind)]
+    steps = (outcome for outcome in outcomes if isinstance(outcome, Step) and outcome.kind == kind)
+    return next(steps, None) or next((outcome for outcome in outcomes if isinstance(outcome, Refusal)), None)
 
 
 class Planner:
@@ -29,12 +34,12 @@ class Planner:
         self.refusals: list[Refusal] = []
 
     def __iter__(self) -> Iterator[Step]:
-        yield from self._round(_ROUNDS[0])
-        resorts = [rule for kind, rule in _LAST_RESORTS.items() if kind in self.kinds]
+        yield from self._pass(_FIRST_PASS)
+        opt_ins = [kind for kind in KINDS.values() if kind.stage == Stage.OPT_IN and kind.name in self.kinds]
         while True:
-            for chosen in (_ROUNDS[1], *((*_ROUNDS[1], rule) for rule in resorts)):
+            for chosen in (_LATER_PASSES, *((*_LATER_PASSES, kind) for kind in opt_ins)):
                 progressed = False
-                for step in self._round(chosen):
+                for step in self._pass(chosen):
                     progressed = True
                     yield step
                 if progressed:
@@ -42,37 +47,39 @@ class Planner:
             else:
                 return
 
-    def _round(self, chosen: tuple[rules.Rule, ...]) -> Iterator[Step]:
+    def _pass(self, chosen: tuple[Kind, ...]) -> Iterator[Step]:
         editor, self.refusals = self.editor, []
         explained: set[str] = set()
-        names = [node.name for node in editor.sorted_nodes() if rules.may_be_subject(editor, node)]
+        nodes = editor.sorted_nodes()
+        starts = {node for test in {kind.starts_at for kind in chosen} for node in nodes if test(editor, node)}
+        names = [node.name for node in nodes if node in starts]
         for name in track(names, "Matching patterns", len(names)):
             outcome = self._best(name, chosen) if name in editor.nodes else None
             if isinstance(outcome, Step):
                 editor.apply(outcome.edit)
                 yield outcome
-            elif outcome and name not in explained and self._is_news(outcome):
+            elif outcome and name not in explained and self._is_worth_reporting(outcome):
                 explained.update(node.name for node in outcome.subject)
                 self.refusals.append(outcome)
 
-    def _best(self, name: str, chosen: tuple[rules.Rule, ...]) -> rules.Outcome:
+    def _best(self, name: str, chosen: tuple[Kind, ...]) -> Outcome:
         refusals, possible = [], False
         with np.errstate(all="ignore"):
-            for rule in chosen:
-                outcome = rule(self.editor, self.editor.nodes[name])
+            for kind in chosen:
+                outcome = kind.match(self.editor, self.editor.nodes[name])
                 if isinstance(outcome, Refusal):
                     refusals.append(outcome)
                 elif outcome and outcome.kind in self.kinds and self.wanted(outcome):
                     return outcome
                 elif outcome:
-                    possible = True  # it is left by choice, not for a reason
+                    possible = True  # the user left it out, so there is no refusal
         if possible or not refusals:
             return None
         if refusals[-1].subject != refusals[0].subject:  # the Add that starts a HardSwish is no Bias
             return refusals[-1]
         return replace(refusals[0], obstacles=tuple(dict.fromkeys(o for r in refusals for o in r.obstacles)))
 
-    def _is_news(self, refusal: Refusal) -> bool:
+    def _is_worth_reporting(self, refusal: Refusal) -> bool:
         """Graphs are full of constant arithmetic that nobody expects to fold. Report it only beside a layer."""
         editor, first = self.editor, refusal.subject[0]
         head = constant_map(editor, first) if all(node.op in ARITHMETIC for node in refusal.subject) else None

@@ -1,85 +1,73 @@
-"""Walking through a network's folds, forward and back."""
+"""`Stepper` and `fold`: taking a network's folds one at a time, or all at once."""
 
-from collections import defaultdict
 from collections.abc import Iterable
-from functools import cached_property
+from copy import copy as shallow_copy
+from typing import Generic, Self, cast
+
+from typing_extensions import TypeVar
 
 from foldviz.errors import FoldvizError
-from foldviz.folding import rules
-from foldviz.folding.planner import Planner
+from foldviz.folding.planner import match
+from foldviz.folding.rules import DEFAULT_KINDS, EXACT_KINDS, KINDS
+from foldviz.folding.rules.what_if import step_between
 from foldviz.folding.savings import Savings
-from foldviz.folding.steps import DEFAULT_KINDS, OPT_IN_KINDS, Refusal, Step
-from foldviz.garbage import collection_paused
-from foldviz.graph import Edit, Editor, Graph, Source
-from foldviz.table import Table
-from foldviz.text import counted, listed
+from foldviz.folding.script import replay_script
+from foldviz.folding.steps import Refusal, Step
+from foldviz.folding.timeline import Timeline
+from foldviz.graph import Graph, Source
+from foldviz.graph.graph import AnyGraph, require_graph
+from foldviz.text import listed
 
+_Folded = TypeVar("_Folded", bound=Graph, default=Graph, covariant=True)  # a Network stays a Network
 Names = str | Iterable[str] | None
-ALREADY_FOLDED = (
-    "It has no BatchNorm, so its exporter has probably folded them already. PyTorch does that by default: "
-    "pass the module itself to fv.load(module, inputs=example), or export again with "
-    "torch.onnx.export(..., dynamo=False, do_constant_folding=False)."
-)
 
 
-class Stepper:
+class Stepper(Generic[_Folded]):
     """A line of steps: the first `position` of them are taken, and the rest are what Fold all would take.
 
     `kinds` and `layers` narrow the steps, or add the opt-in kinds "copy" and "scale". With `target="onnx"`, a Caffe or
     Darknet network also gets the folds that its own format could not store.
     """
 
-    def __init__(self, network: Graph, kinds: Names = None, layers: Names = None, target: str | None = None) -> None:
-        if not isinstance(network, Graph):
-            raise FoldvizError(f"Expected a network, not a {type(network).__name__}. Load it with fv.load first.")
+    def __init__(self, network: _Folded, kinds: Names = None, layers: Names = None, target: str | None = None) -> None:
+        require_graph(network)
         self.kinds = DEFAULT_KINDS if kinds is None else _names(kinds)
-        if unknown := [kind for kind in self.kinds if kind not in DEFAULT_KINDS + OPT_IN_KINDS]:
-            raise FoldvizError(
-                f"There is no kind {unknown[0]!r}. Choose from {listed(DEFAULT_KINDS + OPT_IN_KINDS, 9)}."
-            )
+        if unknown := [kind for kind in self.kinds if kind not in EXACT_KINDS]:
+            raise FoldvizError(f"There is no kind {unknown[0]!r}. Choose from {listed(EXACT_KINDS, len(KINDS))}.")
         self.layers = None if layers is None else {network.node(name).label for name in _names(layers)}
         self.original, self.target = network, target
-        self._start = _for_target(network, target)
-        self._steps: list[Step] = []
-        self._applied = 0  # how many steps the editor has had; it follows `position` only when it must
-        self._position = 0
-        self._refusals: list[Refusal] | None = None  # None while the steps ahead are not planned
+        self._timeline = Timeline(_for_target(network, target), self.kinds, self.layers)
 
     @property
     def position(self) -> int:
-        return self._position
+        return self._timeline.position
 
     @property
     def steps(self) -> list[Step]:
-        self._plan()
-        return list(self._steps)
+        self._timeline.plan()
+        return list(self._timeline.steps)
 
     @property
     def taken(self) -> list[Step]:
-        return self._steps[: self._position]
+        return self._timeline.steps[: self.position]
 
     @property
     def pending(self) -> list[Step]:
-        return self.steps[self._position :]
+        return self.steps[self.position :]
 
     @property
     def refusals(self) -> list[Refusal]:
         """What will still be there after the last step, and why."""
-        return list(self._plan())
+        return list(self._timeline.plan())
 
     @property
     def savings(self) -> Savings:
         return Savings.total(step.savings for step in self.taken)
 
-    @cached_property
-    def network(self) -> Graph:
+    @property
+    def network(self) -> _Folded:
         """The network after the steps taken."""
-        if not self._position:
-            return self._start
-        self._seek(self._position)
-        taken = self.taken
-        removed = {name: (number, step.title) for number, step in enumerate(taken, 1) for name in step.vanished}
-        return self._editor.graph(removed, tuple(step.title for step in taken if not step.exact))
+        return cast(_Folded, self._timeline.network())
 
     def apply(self, step: Step | str | None = None, kind: str | None = None) -> Step:
         """Take the next step, a given one, or the one at a named layer, along with any steps that it builds on.
@@ -88,169 +76,88 @@ class Stepper:
         and "forced".
         """
         if kind is not None:
-            return self._take(self._match(step.subject[0].name if isinstance(step, Step) else step or "", kind))
+            return self._timeline.take(
+                self._match(step.subject[0].name if isinstance(step, Step) else step or "", kind)
+            )
         if isinstance(step, Step) and step not in self.pending:
             return self.apply(step, step.kind)
         chosen = step if isinstance(step, Step) else self._find(step)
-        start, index = self._position, self._steps.index(chosen)
-        needed = _prerequisites(self._steps[start : index + 1])
+        start, index = self.position, self._timeline.steps.index(chosen)
+        needed = _prerequisites(self._timeline.steps[start : index + 1])
         if len(needed) < index + 1 - start:
-            plan = list(self._steps), self._refusals
+            before = self._timeline.copy()
             try:
                 return [self.apply(each, each.kind) for each in needed][-1]
             except FoldvizError:  # it depends on earlier steps in a way that their nodes do not show
-                self._seek(start)
-                self._steps, self._refusals = plan
+                self._timeline = before
         self.goto(index + 1)
         return chosen
 
     def patterns_at(self, layer: str) -> list[Step | Refusal]:
-        """Those that the layer is part of: first its own, and those with numbers ahead of the activations."""
+        """The steps and refusals that involve the layer. Those whose subject it is come first, and activations last."""
         return sorted(
-            self._patterns_by_layer.get(layer, ()),
+            self._timeline.patterns_at(layer),
             key=lambda each: (all(node.label != layer for node in each.subject), each.kind == "activation"),
         )
 
     def offers(self, layer: str) -> list[Step]:
         """The steps that have to be asked for at this layer: "copy", "scale" and "forced", where they are possible."""
-        self._seek(self._position)
-        node = self._editor.nodes.get(self.network.node(layer).name)
-        outcomes = (rules.match(self._editor, node, kind) for kind in (*OPT_IN_KINDS, "forced") if node)
+        name, editor = self.network.node(layer).name, self._timeline.editor()
+        outcomes = (match(editor, editor.nodes[name], kind) for kind in KINDS if kind not in DEFAULT_KINDS)
         return [outcome for outcome in outcomes if isinstance(outcome, Step)]
 
     def what_if(self, changed: Graph, note: str) -> Step:
         """Step to a network that was derived from `network` by a deliberate mistake. It is marked as inexact."""
-        edit = Edit.between(self.network, changed)
-        readers = (node for name in edit.weights for node in self.network.readers.get(name, ()))
-        subject = tuple(dict.fromkeys((*edit.removed, *readers))) or edit.added
-        if not subject:
-            raise FoldvizError(f"This changes nothing: {note}.")
-        return self._take(Step("what-if", subject, edit, self.original.shapes, note=note))
+        return self._timeline.take(step_between(self.network, changed, note, self.original.shapes))
 
     def undo(self) -> Step:
         """Take back the last step. One that had to be asked for is forgotten."""
-        if not self._position:
+        if not self.position:
             raise FoldvizError("There is no step to undo.")
-        step = self._steps[self._position - 1]
-        self.goto(self._position - 1)
+        step = self._timeline.steps[self.position - 1]
+        self.goto(self.position - 1)
         if step.kind not in self.kinds:
-            self._forget_ahead()
+            self._timeline.forget_ahead()
         return step
 
     def goto(self, position: int) -> None:
         """Move to the state after `position` steps. Going back past an inexact step clears it."""
-        if not 0 <= position <= self._position and not 0 <= position <= len(self.steps):
+        if not 0 <= position <= self.position and not 0 <= position <= len(self.steps):
             raise FoldvizError(f"There is no step {position}: the steps run from 0 to {len(self.steps)}.")
-        passed = self._steps[position : self._position]
-        self._move(position)
+        passed = self._timeline.steps[position : self.position]
+        self._timeline.move(position)
         if not all(step.exact for step in passed):
-            self._forget_ahead()
+            self._timeline.forget_ahead()
 
-    def finish(self) -> Graph:
+    def finish(self) -> _Folded:
         """Fold all."""
         self.goto(len(self.steps))
         return self.network
 
-    def copy(self) -> "Stepper":
-        """One that stands where this one does, and goes its own way from there."""
-        twin = Stepper(self.original, self.kinds, self.layers, self.target)
-        twin._start, twin._steps, twin._refusals = self._start, list(self._steps), self._refusals
-        twin._position, twin.network = self._position, self.network
+    def copy(self) -> Self:
+        """An independent stepper with the same steps and position."""
+        self._timeline.network()  # made first, so that both share it
+        twin = shallow_copy(self)
+        twin._timeline = self._timeline.copy()
         return twin
 
-    def adopt(self, copy: "Stepper") -> None:
+    def adopt(self, copy: Self) -> None:
         """Take over the steps and the position of a copy, which must not be used afterwards."""
-        self.__dict__ = vars(copy).copy()
+        self._timeline = copy._timeline
 
     def script(self) -> str:
         """Python that replays the steps taken, and leaves the result in `folded`."""
-        if any(step.kind == "what-if" for step in self.taken):
-            raise FoldvizError("A what-if cannot be replayed as a script. Undo it first.")
-        source = self.original.source
-        arguments = [repr(str(path.absolute())) for path in source.paths[:2]]
-        arguments += [f"inputs={dict(source.example_shapes)!r}"] * bool(source.example_shapes)
-        loaded = f"net = fv.load({', '.join(arguments)})"
-        lines = [
-            "import foldviz as fv\n",
-            loaded
-            if source.paths and not self.original.removed
-            else "# `net` is the network that the steps start from.",
-            f"stepper = fv.Stepper(net{f', target={self.target!r}' if self.target else ''})",
-            *(f"stepper.apply({step.subject[0].name!r}, kind={step.kind!r})" for step in self.taken),
-            "folded = stepper.network\n",
-        ]
-        return "\n".join(lines)
+        return replay_script(self.original, self.target, self.taken)
 
     def __repr__(self) -> str:
-        return f"<Stepper at step {self._position} of {len(self.steps)}>"
-
-    @cached_property
-    def _editor(self) -> Editor:
-        return Editor(self._start)
-
-    @cached_property
-    def _patterns_by_layer(self) -> dict[str, list[Step | Refusal]]:
-        found = defaultdict(list)
-        patterns: list[Step | Refusal] = [*self.steps, *self.refusals]
-        for pattern in patterns:
-            nodes = pattern.subject + (pattern.targets if isinstance(pattern, Step) else ())
-            for label in {node.label for node in nodes}:
-                found[label].append(pattern)
-        return found
-
-    def _plan(self) -> list[Refusal]:
-        if self._refusals is None:
-            self._seek(len(self._steps))
-            planner = Planner(self._editor, self.kinds, self._is_chosen)
-            try:
-                with collection_paused():
-                    self._steps += list(planner)
-            except BaseException:  # an interrupt may have struck in the middle of an edit
-                del self._editor
-                self._applied = 0
-                raise
-            self._applied, self._refusals = len(self._steps), planner.refusals
-        return self._refusals
-
-    def _is_chosen(self, step: Step) -> bool:
-        return self.layers is None or any(node.label in self.layers for node in (*step.subject, *step.targets))
-
-    def _seek(self, position: int) -> None:
-        while self._applied > position:
-            self._editor.undo()
-            self._applied -= 1
-        while self._applied < position:
-            self._editor.apply(self._steps[self._applied].edit)
-            self._applied += 1
-
-    def _move(self, position: int) -> None:
-        self._position = position
-        vars(self).pop("network", None)
-
-    def _forget_ahead(self) -> None:
-        self._seek(self._position)
-        del self._steps[self._position :]
-        self._refusals = None
-        vars(self).pop("_patterns_by_layer", None)
-
-    def _take(self, step: Step) -> Step:
-        """A planned step that shares no node with those that it overtakes leaves the rest of the plan as it is."""
-        self._seek(self._position)
-        rival = next((each for each in self._steps[self._position :] if each.touched & step.touched), None)
-        if rival and rival.kind == step.kind and rival.edit.matches(step.edit):
-            self._steps.remove(step := rival)
-        else:
-            self._forget_ahead()
-        self._steps.insert(self._position, step)
-        self._move(self._position + 1)
-        return step
+        return f"<Stepper at step {self.position} of {len(self.steps)}>"
 
     def _match(self, layer: str, kind: str) -> Step:
-        if kind not in rules.BY_KIND:
-            raise FoldvizError(f"There is no kind {kind!r}. Choose from {listed(rules.BY_KIND, 9)}.")
-        self._seek(self._position)
-        node = self._editor.nodes.get(layer) or self.network.node(layer)
-        outcome = rules.match(self._editor, node, kind)
+        if kind not in (known := [name for name, each in KINDS.items() if each.rule]):
+            raise FoldvizError(f"There is no kind {kind!r}. Choose from {listed(known, len(known))}.")
+        editor = self._timeline.editor()
+        node = editor.nodes.get(layer) or self.network.node(layer)
+        outcome = match(editor, node, kind)
         if isinstance(outcome, Step):
             return outcome
         raise FoldvizError(f"There is no {kind} step at {node.title}. {outcome.reason if outcome else ''}".strip())
@@ -270,35 +177,9 @@ class Stepper:
         raise FoldvizError(f"{refusal.title}. {refusal.reason}" if refusal else f"Nothing folds at {node.title}.")
 
 
-def fold(network: Graph, kinds: Names = None, layers: Names = None, target: str | None = None) -> Graph:
+def fold(network: AnyGraph, kinds: Names = None, layers: Names = None, target: str | None = None) -> AnyGraph:
     """A new network with every exact step taken that saves work, or only the chosen kinds and layers."""
     return Stepper(network, kinds, layers, target).finish()
-
-
-def patterns(network: Graph, target: str | None = None) -> Table[Step | Refusal]:
-    """What can fold, and what cannot and why."""
-    return pattern_table(Stepper(network, target=target))
-
-
-def pattern_table(stepper: Stepper) -> Table[Step | Refusal]:
-    rows: list[Step | Refusal] = [*stepper.steps, *stepper.refusals]
-    table = Table(rows, ("status", "kind", "pattern", "layers", "detail"), summary(stepper))
-    return table.protecting(stepper.original.read_from)
-
-
-def summary(stepper: Stepper) -> str:
-    """One or two sentences on what there is to fold."""
-    counts = f"{counted(len(stepper.steps), 'step')} to take, {len(stepper.refusals)} blocked."
-    return f"{stepper.original.name}: {counts} {already_folded(stepper)}".strip()
-
-
-def already_folded(stepper: Stepper) -> str:
-    """Advice for a file whose exporter left nothing to fold, and nothing for any other."""
-    network = stepper.original
-    if network.batchnorms or network.removed or network.source.format != "onnx":
-        return ""
-    convolutional = any(node.is_op("Conv") for node in network.nodes)
-    return ALREADY_FOLDED if convolutional and all(step.kind == "activation" for step in stepper.steps) else ""
 
 
 def _names(names: str | Iterable[str]) -> tuple[str, ...]:

@@ -1,35 +1,22 @@
 """Steps and refusals as data. The picture, the tables, the command line and the lessons all read these."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from enum import IntEnum
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
 from foldviz.errors import FoldvizError
-from foldviz.folding.kernel import Kernel
+from foldviz.folding.affine.kernel import Kernel
+from foldviz.folding.formula import Formula
 from foldviz.folding.savings import Savings, savings
-from foldviz.graph import Array, Edit, Node, Tensor
+from foldviz.graph import Array, Edit, Editor, Node, Tensor
 from foldviz.graph.affine import Affine
 from foldviz.graph.shapes import Shapes
 from foldviz.text import listed
 
-if TYPE_CHECKING:
-    from foldviz.folding.formula import Formula
-
-KINDS = {
-    "backward": "fold into the layer before",
-    "forward": "fold into the layer after",
-    "merge": "merge with a BatchNorm or Scale",
-    "activation": "fuse an activation",
-    "copy": "fold into a copy of the layer",
-    "scale": "BatchNorm as a Scale",
-    "forced": "forced fold (inexact)",
-    "what-if": "what if (inexact)",
-}
-DEFAULT_KINDS = ("backward", "forward", "merge", "activation")  # exact, and they save work
-OPT_IN_KINDS = ("copy", "scale")  # exact too
 Side = Literal["output", "input"]
 
 
@@ -58,24 +45,28 @@ class Change(Struct, frozen=True, eq=False, gc=False):
 class Step(Struct, frozen=True, eq=False, dict=True, weakref=True):
     """One change to the graph. Its nodes are as they stood before it."""
 
-    kind: str
+    definition: "Kind"
     subject: tuple[Node, ...]  # what is folded or fused
     edit: Edit
     shapes: Shapes
-    targets: tuple[Node, ...] = ()  # what takes it in
+    targets: tuple[Node, ...] = ()  # the layers that absorb it
     through: tuple[Node, ...] = ()  # what it crosses on the way
     affine: Affine | None = None
     numbers: Mapping[str, Array] = {}  # a BatchNorm's gamma, beta, mean, variance, epsilon
     changes: tuple[Change, ...] = ()
     what: str = ""  # the subject's type where it takes several nodes, such as Scale or Swish
-    note: str = ""  # for an inexact step: what was done wrong
+    note: str = ""  # the name of a fused activation, or what an inexact step does wrong
     has_numbers: bool = True  # False in a definition without weights
 
     status = "foldable"
 
     @property
+    def kind(self) -> str:
+        return self.definition.name
+
+    @property
     def exact(self) -> bool:
-        return self.kind not in ("forced", "what-if")
+        return self.definition.stage < Stage.INEXACT
 
     @cached_property
     def nodes(self) -> tuple[str, ...]:
@@ -105,19 +96,19 @@ class Step(Struct, frozen=True, eq=False, dict=True, weakref=True):
 
     @cached_property
     def title(self) -> str:
-        if self.kind == "what-if":
-            return f"What if: {self.note}"
-        subject, targets = _named(self), listed(node.title for node in self.targets)
-        way = f" through {listed(dict.fromkeys(node.kind for node in self.through))}" if self.through else ""
-        return {
-            "backward": f"Fold {subject}{way} into {targets or 'constants'}",
-            "forward": f"Fold {subject} forward{way} into {targets or 'constants'}",
-            "merge": f"Merge {subject}{way} into {targets or 'one scale and one shift'}",
-            "activation": f"Fuse {subject} into {targets}",
-            "copy": f"Fold {subject} into a copy of {targets}",
-            "scale": f"Turn {subject} into a channel Scale",
-            "forced": f"Force {subject}{way} into {targets}",
-        }[self.kind]
+        return self.definition.title(self)
+
+    @property
+    def subject_text(self) -> str:
+        return _named(self)
+
+    @property
+    def through_text(self) -> str:
+        return f" through {listed(dict.fromkeys(node.kind for node in self.through))}" if self.through else ""
+
+    @property
+    def targets_text(self) -> str:
+        return listed(node.title for node in self.targets)
 
     @property
     def detail(self) -> str:
@@ -140,11 +131,9 @@ class Step(Struct, frozen=True, eq=False, dict=True, weakref=True):
         scale, shift = (np.array(x, np.float32).reshape(-1) for x in (self.affine.scale, self.affine.shift))
         return ChannelScale(shift, scale, np.ones_like(scale))
 
-    def formula(self, channel: int = 0) -> "Formula":
+    def formula(self, channel: int = 0) -> Formula:
         """The step's arithmetic with one channel's numbers."""
-        from foldviz.folding.formula import explain
-
-        return explain(self, channel)
+        return self.definition.formula(self, channel)
 
     def _in_order(self) -> tuple[Node, ...]:
         if any(change.side == "input" for change in self.changes):
@@ -165,7 +154,7 @@ class Obstacle(Struct, frozen=True):
 
 
 class Blocked(Exception):
-    """Ends an attempt to match."""
+    """Raised by whatever stands in a rule's way. It becomes the refusal."""
 
     def __init__(self, code: str, node: Node | None, reason: str) -> None:
         self.obstacle = Obstacle(code, node, reason)
@@ -182,13 +171,13 @@ class Refusal(Struct, frozen=True, eq=False):
 
     @property
     def obstacle(self) -> Obstacle:
-        """The one that tells most: that the graph ends or bends there is less news than what bars a layer."""
+        """The most informative one. An end of the graph ranks last, and a nonlinear operator next to last."""
 
-        def dullness(obstacle: Obstacle) -> tuple[bool, bool]:
+        def rank(obstacle: Obstacle) -> tuple[bool, bool]:
             ends = obstacle.code == "input" or (obstacle.code == "graph-output" and obstacle.node in self.subject)
             return ends, obstacle.code == "not-linear"
 
-        return min(self.obstacles, key=dullness)
+        return min(self.obstacles, key=rank)
 
     @property
     def kind(self) -> str:
@@ -219,6 +208,45 @@ class Refusal(Struct, frozen=True, eq=False):
 
     def __repr__(self) -> str:
         return f"<Refusal {f'{self.title}. {self.reason}'!r}>"
+
+
+Outcome = Step | Refusal | None  # None where the pattern is not there at all
+Rule = Callable[[Editor, Node], Outcome]
+
+
+class Stage(IntEnum):
+    """When the steps of a kind are taken."""
+
+    FIRST = 0  # by default, in a first pass over the whole graph and in all later ones
+    DEFAULT = 1  # by default, from the second pass on
+    OPT_IN = 2  # only if asked for, and only once no default step is left
+    INEXACT = 3  # only one at a time, by name; the result is wrong on purpose
+
+
+class Kind(Struct, frozen=True, eq=False, kw_only=True):
+    """All that foldviz knows of one kind of step.
+
+    Its rule may start at any operator and may add nodes. Folding ends when no rule matches, so a rule must not match
+    its own result without end, nor undo another's.
+    """
+
+    name: str
+    stage: Stage
+    starts_at: Callable[[Editor, Node], bool]  # a quick test, true wherever the rule could match
+    rule: Rule | None  # writes into a `StepDraft`; it gets any node, and may raise `Blocked`
+    also_found_by: tuple[str, ...] = ()  # the other kinds whose rules can give this one
+    title: Callable[[Step], str]
+    formula: Callable[[Step, int], Formula]  # for a channel
+    meaning: str  # in the picture's legend
+    badge: str  # on its box in the picture
+    button: str  # in the explorer
+    colours: Mapping[str, str]  # per theme
+
+    def match(self, editor: Editor, node: Node) -> Outcome:
+        try:
+            return self.rule(editor, node) if self.rule else None
+        except Blocked as blocked:
+            return Refusal((node,), (blocked.obstacle,))
 
 
 def _labels(nodes: tuple[Node, ...]) -> tuple[str, ...]:

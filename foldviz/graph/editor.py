@@ -44,6 +44,15 @@ class Editor:
     def reader_names(self, tensor: str) -> Set[str]:
         return self._readers[tensor].keys()
 
+    def value_readers(self, tensor: str) -> list[Node]:
+        """The readers that would notice if the tensor's values changed."""
+        return [node for node in self.readers(tensor) if not node.is_op("Shape", "Size")]
+
+    def sole_reader(self, tensor: str) -> Node | None:
+        """None if it has several or none, or is an output."""
+        readers = self.readers(tensor)
+        return next(iter(readers)) if len(readers) == 1 and tensor not in self.exposed else None
+
     def shape(self, tensor: str) -> Shape | None:
         """The shape that holds for every input, whatever the file declares."""
         if tensor in self.weights and tensor not in self.overridable:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import onnx
 
@@ -190,6 +190,14 @@ class Graph(Structure):
         size = counted(self.parameters, "parameter") if self.source.has_weights else "no weights"
         mark = ", INEXACT" if self.inexact else ""
         return printable(f"<Network {self.name} ({self.source.format}): {', '.join(counts)}, {size}{mark}>")
+
+
+AnyGraph = TypeVar("AnyGraph", bound=Graph)  # for functions that return the class that they were given
+
+
+def require_graph(network: object) -> None:
+    if not isinstance(network, Graph):
+        raise FoldvizError(f"Expected a network, not a {type(network).__name__}. Load it with fv.load first.")
 
 
 def _diverted(node: Node, fed: set[str]) -> Node:

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from foldviz.folding.activations import activation_at
-from foldviz.folding.linear import LINEAR_OPS, Linear
-from foldviz.folding.maps import Map, chain, constant_map, sole_reader, value_readers
+from foldviz.folding.affine.linear import LINEAR_OPS, Linear
+from foldviz.folding.affine.maps import Map, chain, constant_map
 from foldviz.graph import Editor, Graph, Node
 from foldviz.graph.tensor import is_float
 
@@ -36,7 +36,7 @@ class Anatomy:
 
     def bias_add(self, layer: Linear) -> Node | None:
         """The Add that stands in for the layer's bias operand."""
-        reader = None if layer.bias else sole_reader(self.editor, layer.node.outputs[0])
+        reader = None if layer.bias else self.editor.sole_reader(layer.node.outputs[0])
         link = reader and reader.is_op("Add") and constant_map(self.editor, reader)
         return reader if link and link.affine.scale.size == layer.kernel.outputs else None
 
@@ -54,7 +54,7 @@ class Anatomy:
         if not self.is_batchnorm(node):
             head = constant_map(self.editor, node)
             return chain(self.editor, head).nodes if head and head.affine.axes <= {1} else ()
-        reader = sole_reader(self.editor, node.outputs[0])
+        reader = self.editor.sole_reader(node.outputs[0])
         scale: Map | None = constant_map(self.editor, reader) if reader else None
         return (node, *chain(self.editor, scale).nodes) if scale and scale.affine.axes == {1} else (node,)
 
@@ -71,7 +71,7 @@ class Anatomy:
 
     def other_readers(self, layer: Linear) -> list[Node]:
         """Those that read the layer's result besides its BatchNorm."""
-        return [node for node in value_readers(self.editor, self.result(layer)) if node not in self.norm_after(layer)]
+        return [node for node in self.editor.value_readers(self.result(layer)) if node not in self.norm_after(layer)]
 
     def sharers(self, layer: Linear) -> list[Linear]:
         """The layers that use this one's weight and have a BatchNorm of their own."""
@@ -80,7 +80,7 @@ class Anatomy:
 
     def following(self, node: Node) -> Iterator[Node]:
         """The nodes after this one, for as long as the path does not fork."""
-        while reader := sole_reader(self.editor, node.outputs[0]):
+        while reader := self.editor.sole_reader(node.outputs[0]):
             yield (node := reader)
 
     def block(self, node: Node) -> Nodes:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from foldviz.folding.linear import Linear, pads
+from foldviz.folding.affine.linear import Linear, pads
 from foldviz.graph import Node
 from foldviz.mistakes.anatomy import Anatomy, Nodes
 from foldviz.mistakes.mistake import mistake

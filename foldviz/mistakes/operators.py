@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from foldviz.errors import FoldvizError
-from foldviz.folding.linear import pads
+from foldviz.folding.affine.linear import pads
 from foldviz.graph import Node
 from foldviz.mistakes.anatomy import Anatomy, Nodes
 from foldviz.mistakes.mistake import mistake

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from foldviz.folding.linear import Linear
-from foldviz.folding.maps import shape_of
+from foldviz.folding.affine.linear import Linear
+from foldviz.folding.affine.maps import shape_of
 from foldviz.graph import Array, Attributes, Draft, Node, Tensor
 from foldviz.graph.affine import Affine
 from foldviz.graph.channel_maps import channel_map, epsilon_of

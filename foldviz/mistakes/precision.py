@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import onnx
 
-from foldviz.folding.linear import Linear
+from foldviz.folding.affine.linear import Linear
 from foldviz.graph import Array, Node
 from foldviz.mistakes.anatomy import Anatomy
 from foldviz.mistakes.mistake import mistake

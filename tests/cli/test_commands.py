@@ -9,8 +9,8 @@ import pytest
 import foldviz as fv
 from foldviz.cli import main
 from foldviz.drift.verify import verify
-from foldviz.folding import Affine
 from foldviz.graph import Tensor
+from foldviz.graph.affine import Affine
 from tests.drift.twins import edited, halved
 from tests.networks import Model, conv_bn_relu, error_between, run_ort
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import foldviz as fv
-from foldviz.folding import rules
+from foldviz.folding.affine import folds
 from tests.networks import Model, run_ort
 
 INPUT_STEP, WEIGHT_STEP, OUTPUT_STEP = np.float32(0.03), np.float32(0.008), np.float32(0.05)
@@ -92,7 +92,7 @@ def test_these_stay(build, words):
 
 @pytest.mark.parametrize("build", [with_gamma(0), with_gamma(1e-8), float_weights])
 def test_the_runtime_really_gets_those_wrong(build, monkeypatch):
-    monkeypatch.setattr(rules, "require_safe_to_fuse", lambda draft: None)
+    monkeypatch.setattr(folds, "require_safe_to_fuse", lambda draft: None)
     model, feeds = built(build)
     assert error(model, fv.fold(fv.load(model)), feeds) > 3 * OUTPUT_STEP
 

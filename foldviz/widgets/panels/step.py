@@ -5,9 +5,9 @@ from functools import cached_property
 
 from foldviz.drift.weights import quartiles
 from foldviz.folding import Change, Refusal, Step
+from foldviz.folding.affine.kernel import Kernel
 from foldviz.folding.formula import Formula, Line
-from foldviz.folding.kernel import Kernel
-from foldviz.folding.stepper import ALREADY_FOLDED, summary
+from foldviz.folding.overview import ALREADY_FOLDED, summary
 from foldviz.graph import Array
 from foldviz.report import figures
 from foldviz.report.markup import Html, action, facts, join, note, row, table, tag

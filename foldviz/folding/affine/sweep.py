@@ -10,11 +10,10 @@ from functools import reduce
 
 import numpy as np
 
-from foldviz.folding.absorb import absorb, absorb_constant
+from foldviz.folding.affine.absorbing import absorb, absorb_constant
+from foldviz.folding.affine.linear import LINEAR_OPS, weight_slot
+from foldviz.folding.affine.passing import RULES, impassable, indices, known_shape, known_size, sliced
 from foldviz.folding.draft import StepDraft
-from foldviz.folding.linear import LINEAR_OPS, weight_slot
-from foldviz.folding.maps import value_readers
-from foldviz.folding.passing import RULES, impassable, indices, known_shape, known_size, sliced
 from foldviz.folding.steps import Blocked
 from foldviz.graph import Array, Node
 from foldviz.graph.affine import Affine
@@ -141,7 +140,7 @@ class Backward(Sweep):
         self._require_hidden(tensor)
         if reader.inputs.count(tensor) > 1:
             raise Blocked("second-reader", reader, f"{reader.title} reads the result of {producer.title} twice.")
-        for other in value_readers(self.editor, tensor):
+        for other in self.editor.value_readers(tensor):
             if other.name != reader.name and (spared := self._sparing(affine, reader, other)) is not None:
                 affine = spared
             elif other.name != reader.name:
@@ -222,7 +221,7 @@ class Forward(Sweep):
             return
         self._require_hidden(tensor)
         self.draft.revalue(tensor)
-        for reader in value_readers(self.editor, tensor):
+        for reader in self.editor.value_readers(tensor):
             if reader.domain or reader.op not in KNOWN:
                 raise impassable(reader)
             self.waiting.setdefault(reader, {})[tensor] = affine

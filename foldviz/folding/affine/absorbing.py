@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from foldviz.folding.cancellation import offsets, require_small_offsets, require_small_response, spread
+from foldviz.folding.affine.cancellation import offsets, require_small_offsets, require_small_response, spread
+from foldviz.folding.affine.linear import Linear, pads, weight_slot
+from foldviz.folding.affine.maps import batchnorm_map, constant_map, shape_of
+from foldviz.folding.affine.quantised import rescale_quantised
 from foldviz.folding.draft import StepDraft
-from foldviz.folding.linear import Linear, pads, weight_slot
-from foldviz.folding.maps import batchnorm_map, constant_map, shape_of, sole_reader
 from foldviz.folding.precision import require_digits_kept, require_in_range
-from foldviz.folding.quantised import rescale_quantised
 from foldviz.folding.steps import Blocked, Change, Side
 from foldviz.graph import Array, Node, Tensor
 from foldviz.graph.affine import Affine
@@ -168,7 +168,7 @@ def _add_after(draft: StepDraft, layer: Linear, bias: Tensor, rank: int) -> None
     """A MatMul has no bias of its own: use the Add that follows it, or else add one."""
     node, result = layer.node, layer.node.outputs[0]
     values = bias.exact() if layer.weight_slot else bias.exact()[:, None]
-    reader = sole_reader(draft.editor, result)
+    reader = draft.editor.sole_reader(result)
     if reader and reader.op == "Add" and result not in draft.renames and constant_map(draft.editor, reader):
         shift = Affine(1, values.reshape((1,) * (rank - values.ndim) + values.shape))
         draft.revalue(result)  # it lacks the shift now

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from foldviz.folding.kernel import Kernel
+from foldviz.folding.affine.kernel import Kernel
 from foldviz.graph import Editor, Node, Shape
 
 LINEAR_OPS = ("Conv", "ConvTranspose", "Gemm", "MatMul")

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from foldviz.folding.affine.linear import Linear
 from foldviz.folding.draft import StepDraft
-from foldviz.folding.linear import Linear
 from foldviz.folding.precision import require_digits_kept
 from foldviz.folding.steps import Blocked
 from foldviz.graph import Array, Node, Tensor

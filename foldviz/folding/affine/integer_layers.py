@@ -8,10 +8,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from foldviz.folding.affine.linear import Linear, weight_slot
+from foldviz.folding.affine.quantised import weight_source
 from foldviz.folding.draft import StepDraft
-from foldviz.folding.linear import Linear, weight_slot
-from foldviz.folding.maps import value_readers
-from foldviz.folding.quantised import weight_source
 from foldviz.folding.steps import Blocked
 from foldviz.graph import Array, Node
 from foldviz.graph.channel_maps import ARITHMETIC
@@ -56,7 +55,7 @@ def _dequantiser_ahead(draft: StepDraft, tensor: str) -> Node | None:
 def _followers(draft: StepDraft, layer: Node) -> Iterator[Node]:
     """The nodes that a runtime may join to the layer, and then the first that it does not."""
     editor, tensor = draft.editor, layer.outputs[0]
-    while readers := list(value_readers(editor, tensor)):
+    while readers := editor.value_readers(tensor):
         if len(readers) > 1 and any(other.op != "QuantizeLinear" for other in readers):  # equal quantisers are merged
             return
         yield (reader := readers[0])

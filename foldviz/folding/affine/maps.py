@@ -1,14 +1,13 @@
-"""Reading the affine map out of a BatchNorm, or out of a Mul, Div, Add or Sub by a constant."""
+"""Finding the maps that can fold: a BatchNorm, or a run of Mul, Div, Add and Sub by constants."""
 
 import math
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from msgspec import Struct
 
+from foldviz.folding.affine.linear import Linear
 from foldviz.folding.draft import StepDraft
-from foldviz.folding.linear import Linear
 from foldviz.folding.steps import Blocked
 from foldviz.graph import Array, Editor, Node, Shape
 from foldviz.graph.affine import MAX_ELEMENTS, Affine
@@ -102,7 +101,7 @@ def constant_map(editor: Editor, node: Node) -> Map | None:
 
 def chain(editor: Editor, head: Map) -> Map:
     """`head` with the constant maps that follow it along the same axis, such as a Scale's Mul and Add."""
-    while len(head.nodes) < LONGEST_CHAIN and (reader := sole_reader(editor, head.result)):
+    while len(head.nodes) < LONGEST_CHAIN and (reader := editor.sole_reader(head.result)):
         link = constant_map(editor, reader) if reader.scope == head.nodes[0].scope else None
         if link is None or (head.affine.axes and link.affine.axes and head.affine.axes != link.affine.axes):
             break
@@ -115,20 +114,10 @@ def parameter_type(editor: Editor, subject: Map) -> np.dtype[Any]:
     return next(filter(None, map(editor.constant, subject.nodes[0].inputs))).dtype
 
 
-def value_readers(editor: Editor, tensor: str) -> Iterable[Node]:
-    """The readers that would notice if the tensor's values changed."""
-    return (node for node in editor.readers(tensor) if not node.is_op("Shape", "Size"))
-
-
-def sole_reader(editor: Editor, tensor: str) -> Node | None:
-    readers = editor.readers(tensor)
-    return next(iter(readers)) if len(readers) == 1 and tensor not in editor.exposed else None
-
-
-def shape_of(editor: Editor, tensor: str, patience: int = 6) -> Shape | None:
+def shape_of(editor: Editor, tensor: str, depth: int = 6) -> Shape | None:
     """The inferred shape. Where inference lost track, the layers just ahead still tell the rank and the channels."""
     shape, producer = editor.shape(tensor), editor.producers.get(tensor)
-    if (shape is not None and (len(shape) < 2 or isinstance(shape[1], int))) or not producer or not patience:
+    if (shape is not None and (len(shape) < 2 or isinstance(shape[1], int))) or not producer or not depth:
         return shape
     if producer.is_op("Conv", "ConvTranspose", "Gemm"):
         weight = editor.constant(producer.inputs[1])
@@ -138,7 +127,7 @@ def shape_of(editor: Editor, tensor: str, patience: int = 6) -> Shape | None:
         return (shape[0], *gamma.shape[:1], *shape[2:]) if gamma.shape else shape
     elif producer.is_op(*_KEEP_CHANNELS, *ARITHMETIC):
         names = producer.inputs if producer.op in ARITHMETIC else producer.inputs[:1]
-        known = [found for name in names if (found := shape_of(editor, name, patience - 1)) is not None]
+        known = [found for name in names if (found := shape_of(editor, name, depth - 1)) is not None]
         widest = max(known, key=len) if len(known) == len(names) else ()
         if len(widest) > 1 and isinstance(widest[1], int) and widest[1] > 1:
             return (shape[0] if shape else None, widest[1], *(shape or [None] * len(widest))[2:])

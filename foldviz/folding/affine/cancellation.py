@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
+from foldviz.folding.affine.kernel import Kernel
+from foldviz.folding.affine.maps import LONGEST_CHAIN, Map, constant_map, parameter_type
+from foldviz.folding.affine.passing import RULES
 from foldviz.folding.draft import StepDraft
-from foldviz.folding.kernel import Kernel
-from foldviz.folding.maps import LONGEST_CHAIN, Map, constant_map, parameter_type
-from foldviz.folding.passing import RULES
 from foldviz.folding.steps import Blocked, Side
 from foldviz.graph import Array, Editor, Node
 from foldviz.graph.affine import Affine
@@ -89,12 +89,12 @@ def _summed(links: Sequence[Affine]) -> Array:
     return reduce(Affine.then, (Affine(np.abs(link.scale), np.abs(link.shift)) for link in links)).shift
 
 
-def _arriving(editor: Editor, tensor: str, patience: int = LONGEST_CHAIN) -> Affine:
+def _arriving(editor: Editor, tensor: str, depth: int = LONGEST_CHAIN) -> Affine:
     """The map that constants have applied to a tensor since the last layer."""
-    if patience and (node := editor.producers.get(tensor)):
+    if depth and (node := editor.producers.get(tensor)):
         if link := constant_map(editor, node):
-            return _arriving(editor, link.source, patience - 1).then(link.affine)
-        if node.is_op(*RULES) and (before := _arriving(editor, node.inputs[0], patience - 1)).shifts:
+            return _arriving(editor, link.source, depth - 1).then(link.affine)
+        if node.is_op(*RULES) and (before := _arriving(editor, node.inputs[0], depth - 1)).shifts:
             with suppress(Blocked):
                 return RULES[node.op](StepDraft(editor), node, before, True)
     return Affine()

@@ -1,0 +1,96 @@
+"""`Timeline`: the steps behind and ahead of a position, and the network at that position."""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+from foldviz.folding.planner import Planner
+from foldviz.folding.steps import Refusal, Step
+from foldviz.garbage import collection_paused
+from foldviz.graph import Editor, Graph
+
+
+class Timeline:
+    """The steps ahead are planned, and the editor is moved, only when something needs them."""
+
+    def __init__(self, start: Graph, kinds: Collection[str], layers: Collection[str] | None) -> None:
+        self.start, self.kinds, self.layers = start, kinds, layers
+        self.steps: list[Step] = []
+        self.position = 0
+        self._refusals: list[Refusal] | None = None  # None while the steps ahead are not planned
+        self._editor: Editor | None = None
+        self._applied = 0  # how many of the steps the editor has applied
+        self._network: Graph | None = None
+        self._by_layer: dict[str, list[Step | Refusal]] | None = None
+
+    def copy(self) -> "Timeline":
+        twin = Timeline(self.start, self.kinds, self.layers)
+        twin.steps, twin.position = list(self.steps), self.position
+        twin._refusals, twin._network = self._refusals, self._network
+        return twin
+
+    def network(self) -> Graph:
+        if self._network is None:
+            taken = self.steps[: self.position]
+            removed = {name: (number, step.title) for number, step in enumerate(taken, 1) for name in step.vanished}
+            inexact = tuple(step.title for step in taken if not step.exact)
+            self._network = self.editor().graph(removed, inexact) if taken else self.start
+        return self._network
+
+    def editor(self, position: int | None = None) -> Editor:
+        """The editor after this many steps, by default after those taken."""
+        position = self.position if position is None else position
+        editor = self._editor = self._editor or Editor(self.start)
+        while self._applied > position:
+            editor.undo()
+            self._applied -= 1
+        while self._applied < position:
+            editor.apply(self.steps[self._applied].edit)
+            self._applied += 1
+        return editor
+
+    def plan(self) -> list[Refusal]:
+        """Complete `steps`, and return what stays after the last."""
+        if self._refusals is None:
+            planner = Planner(self.editor(len(self.steps)), self.kinds, self._is_chosen)
+            try:
+                with collection_paused():
+                    self.steps += list(planner)
+            except BaseException:  # an interrupt may have struck in the middle of an edit
+                self._editor, self._applied = None, 0
+                raise
+            self._applied, self._refusals = len(self.steps), planner.refusals
+        return self._refusals
+
+    def patterns_at(self, layer: str) -> list[Step | Refusal]:
+        if self._by_layer is None:
+            refusals, found = self.plan(), defaultdict(list)
+            patterns: list[Step | Refusal] = [*self.steps, *refusals]
+            for pattern in patterns:
+                nodes = pattern.subject + (pattern.targets if isinstance(pattern, Step) else ())
+                for label in {node.label for node in nodes}:
+                    found[label].append(pattern)
+            self._by_layer = found
+        return self._by_layer.get(layer, [])
+
+    def move(self, position: int) -> None:
+        self.position, self._network = position, None
+
+    def forget_ahead(self) -> None:
+        self.editor()
+        del self.steps[self.position :]
+        self._refusals = self._by_layer = None
+
+    def take(self, step: Step) -> Step:
+        """Make this the next step, and take it. If it was planned and overtakes no related step, the plan stays."""
+        self.editor()
+        planned = next((each for each in self.steps[self.position :] if each.touched & step.touched), None)
+        if planned and planned.kind == step.kind and planned.edit.matches(step.edit):
+            self.steps.remove(step := planned)
+        else:
+            self.forget_ahead()
+        self.steps.insert(self.position, step)
+        self.move(self.position + 1)
+        return step
+
+    def _is_chosen(self, step: Step) -> bool:
+        return self.layers is None or any(node.label in self.layers for node in (*step.subject, *step.targets))
