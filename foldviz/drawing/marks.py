@@ -12,20 +12,11 @@ from unicodedata import east_asian_width
 from msgspec import Struct
 
 from foldviz.drawing.layout import GAP, HEIGHT, WIDTH, Point, Rect
+from foldviz.folding import KINDS
 from foldviz.text import printable
 
 STRIP, LINE = 15, 12  # the heights of a folded layer's row and of a line of a reason
-BADGES = {
-    "backward": "↑ fold",
-    "forward": "↓ fold",
-    "merge": "+ merge",
-    "activation": "↑ fuse",
-    "copy": "copy",
-    "scale": "scale",
-    "forced": "forced",
-    "what-if": "what if",
-    "blocked": "× stays",
-}
+BADGES = {name: kind.badge for name, kind in KINDS.items()} | {"blocked": "× stays"}
 _TEXT = WIDTH - 22
 
 Strip = tuple[str, str, str]  # a layer that a box took in: the kind of step, its type if known, and its name

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 
 from foldviz.errors import FoldvizError
+from foldviz.folding import KINDS
 
 FONT = "Inter, system-ui, 'Segoe UI', 'Helvetica Neue', Arial, 'Liberation Sans', 'DejaVu Sans', sans-serif"
 
@@ -46,7 +47,6 @@ def mix(base: str, tint: str, share: float) -> str:
     return "#" + bytes(round(a + (b - a) * share) for a, b in pairs).hex()
 
 
-_KINDS = ("backward", "forward", "merge", "activation", "copy", "scale", "forced", "what-if", "blocked")
 _FAMILIES = ("linear", "norm", "nonlinear", "pool", "join", "other")
 
 LIGHT = Palette(
@@ -62,13 +62,7 @@ LIGHT = Palette(
     good="#0b8262",
     warning="#b85c00",
     bad="#cf2d43",
-    kinds=dict(
-        zip(
-            _KINDS,
-            ("#b85a00", "#7c3aed", "#0b7fa8", "#0b8262", "#a1408f", "#7a7000", "#cf2d43", "#cf2d43", "#cf2d43"),
-            strict=True,
-        )
-    ),
+    kinds={name: kind.colours["light"] for name, kind in KINDS.items()} | {"blocked": "#cf2d43"},
     families=dict(zip(_FAMILIES, ("#2f66d8", "#e08a00", "#12a077", "#8b5cd6", "#56708f", "#8b96a8"), strict=True)),
     heat=("#f4f6f9", "#fdf3d0", "#fde3a0", "#fcc978", "#faa65e", "#f5825a", "#ec6064"),
 )
@@ -85,13 +79,7 @@ DARK = Palette(
     good="#3fcf9f",
     warning="#f5a840",
     bad="#ff7585",
-    kinds=dict(
-        zip(
-            _KINDS,
-            ("#f5a840", "#b794ff", "#4cc3ee", "#3fcf9f", "#ec8fda", "#d3c84a", "#ff7585", "#ff7585", "#ff7585"),
-            strict=True,
-        )
-    ),
+    kinds={name: kind.colours["dark"] for name, kind in KINDS.items()} | {"blocked": "#ff7585"},
     families=dict(zip(_FAMILIES, ("#6ea3ff", "#f5a840", "#3fcf9f", "#b794ff", "#93abc9", "#7f8ba0"), strict=True)),
     heat=("#20252e", "#3a3526", "#554422", "#744d1f", "#934d22", "#ae422d", "#c22f45"),
 )

@@ -85,7 +85,8 @@ class Picture:
     def legend(self) -> list[tuple[str, str, str, int]]:
         """Each kind of pattern that is there, with its tag, its meaning and its count."""
         hidden = (pattern for inside in self._hidden.values() for pattern in inside)
-        counts, meanings = Counter((*self._badges.values(), *map(kind_of, hidden))), {**KINDS, "blocked": "blocked"}
+        counts = Counter((*self._badges.values(), *map(kind_of, hidden)))
+        meanings = {name: kind.meaning for name, kind in KINDS.items()} | {"blocked": "blocked"}
         return [(kind, marks.BADGES[kind], meanings[kind], counts[kind]) for kind in meanings if counts[kind]]
 
     @property

@@ -8,6 +8,7 @@ from foldviz.folding import Change, Refusal, Step
 from foldviz.folding.affine.kernel import Kernel
 from foldviz.folding.formula import Formula, Line
 from foldviz.folding.overview import ALREADY_FOLDED, summary
+from foldviz.folding.rules import DEFAULT_KINDS, EXACT_KINDS
 from foldviz.graph import Array
 from foldviz.report import figures
 from foldviz.report.markup import Html, action, facts, join, note, row, table, tag
@@ -16,7 +17,7 @@ from foldviz.widgets.panels import drift
 from foldviz.widgets.panels.page import Page, button, line
 
 SCALE_ROWS = 6
-OFFERS = {"copy": "Fold a copy", "scale": "Make a Scale", "forced": "Force it"}
+OPT_IN = tuple(name for name in EXACT_KINDS if name not in DEFAULT_KINDS)
 
 
 def panel(page: Page) -> Html:
@@ -26,14 +27,14 @@ def panel(page: Page) -> Html:
     chosen = next((each for each in found if each is explorer.pattern), found[0] if found else None)
     notes = note(ALREADY_FOLDED) if not stepper.position and ALREADY_FOLDED in summary(stepper) else None
     if chosen is None:
-        return join(notes, _plain_layer(page), offers(page, ("copy", "scale")))
+        return join(notes, _plain_layer(page), offers(page, OPT_IN))
     body = _step(page, chosen) if isinstance(chosen, Step) else _refusal(page, chosen)
     others = [
         tag("p", tag("button.link", other.title, **action("pattern", index=index)))
         for index, other in enumerate(found)
         if other is not chosen
     ]
-    more = offers(page, ("copy", "scale")) if isinstance(chosen, Step) else None
+    more = offers(page, OPT_IN) if isinstance(chosen, Step) else None
     return join(notes, body, [tag("h3", "Also at this layer"), others] if others else None, more)
 
 
@@ -55,7 +56,11 @@ def offers(page: Page, kinds: tuple[str, ...]) -> Html:
                 ),
             ),
             button(
-                OFFERS[step.kind], "take", "" if step.exact else "danger", layer=step.subject[0].name, kind=step.kind
+                step.definition.button,
+                "take",
+                "" if step.exact else "danger",
+                layer=step.subject[0].name,
+                kind=step.kind,
             ),
         )
         for step in steps.values()
@@ -67,7 +72,7 @@ def _step(page: Page, step: Step) -> Html:
     number = stepper.steps.index(step) + 1
     taken = number <= stepper.position
     badge = tag("span.badge.good", f"done: step {number}") if taken else tag("span.badge", "preview")
-    fold = None if taken else button("Fuse" if step.kind == "activation" else "Fold", "take", "primary", number=number)
+    fold = None if taken else button(step.definition.button, "take", "primary", number=number)
     picker = page.channel_picker(step.channels) if step.channels and stepper.original.source.has_weights else None
     formula = step.formula(page.channel if picker else 0)
     return join(
