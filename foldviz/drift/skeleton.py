@@ -15,7 +15,7 @@ from foldviz.folding import Change, Stepper
 from foldviz.folding.affine.linear import Linear
 from foldviz.graph import Editor, Graph, Node, Tensor
 from foldviz.graph.channel_maps import ARITHMETIC
-from foldviz.mistakes.anatomy import Anatomy
+from foldviz.mistakes.block_index import BlockIndex
 
 FUSED = {"FusedConv": "Conv", "FusedGemm": "Gemm", "FusedMatMul": "MatMul"}  # ONNX Runtime's own operators
 WEIGHT_FOLDS = ("backward", "forward", "merge")  # the kinds of step that converters take too
@@ -124,8 +124,8 @@ class Skeleton:
         return sorted(nodes.values(), key=lambda node: self.position[node.name]), list(starts)
 
     @cached_property
-    def anatomy(self) -> Anatomy:
-        return Anatomy(self.network)
+    def anatomy(self) -> BlockIndex:
+        return BlockIndex(self.network)
 
     @cached_property
     def folds(self) -> Mapping[str, list[Change]]:

@@ -1,4 +1,4 @@
-"""Networks and data to try foldviz on."""
+"""Networks and data to try foldviz on: a trained one (`embedded`), `imagenet` classifiers, and made-up `toys`."""
 
 from foldviz.examples.embedded import CLASSES, files, samples, tiny
 from foldviz.examples.imagenet import mobilenet_v2, photo, resnet18, resnet50

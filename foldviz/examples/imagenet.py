@@ -20,17 +20,17 @@ _INPUT_SHAPE = ("N", 3, 224, 224)
 
 def resnet18() -> Network:
     """ResNet-18 (timm/resnet18.a1_in1k). The first call downloads 47 MB."""
-    return _Assembly("resnet18", "a1_in1k").resnet(depths=(2, 2, 2, 2), convs=2)
+    return _TimmBuilder("resnet18", "a1_in1k").resnet(depths=(2, 2, 2, 2), convs=2)
 
 
 def resnet50() -> Network:
     """ResNet-50 (timm/resnet50.a1_in1k). The first call downloads 102 MB."""
-    return _Assembly("resnet50", "a1_in1k").resnet(depths=(3, 4, 6, 3), convs=3)
+    return _TimmBuilder("resnet50", "a1_in1k").resnet(depths=(3, 4, 6, 3), convs=3)
 
 
 def mobilenet_v2() -> Network:
     """MobileNetV2 (timm/mobilenetv2_100.ra_in1k). The first call downloads 14 MB."""
-    return _Assembly("mobilenetv2_100", "ra_in1k").mobilenet(
+    return _TimmBuilder("mobilenetv2_100", "ra_in1k").mobilenet(
         depths=(1, 2, 3, 4, 3, 3, 1), strides=(1, 2, 2, 2, 1, 2, 1)
     )
 
@@ -64,7 +64,7 @@ def _trained_weights(repository: str) -> Mapping[str, Array]:
         raise BadFile(path, f"this download is damaged ({error}). Delete its models--timm--* folder.") from error
 
 
-class _Assembly:
+class _TimmBuilder:
     """Lays out an architecture under timm's module paths. The weights' shapes give the widths and kernel sizes."""
 
     def __init__(self, architecture: str, recipe: str) -> None:

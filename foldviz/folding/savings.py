@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from foldviz.graph import Edit, Node
+from foldviz.graph.channel_maps import ARITHMETIC
 from foldviz.graph.shapes import Shapes
 
-_ELEMENTWISE = ("BatchNormalization", "Mul", "Div", "Add", "Sub")
+_ELEMENTWISE = ("BatchNormalization", *ARITHMETIC)
 
 
 class Savings(NamedTuple):

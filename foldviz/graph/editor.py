@@ -28,7 +28,7 @@ class Editor:
         self.order[""] = (-1, 0)
         bodies = [body for node in network.nodes for body in node.bodies]
         self.exposed = {port.name for ports in (network.outputs, *(body.outputs for body in bodies)) for port in ports}
-        self.memo: dict[Node, Any] = {}  # what matching has worked out about a node; it lasts until the next change
+        self.memo: dict[Node, Any] = {}  # a cache for the editor's users, which each change clears
         self._readers: defaultdict[str, dict[str, Node]] = defaultdict(dict)
         self._static: dict[str, bool] = {}  # results computed from weights alone -> whether a quantiser is involved
         self._evaluated: dict[str, Tensor | None] = {}

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from foldviz.graph import Node
-from foldviz.mistakes.anatomy import Anatomy
+from foldviz.mistakes.block_index import BlockIndex
 from foldviz.mistakes.mistake import mistake
 from foldviz.mistakes.patch import BETA, GAMMA, MEAN, VARIANCE, Patch
 
@@ -17,7 +17,7 @@ CAFFE_FACTOR = 999.982  # where Caffe's running sum settles with its default mom
     "Fold with another epsilon",
     explanation="The BatchNorm was folded with another epsilon than its own. Channels of small variance suffer most.",
     fix="Read epsilon from each BatchNorm instead of assuming a default: frameworks use anything from 1e-6 to 1e-3.",
-    applies=Anatomy.is_batchnorm,
+    applies=BlockIndex.is_batchnorm,
 )
 def wrong_epsilon(patch: Patch, node: Node, *, epsilon: float | None = None) -> None:
     if epsilon is None:
@@ -31,7 +31,7 @@ def wrong_epsilon(patch: Patch, node: Node, *, epsilon: float | None = None) -> 
     explanation="The fold divided by sqrt(variance) + epsilon, not by sqrt(variance + epsilon). "
     "Channels of small variance come out too large.",
     fix="Add epsilon to the variance before taking the square root.",
-    applies=Anatomy.is_batchnorm,
+    applies=BlockIndex.is_batchnorm,
 )
 def epsilon_outside_sqrt(patch: Patch, node: Node, *, epsilon: float | None = None) -> None:
     variance, own = patch.values(node, VARIANCE), patch.epsilon(node)
@@ -45,15 +45,15 @@ def epsilon_outside_sqrt(patch: Patch, node: Node, *, epsilon: float | None = No
     explanation="The mean and the variance still carry Caffe's moving-average factor: Caffe stores running sums, "
     "not averages.",
     fix="Divide the mean and the variance by the BatchNorm's third blob before folding.",
-    applies=Anatomy.is_batchnorm,
+    applies=BlockIndex.is_batchnorm,
 )
 def moving_average_factor_ignored(patch: Patch, node: Node, *, factor: float = CAFFE_FACTOR) -> None:
     for slot in (MEAN, VARIANCE):
         patch.set_constant(node, slot, patch.values(node, slot) * factor)
 
 
-def _has_bias(anatomy: Anatomy, node: Node) -> bool:
-    return bool((layer := anatomy.linear(node)) and Patch(anatomy).bias(layer).any())
+def _has_bias(blocks: BlockIndex, node: Node) -> bool:
+    return bool((layer := blocks.linear(node)) and Patch(blocks).bias(layer).any())
 
 
 @mistake(
@@ -64,7 +64,7 @@ def _has_bias(anatomy: Anatomy, node: Node) -> bool:
     applies=_has_bias,
 )
 def conv_bias_dropped(patch: Patch, node: Node) -> None:
-    layer = patch.anatomy.layer(node)
+    layer = patch.blocks.layer(node)
     patch.set_bias(layer, np.zeros(layer.kernel.outputs))
 
 
@@ -73,7 +73,7 @@ def conv_bias_dropped(patch: Patch, node: Node) -> None:
     "Forget the running mean",
     explanation="The running mean was left out of the folded bias, so each channel is off by scale · mean.",
     fix="Subtract the mean: the folded bias is scale · (bias − mean) + beta.",
-    applies=Anatomy.is_batchnorm,
+    applies=BlockIndex.is_batchnorm,
 )
 def mean_not_subtracted(patch: Patch, node: Node) -> None:
     patch.set_constant(node, MEAN, patch.values(node, MEAN) * 0)
@@ -84,10 +84,10 @@ def mean_not_subtracted(patch: Patch, node: Node) -> None:
     "Swap gamma and beta",
     explanation="The BatchNorm's scale (gamma) and shift (beta) changed places.",
     fix="Check the order of the parameters. Darknet stores beta first; ONNX and Caffe store gamma first.",
-    applies=Anatomy.is_batchnorm,
+    applies=BlockIndex.is_batchnorm,
 )
 def gamma_beta_swapped(patch: Patch, node: Node) -> None:
-    scale_layer = patch.anatomy.norm(node)[1:]
+    scale_layer = patch.blocks.norm(node)[1:]
     scale, shift = patch.affine(scale_layer)
     gamma, beta = scale * patch.values(node, GAMMA), scale * patch.values(node, BETA) + shift
     patch.set_constant(node, GAMMA, beta)
@@ -100,7 +100,7 @@ def gamma_beta_swapped(patch: Patch, node: Node) -> None:
     "Forget the square root",
     explanation="The fold divided by variance + epsilon, not by its square root.",
     fix="Take the square root: the scale is gamma / sqrt(variance + epsilon).",
-    applies=Anatomy.is_batchnorm,
+    applies=BlockIndex.is_batchnorm,
 )
 def variance_without_sqrt(patch: Patch, node: Node) -> None:
     patch.set_constant(
@@ -113,10 +113,10 @@ def variance_without_sqrt(patch: Patch, node: Node) -> None:
     "Drop the BatchNorm",
     explanation="The BatchNorm was removed without being folded, so its input passes on unnormalised.",
     fix="Fold the BatchNorm into the layer before removing it, and check that the new weights are the ones saved.",
-    applies=Anatomy.is_batchnorm,
+    applies=BlockIndex.is_batchnorm,
 )
 def bn_dropped(patch: Patch, node: Node) -> None:
-    patch.set_affine(patch.anatomy.norm(node), 1, 0)
+    patch.set_affine(patch.blocks.norm(node), 1, 0)
 
 
 @mistake(
@@ -124,17 +124,17 @@ def bn_dropped(patch: Patch, node: Node) -> None:
     "Apply the BatchNorm twice",
     explanation="The BatchNorm was folded and then applied again.",
     fix="Remove the BatchNorm once it is folded, and do not fold weights that are folded already.",
-    applies=Anatomy.is_batchnorm,
+    applies=BlockIndex.is_batchnorm,
 )
 def bn_applied_twice(patch: Patch, node: Node) -> None:
-    norm = patch.anatomy.norm(node)
+    norm = patch.blocks.norm(node)
     scale, shift = patch.affine(norm)
     patch.set_affine(norm, scale * scale, scale * shift + shift)
 
 
-def _follows_square_layer(anatomy: Anatomy, node: Node) -> bool:
-    layer = anatomy.layer_before(node)
-    if layer is None or anatomy.other_readers(layer):
+def _follows_square_layer(blocks: BlockIndex, node: Node) -> bool:
+    layer = blocks.layer_before(node)
+    if layer is None or blocks.other_readers(layer):
         return False
     return layer.kernel.inputs == layer.kernel.outputs > layer.kernel.groups
 
@@ -148,6 +148,6 @@ def _follows_square_layer(anatomy: Anatomy, node: Node) -> bool:
     applies=_follows_square_layer,
 )
 def wrong_scale_axis(patch: Patch, node: Node) -> None:
-    layer = patch.anatomy.layer(node)
-    scale, _ = patch.affine(patch.anatomy.norm(node))
+    layer = patch.blocks.layer(node)
+    scale, _ = patch.affine(patch.blocks.norm(node))
     patch.fold(layer, layer.kernel.per_input(scale))

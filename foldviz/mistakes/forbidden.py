@@ -1,26 +1,26 @@
-"""Folds whose arithmetic is right, made where the graph does not allow them."""
+"""Mistakes in which a fold has the right arithmetic, but is made where the graph does not allow them."""
 
 import numpy as np
 
 from foldviz.folding.affine.linear import Linear, pads
 from foldviz.graph import Node
-from foldviz.mistakes.anatomy import Anatomy, Nodes
+from foldviz.mistakes.block_index import BlockIndex, Nodes
 from foldviz.mistakes.mistake import mistake
 from foldviz.mistakes.patch import Patch
 
 
-def _padded_conv_after(anatomy: Anatomy, node: Node) -> Linear | None:
-    norm = anatomy.norm(node) if anatomy.is_batchnorm(node) or anatomy.block(node)[0] is node else ()
-    layer = anatomy.linear(next(anatomy.following(norm[-1]), None)) if norm else None
+def _padded_conv_after(blocks: BlockIndex, node: Node) -> Linear | None:
+    norm = blocks.norm(node) if blocks.is_batchnorm(node) or blocks.block(node)[0] is node else ()
+    layer = blocks.linear(next(blocks.following(norm[-1]), None)) if norm else None
     if layer is None or layer.node.op != "Conv" or not pads(layer.node, layer.kernel.shape[2:]):
         return None
-    patch = Patch(anatomy)
+    patch = Patch(blocks)
     return layer if patch.channels(node.outputs[0]) and patch.affine(norm)[1].any() else None
 
 
-def _norm_and_conv(anatomy: Anatomy, node: Node) -> Nodes:
-    norm = anatomy.norm(node)
-    return norm + anatomy.block(next(anatomy.following(norm[-1])))
+def _norm_and_conv(blocks: BlockIndex, node: Node) -> Nodes:
+    norm = blocks.norm(node)
+    return norm + blocks.block(next(blocks.following(norm[-1])))
 
 
 @mistake(
@@ -33,21 +33,21 @@ def _norm_and_conv(anatomy: Anatomy, node: Node) -> Nodes:
     nodes=_norm_and_conv,
 )
 def folded_through_padding(patch: Patch, node: Node) -> None:
-    norm = patch.anatomy.norm(node)
-    layer = patch.anatomy.layer(next(patch.anatomy.following(norm[-1])))
+    norm = patch.blocks.norm(node)
+    layer = patch.blocks.layer(next(patch.blocks.following(norm[-1])))
     scale, shift = patch.affine(norm)
     levels = np.broadcast_to(shift, layer.kernel.inputs)
     patch.set_bias(layer, patch.bias(layer) + layer.kernel.response(patch.values(layer.node, 1), levels))
     patch.set_affine(norm, scale, 0)
 
 
-def _first_to_share(anatomy: Anatomy, node: Node) -> bool:
-    sharers = anatomy.sharers(layer) if (layer := anatomy.layer_before(node)) else []
+def _first_to_share(blocks: BlockIndex, node: Node) -> bool:
+    sharers = blocks.sharing_weight(layer) if (layer := blocks.layer_before(node)) else []
     return len(sharers) > 1 and sharers[0] == layer
 
 
-def _sharing_blocks(anatomy: Anatomy, node: Node) -> Nodes:
-    return tuple(part for layer in anatomy.sharers(anatomy.layer(node)) for part in anatomy.block(layer.node))
+def _sharing_blocks(blocks: BlockIndex, node: Node) -> Nodes:
+    return tuple(part for layer in blocks.sharing_weight(blocks.layer(node)) for part in blocks.block(layer.node))
 
 
 @mistake(
@@ -60,15 +60,15 @@ def _sharing_blocks(anatomy: Anatomy, node: Node) -> Nodes:
     nodes=_sharing_blocks,
 )
 def shared_weight_scaled_twice(patch: Patch, node: Node) -> None:
-    layers = patch.anatomy.sharers(patch.anatomy.layer(node))
-    scale = np.prod([patch.affine(patch.anatomy.norm_after(layer))[0] for layer in layers], axis=0)
+    layers = patch.blocks.sharing_weight(patch.blocks.layer(node))
+    scale = np.prod([patch.affine(patch.blocks.norm_after(layer))[0] for layer in layers], axis=0)
     for layer in layers:
         patch.fold(layer, layer.kernel.per_output(scale))
 
 
-def _has_second_reader(anatomy: Anatomy, node: Node) -> bool:
-    layer = anatomy.layer_before(node)
-    return bool(layer and (anatomy.other_readers(layer) or anatomy.result(layer) in anatomy.editor.exposed))
+def _has_second_reader(blocks: BlockIndex, node: Node) -> bool:
+    layer = blocks.layer_before(node)
+    return bool(layer and (blocks.other_readers(layer) or blocks.result(layer) in blocks.editor.exposed))
 
 
 @mistake(
@@ -78,7 +78,7 @@ def _has_second_reader(anatomy: Anatomy, node: Node) -> bool:
     "That reader now gets normalised values.",
     fix="Keep this BatchNorm, or fold it into a copy of the layer and leave the first for the other reader.",
     applies=_has_second_reader,
-    nodes=lambda anatomy, node: (*anatomy.block(node), *anatomy.other_readers(anatomy.layer(node))),
+    nodes=lambda blocks, node: (*blocks.block(node), *blocks.other_readers(blocks.layer(node))),
 )
 def folded_across_second_consumer(patch: Patch, node: Node) -> None:
-    patch.fold(patch.anatomy.layer(node))
+    patch.fold(patch.blocks.layer(node))

@@ -1,11 +1,11 @@
-"""What the catalogue knows of one mistake."""
+"""`Mistake`, and the decorator that adds one to the catalogue."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from foldviz.graph import Node
-from foldviz.mistakes.anatomy import Anatomy, Nodes
+from foldviz.mistakes.block_index import BlockIndex, Nodes
 
 Make = Callable[..., None]
 CATALOGUE: dict[str, "Mistake"] = {}
@@ -17,9 +17,9 @@ class Mistake:
     title: str
     explanation: str
     fix: str
-    applies: Callable[[Anatomy, Node], object]  # true at each node where it can be made: a "site"
+    applies: Callable[[BlockIndex, Node], object]  # true at each node where it can be made: a "site"
     make: Make  # (patch, site, **parameters): turns the correct block into the faulty one
-    nodes: Callable[[Anatomy, Node], Nodes]  # those that a finding at a site names
+    nodes: Callable[[BlockIndex, Node], Nodes]  # those that a finding at a site names
     defaults: Mapping[str, Any] = field(default_factory=dict)  # its parameters; None is chosen to suit the block
 
     def __repr__(self) -> str:
@@ -32,8 +32,8 @@ def mistake(
     *,
     explanation: str,
     fix: str,
-    applies: Callable[[Anatomy, Node], object],
-    nodes: Callable[[Anatomy, Node], Nodes] = Anatomy.block,
+    applies: Callable[[BlockIndex, Node], object],
+    nodes: Callable[[BlockIndex, Node], Nodes] = BlockIndex.block,
 ) -> Callable[[Make], Make]:
     """Enter a function in the catalogue. Its keyword-only arguments are the mistake's parameters."""
 

@@ -1,4 +1,4 @@
-"""Conventions that differ between frameworks: layouts, padding, defaults of attributes, and the input's scaling."""
+"""Mistakes with conventions that differ between frameworks: layouts, padding, defaults and the input's scaling."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from foldviz.errors import FoldvizError
 from foldviz.folding.affine.linear import pads
 from foldviz.graph import Node
-from foldviz.mistakes.anatomy import Anatomy, Nodes
+from foldviz.mistakes.block_index import BlockIndex, Nodes
 from foldviz.mistakes.mistake import mistake
 from foldviz.mistakes.patch import Patch
 from foldviz.text import listed
@@ -19,8 +19,8 @@ RESIZE_MODES = ("asymmetric", "half_pixel", "align_corners", "pytorch_half_pixel
 _OTHER_SIDE = {"SAME_UPPER": "SAME_LOWER", "SAME_LOWER": "SAME_UPPER"}
 
 
-def _reads_colours(anatomy: Anatomy, node: Node) -> bool:
-    return node.name in anatomy.entrances and node.op == "Conv" and anatomy.layer(node).kernel.inputs == 3
+def _reads_colours(blocks: BlockIndex, node: Node) -> bool:
+    return node.name in blocks.first_layers and node.op == "Conv" and blocks.layer(node).kernel.inputs == 3
 
 
 @mistake(
@@ -31,8 +31,8 @@ def _reads_colours(anatomy: Anatomy, node: Node) -> bool:
     applies=_reads_colours,
 )
 def input_channel_order(patch: Patch, node: Node, *, before_normalising: bool = False) -> None:
-    norm = patch.anatomy.input_norm(node) if before_normalising else ()
-    if norm or patch.anatomy.layer(node).kernel.groups > 1:
+    norm = patch.blocks.input_norm(node) if before_normalising else ()
+    if norm or patch.blocks.layer(node).kernel.groups > 1:
         patch.prepend((*norm, node)[0], "Gather", np.array([2, 1, 0]), axis=1)
     else:
         patch.set_constant(node, 1, patch.values(node, 1)[:, ::-1])
@@ -43,7 +43,7 @@ def input_channel_order(patch: Patch, node: Node, *, before_normalising: bool = 
     "Use another LeakyRelu slope",
     explanation="A LeakyRelu has another slope, so its negative values are scaled wrongly.",
     fix="Copy the slope instead of relying on a default: ONNX and PyTorch use 0.01, Darknet 0.1 and Keras 0.3.",
-    applies=lambda anatomy, node: node.is_op("LeakyRelu"),
+    applies=lambda blocks, node: node.is_op("LeakyRelu"),
 )
 def leaky_relu_slope(patch: Patch, node: Node, *, slope: float | None = None) -> None:
     if slope is None:
@@ -51,8 +51,8 @@ def leaky_relu_slope(patch: Patch, node: Node, *, slope: float | None = None) ->
     patch.set_attrs(node, alpha=float(slope))
 
 
-def _padding(anatomy: Anatomy, node: Node) -> list[int]:
-    constant = anatomy.editor.constant(node.operand(1)) if node.op == "Pad" else None
+def _padding(blocks: BlockIndex, node: Node) -> list[int]:
+    constant = blocks.editor.constant(node.operand(1)) if node.op == "Pad" else None
     return list(constant.array().tolist() if constant else node.attrs.get("pads", []))
 
 
@@ -65,12 +65,12 @@ def _shifted(padding: list[int], strides: Sequence[int]) -> list[int]:
     return [int(size) for size in (*np.subtract(begin, moves), *np.add(end, moves))]
 
 
-def _can_shift(anatomy: Anatomy, node: Node) -> bool:
+def _can_shift(blocks: BlockIndex, node: Node) -> bool:
     if not node.is_op("Conv", "ConvTranspose", "Pad", *POOLS):
         return False
     if node.attrs.get("auto_pad") in _OTHER_SIDE:
         return max(node.attrs.get("strides", [1])) > 1 or any(k % 2 == 0 for k in node.attrs.get("kernel_shape", ()))
-    padding = _padding(anatomy, node)
+    padding = _padding(blocks, node)
     shifted = _shifted(padding, node.attrs.get("strides", ()))
     return shifted != padding and (node.op not in POOLS or max(shifted) < min(node.attrs["kernel_shape"]))
 
@@ -86,15 +86,15 @@ def padding_shifted(patch: Patch, node: Node) -> None:
     if node.attrs.get("auto_pad") in _OTHER_SIDE:
         patch.set_attrs(node, auto_pad=_OTHER_SIDE[node.attrs["auto_pad"]])
         return
-    shifted = _shifted(_padding(patch.anatomy, node), node.attrs.get("strides", ()))
+    shifted = _shifted(_padding(patch.blocks, node), node.attrs.get("strides", ()))
     if "pads" in node.attrs:
         patch.set_attrs(node, pads=shifted)
     else:
         patch.set_constant(node, 1, np.array(shifted))
 
 
-def _has_square_kernel(anatomy: Anatomy, node: Node) -> bool:
-    window = layer.kernel.shape[2:] if (layer := anatomy.linear(node)) else ()
+def _has_square_kernel(blocks: BlockIndex, node: Node) -> bool:
+    window = layer.kernel.shape[2:] if (layer := blocks.linear(node)) else ()
     return len(window) == 2 and window[0] == window[1] > 1
 
 
@@ -114,14 +114,14 @@ def kernel_transposed(patch: Patch, node: Node) -> None:
     "Flip count_include_pad",
     explanation="An AveragePool's count_include_pad was flipped, so windows at the border divide by the wrong count.",
     fix="Set count_include_pad explicitly: PyTorch and Caffe count the padding by default, ONNX and TensorFlow do not.",
-    applies=lambda anatomy, node: node.is_op("AveragePool") and pads(node, node.attrs["kernel_shape"]),
+    applies=lambda blocks, node: node.is_op("AveragePool") and pads(node, node.attrs["kernel_shape"]),
 )
 def pool_count_include_pad(patch: Patch, node: Node) -> None:
     patch.set_attrs(node, count_include_pad=1 - node.attrs.get("count_include_pad", 0))
 
 
-def _norm_and_first_layer(anatomy: Anatomy, node: Node) -> Nodes:
-    return anatomy.input_norm(node) + anatomy.block(node)
+def _norm_and_first_layer(blocks: BlockIndex, node: Node) -> Nodes:
+    return blocks.input_norm(node) + blocks.block(node)
 
 
 @mistake(
@@ -129,14 +129,14 @@ def _norm_and_first_layer(anatomy: Anatomy, node: Node) -> Nodes:
     "Normalise the input differently",
     explanation="The input's mean or scale is missing or different.",
     fix="Apply the mean and standard deviation that the model was trained with, once: inside the model or ahead of it.",
-    applies=lambda anatomy, node: node.name in anatomy.entrances and node.op == "Conv",
+    applies=lambda blocks, node: node.name in blocks.first_layers and node.op == "Conv",
     nodes=_norm_and_first_layer,
 )
 def input_normalisation(
     patch: Patch, node: Node, *, mean: ArrayLike | None = None, std: ArrayLike | None = None
 ) -> None:
     """(x − mean) / std replaces the network's own normalisation. By default that is left out, if there is one."""
-    norm, kernel = patch.anatomy.input_norm(node), patch.anatomy.layer(node).kernel
+    norm, kernel = patch.blocks.input_norm(node), patch.blocks.layer(node).kernel
     if mean is None and std is None and not norm:
         mean = std = 0.5
     scale = np.ones(kernel.inputs) / np.asarray(1 if std is None else std)
@@ -154,7 +154,7 @@ def input_normalisation(
     "Resize with another coordinate mode",
     explanation="A Resize has another coordinate_transformation_mode, so it samples at slightly other positions.",
     fix="Copy the mode. PyTorch's align_corners=False is half_pixel; TensorFlow 1's default is asymmetric.",
-    applies=lambda anatomy, node: node.is_op("Resize") and anatomy.network.opset >= 11,
+    applies=lambda blocks, node: node.is_op("Resize") and blocks.network.opset >= 11,
 )
 def resize_coordinate_mode(patch: Patch, node: Node, *, mode: str | None = None) -> None:
     if mode is None:
@@ -165,15 +165,15 @@ def resize_coordinate_mode(patch: Patch, node: Node, *, mode: str | None = None)
     patch.set_attrs(node, coordinate_transformation_mode=mode)
 
 
-def _flatten_and_dense(anatomy: Anatomy, node: Node) -> Nodes:
+def _flatten_and_dense(blocks: BlockIndex, node: Node) -> Nodes:
     if not node.is_op("Flatten", "Reshape"):
         return ()
-    shape = anatomy.editor.shape(node.inputs[0]) or ()
+    shape = blocks.editor.shape(node.inputs[0]) or ()
     if len(shape) != 4 or shape[1] == 1 or shape[2:] == (1, 1) or shape[1:3] == (1, 1):
         return ()
-    for reader in anatomy.following(node):
+    for reader in blocks.following(node):
         if reader.is_op("Gemm", "MatMul"):
-            return (node, *anatomy.block(reader))
+            return (node, *blocks.block(reader))
         if not reader.is_op("Dropout", "Identity", "BatchNormalization"):
             break
     return ()
@@ -192,12 +192,12 @@ def flatten_order(patch: Patch, node: Node, *, channels_last: bool = True) -> No
     patch.prepend(node, "Transpose", perm=[0, 2, 3, 1] if channels_last else [0, 3, 1, 2])
 
 
-def _rounds_its_size(anatomy: Anatomy, node: Node) -> bool:
-    if not node.is_op(*POOLS) or anatomy.network.opset < 10 or node.attrs.get("auto_pad") in _OTHER_SIDE:
+def _rounds_its_size(blocks: BlockIndex, node: Node) -> bool:
+    if not node.is_op(*POOLS) or blocks.network.opset < 10 or node.attrs.get("auto_pad") in _OTHER_SIDE:
         return False
     window = node.attrs["kernel_shape"]
     rank = len(window)
-    sizes = (anatomy.editor.shape(node.inputs[0]) or [None] * rank)[-rank:]
+    sizes = (blocks.editor.shape(node.inputs[0]) or [None] * rank)[-rank:]
     padding, strides = node.attrs.get("pads", [0] * 2 * rank), node.attrs.get("strides", [1] * rank)
     return any(
         (size + padding[axis] + padding[axis + rank] - window[axis]) % stride if isinstance(size, int) else stride > 1

@@ -7,7 +7,7 @@ from foldviz.folding.affine.maps import shape_of
 from foldviz.graph import Array, Attributes, Draft, Node, Tensor
 from foldviz.graph.affine import Affine
 from foldviz.graph.channel_maps import channel_map, epsilon_of
-from foldviz.mistakes.anatomy import Anatomy, Nodes
+from foldviz.mistakes.block_index import BlockIndex, Nodes
 
 GAMMA, BETA, MEAN, VARIANCE = 1, 2, 3, 4  # a BatchNorm's operands
 
@@ -15,9 +15,9 @@ GAMMA, BETA, MEAN, VARIANCE = 1, 2, 3, 4  # a BatchNorm's operands
 class Patch(Draft):
     """Every node and tensor keeps its name, so that the faulty network can be compared with the right one."""
 
-    def __init__(self, anatomy: Anatomy) -> None:
-        super().__init__(anatomy.editor)
-        self.anatomy = anatomy
+    def __init__(self, blocks: BlockIndex) -> None:
+        super().__init__(blocks.editor)
+        self.blocks = blocks
 
     # Norms
 
@@ -59,12 +59,12 @@ class Patch(Draft):
 
     def bias(self, layer: Linear) -> Array:
         zeros, node = np.zeros(layer.kernel.outputs), self.current(layer.node)
-        if add := self.anatomy.bias_add(layer):
+        if add := self.blocks.bias_add(layer):
             return self.values(add, 1 - self.data_slot(add)).reshape(-1)
         return zeros + self.values(node, 2) * node.attrs.get("beta", 1.0) if node.operand(2) else zeros
 
     def set_bias(self, layer: Linear, bias: Array) -> None:
-        if add := self.anatomy.bias_add(layer):
+        if add := self.blocks.bias_add(layer):
             slot = 1 - self.data_slot(add)
             self.set_constant(add, slot, bias.reshape(self.operand(add, slot).shape))
         elif layer.node.op != "MatMul":
@@ -75,7 +75,7 @@ class Patch(Draft):
 
     def fold(self, layer: Linear, factor: Array | None = None) -> None:
         """Move the layer's BatchNorm into its weight and bias. `factor` replaces the right one for the weight."""
-        norm = self.anatomy.norm_after(layer)
+        norm = self.blocks.norm_after(layer)
         scale, shift = self.affine(norm)
         weight = self.operand(layer.node, 1)
         self.set_constant(layer.node, 1, weight.scaled(layer.kernel.per_output(scale) if factor is None else factor))

@@ -1,4 +1,4 @@
-"""Number types that are too coarse or too narrow for the folded values."""
+"""Mistakes with number types that are too coarse or too narrow for the folded values."""
 
 from collections.abc import Callable
 
@@ -7,7 +7,7 @@ import onnx
 
 from foldviz.folding.affine.linear import Linear
 from foldviz.graph import Array, Node
-from foldviz.mistakes.anatomy import Anatomy
+from foldviz.mistakes.block_index import BlockIndex
 from foldviz.mistakes.mistake import mistake
 from foldviz.mistakes.patch import Patch
 
@@ -26,8 +26,8 @@ def to_int8(values: Array, peak: Array | float) -> Array:
 
 
 def _round_folded(patch: Patch, node: Node, rounding: Callable[[Array], Array]) -> Linear:
-    layer = patch.anatomy.layer(node)
-    if patch.anatomy.norm_after(layer) and not patch.anatomy.other_readers(layer):
+    layer = patch.blocks.layer(node)
+    if patch.blocks.norm_after(layer) and not patch.blocks.other_readers(layer):
         patch.fold(layer)
     patch.set_constant(node, 1, rounding(patch.values(node, 1)))
     return layer
@@ -38,7 +38,7 @@ def _round_folded(patch: Patch, node: Node, rounding: Callable[[Array], Array]) 
     "Round the weights to float16",
     explanation="The folded weights and biases were rounded to float16, although the model does not declare that type.",
     fix="Convert from the float32 weights, with float16 compression off, unless this loss is intended.",
-    applies=Anatomy.linear,
+    applies=BlockIndex.linear,
 )
 def weights_float16(patch: Patch, node: Node) -> None:
     layer = _round_folded(patch, node, to_float16)
@@ -51,7 +51,7 @@ def weights_float16(patch: Patch, node: Node) -> None:
     explanation="The folded weights were rounded to int8 with one scale for all channels. Folding spreads the "
     "channels' ranges apart, so the narrow ones keep only a few levels.",
     fix="Quantise the weights with one scale per output channel.",
-    applies=Anatomy.linear,
+    applies=BlockIndex.linear,
 )
 def weights_int8_per_tensor(patch: Patch, node: Node) -> None:
     _round_folded(patch, node, lambda weight: to_int8(weight, np.abs(weight).max()))
@@ -63,10 +63,10 @@ def weights_int8_per_tensor(patch: Patch, node: Node) -> None:
     explanation="The folded weights were rounded to int8 with one scale per output channel, although the model does "
     "not declare that type.",
     fix="Convert from the float32 weights, unless this loss is intended.",
-    applies=Anatomy.linear,
+    applies=BlockIndex.linear,
 )
 def weights_int8_per_channel(patch: Patch, node: Node) -> None:
-    kernel = patch.anatomy.layer(node).kernel
+    kernel = patch.blocks.layer(node).kernel
 
     def rounding(weight: Array) -> Array:
         return to_int8(weight, kernel.per_output(np.abs(kernel.filters(weight)).max(axis=(1, 2))))
@@ -74,8 +74,8 @@ def weights_int8_per_channel(patch: Patch, node: Node) -> None:
     _round_folded(patch, node, rounding)
 
 
-def _is_float32_layer(anatomy: Anatomy, node: Node) -> bool:
-    return bool(anatomy.linear(node)) and Patch(anatomy).operand(node, 1).dtype == np.float32
+def _is_float32_layer(blocks: BlockIndex, node: Node) -> bool:
+    return bool(blocks.linear(node)) and Patch(blocks).operand(node, 1).dtype == np.float32
 
 
 @mistake(
@@ -98,15 +98,15 @@ def float16_overflow(patch: Patch, node: Node, *, gain: float = 2.0**20) -> None
     "Quantise with too narrow a range",
     explanation="A quantised tensor's range is far too narrow, so its large values are cut off.",
     fix="Calibrate again with data like the real inputs, or with a method that clips less, such as min-max.",
-    applies=lambda anatomy, node: anatomy.network.opset >= 10 and _is_float32_layer(anatomy, node),
+    applies=lambda blocks, node: blocks.network.opset >= 10 and _is_float32_layer(blocks, node),
 )
 def activation_range_clipped(patch: Patch, node: Node, *, limit: float | None = None) -> None:
     """Quantise the block's result to int8 within ±limit: by default a tenth of the peak that its BatchNorm suggests."""
-    anatomy = patch.anatomy
+    blocks = patch.blocks
     if limit is None:
-        norm = anatomy.norm_after(anatomy.layer(node))
+        norm = blocks.norm_after(blocks.layer(node))
         gamma, beta = (np.abs(patch.values(norm[0], slot)) for slot in (1, 2)) if norm else (1, 0)
         limit = 0.1 * float(np.median(beta + 3 * gamma)) or 0.1
     grid = np.array(limit / INT8_LEVELS, np.float32), np.array(0, np.int8)
     for op in ("QuantizeLinear", "DequantizeLinear"):
-        patch.append(anatomy.block(node)[-1], op, *grid)
+        patch.append(blocks.block(node)[-1], op, *grid)

@@ -20,7 +20,7 @@ from foldviz.drift.recorded import RecordedBench
 from foldviz.drift.slips import Slip
 from foldviz.drift.verdict import FAR_WORSE
 from foldviz.mistakes import CATALOGUE, Mistake
-from foldviz.mistakes.anatomy import Nodes
+from foldviz.mistakes.block_index import Nodes
 from foldviz.mistakes.precision import ROUNDINGS
 from foldviz.progress import track
 

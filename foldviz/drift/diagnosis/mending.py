@@ -22,7 +22,7 @@ from foldviz.folding import fold
 from foldviz.graph import Array, Attributes, Body, Editor, Graph, Node, Source, Tensor
 from foldviz.graph.names import fresh
 from foldviz.graph.tensor import is_float
-from foldviz.mistakes.anatomy import Anatomy
+from foldviz.mistakes.block_index import BlockIndex
 
 Pairs = list[tuple[Node, Node]]  # a converted node, and a right one
 Adapter = tuple[str, tuple[Array, ...], dict[str, object]]  # an operator, its constants and its attributes
@@ -62,7 +62,7 @@ def _alignments(block: Block, unfolded: Graph, folded: Graph) -> Iterator[tuple[
         return  # another block needs these nodes as they are
     wrong = [node for node in block.converted_nodes if node.op not in _CARRIERS]
     for model in (folded, unfolded):
-        right = [node for node in Anatomy(model).nodes if node.op not in _CARRIERS]
+        right = [node for node in BlockIndex(model).nodes if node.op not in _CARRIERS]
         if [node.op for node in right] == [node.op for node in wrong]:
             yield model, list(zip(wrong, right, strict=True))
     layers = ((pair.converted.node, folded.by_name[pair.original.node.name]) for pair in block.linear)

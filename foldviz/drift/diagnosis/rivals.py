@@ -4,7 +4,7 @@ from foldviz.drift.blocks import Block, Span
 from foldviz.drift.diagnosis.differences import wrong_channels
 from foldviz.graph import Node
 from foldviz.mistakes import Mistake
-from foldviz.mistakes.anatomy import Anatomy
+from foldviz.mistakes.block_index import BlockIndex
 from foldviz.mistakes.patch import Patch
 
 RIVAL = "rival"  # stands where a cause's id would
@@ -15,8 +15,8 @@ def _scale_weight(patch: Patch, node: Node, *, factor: float) -> None:
 
 
 def _scale_result(patch: Patch, node: Node, *, factor: float) -> None:
-    layer = patch.anatomy.layer(node)
-    if norm := patch.anatomy.norm_after(layer):
+    layer = patch.blocks.layer(node)
+    if norm := patch.blocks.norm_after(layer):
         scale, shift = patch.affine(norm)
         patch.set_affine(norm, scale * factor, shift * factor)
     else:
@@ -24,7 +24,9 @@ def _scale_result(patch: Patch, node: Node, *, factor: float) -> None:
         patch.set_bias(layer, patch.bias(layer) * factor)
 
 
-RIVALS = [Mistake(RIVAL, "", "", "", Anatomy.linear, make, Anatomy.block) for make in (_scale_weight, _scale_result)]
+RIVALS = [
+    Mistake(RIVAL, "", "", "", BlockIndex.linear, make, BlockIndex.block) for make in (_scale_weight, _scale_result)
+]
 
 
 def is_open(rival: Mistake, layer: Node, block: Span) -> bool:

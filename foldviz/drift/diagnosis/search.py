@@ -107,7 +107,7 @@ def sites_in(trial: Trial, mistake: Mistake) -> list[Node]:
     return [
         site
         for site in sites
-        if not own.isdisjoint((*mistake.nodes(anatomy, site), *anatomy.entrances.get(site.name, ())))
+        if not own.isdisjoint((*mistake.nodes(anatomy, site), *anatomy.first_layers.get(site.name, ())))
     ]
 
 

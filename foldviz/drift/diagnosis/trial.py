@@ -15,7 +15,7 @@ from foldviz.drift.sums import is_sound, numbers, summed
 from foldviz.errors import CannotRun
 from foldviz.graph import Array, Graph, Node
 from foldviz.mistakes import CATALOGUE, Mistake
-from foldviz.mistakes.anatomy import Anatomy
+from foldviz.mistakes.block_index import BlockIndex
 from foldviz.mistakes.patch import Patch
 
 GRID_MARGIN = 2.5  # times what moving every weight by half a step does
@@ -31,7 +31,7 @@ class Guess(NamedTuple):
 Guesses = tuple[Guess, ...]
 
 
-def patch_of(anatomy: Anatomy, guesses: Iterable[Guess]) -> Patch:
+def patch_of(anatomy: BlockIndex, guesses: Iterable[Guess]) -> Patch:
     """In the catalogue's order, a BatchNorm's numbers go wrong before they are folded wrongly."""
     patch = Patch(anatomy)
     with np.errstate(all="ignore"):
@@ -56,7 +56,7 @@ def distance(these: Sequence[Array] | None, those: Sequence[Array] | None) -> fl
 class Trial:
     """Errors here are absolute L2 distances, since a fault can change the size of a block's result at will."""
 
-    def __init__(self, block: Span, anatomy: Anatomy) -> None:
+    def __init__(self, block: Span, anatomy: BlockIndex) -> None:
         self.block, self.anatomy = block, anatomy
         self.feeds = block.original_feeds()
         self.right = block.reference()

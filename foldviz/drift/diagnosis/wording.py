@@ -17,7 +17,7 @@ from foldviz.drift.matching import LinearPair
 from foldviz.drift.non_finite import bad_constants
 from foldviz.drift.slips import Slip
 from foldviz.mistakes import CATALOGUE
-from foldviz.mistakes.anatomy import Anatomy
+from foldviz.mistakes.block_index import BlockIndex
 from foldviz.mistakes.patch import Patch
 from foldviz.mistakes.precision import INT8_LEVELS, ROUNDINGS
 from foldviz.text import counted, listed, percent
@@ -31,7 +31,7 @@ class Words(NamedTuple):
     fix: str
 
 
-def describe(fault: Fault, anatomy: Anatomy) -> Words:
+def describe(fault: Fault, anatomy: BlockIndex) -> Words:
     if fault.cause == COLLAPSE:
         return _collapse(fault)
     if isinstance(detail := fault.sightings[0].detail, SharedQuantiser):
@@ -70,7 +70,7 @@ def _numbers(values: Any) -> str:
     return texts[0] if len(set(texts)) == 1 else f"({', '.join(texts)})"
 
 
-def _fitted(guess: Guess, anatomy: Anatomy) -> str:
+def _fitted(guess: Guess, anatomy: BlockIndex) -> str:
     """The fitted values, beside the original's own."""
     cause, site, values, original = guess.mistake.cause, guess.site, guess.parameters, Patch(anatomy)
 
@@ -96,7 +96,9 @@ def _fitted(guess: Guess, anatomy: Anatomy) -> str:
     if cause in ("shared-weight-scaled-twice", "folded-across-second-consumer"):
         layer = anatomy.layer(site)
         others = (
-            [other.node for other in anatomy.sharers(layer)[1:]] if "shared" in cause else anatomy.other_readers(layer)
+            [other.node for other in anatomy.sharing_weight(layer)[1:]]
+            if "shared" in cause
+            else anatomy.other_readers(layer)
         )
         role = "It is also used by" if "shared" in cause else "The other reader is"
         return f"{role} {listed(node.title for node in others) or 'an output of the network'}."
@@ -182,7 +184,7 @@ def _shared_quantiser(fault: Fault, shared: SharedQuantiser) -> Words:
     return Words(_at(fault, what), evidence, fix)
 
 
-def _non_finite(fault: Fault, anatomy: Anatomy) -> Words:
+def _non_finite(fault: Fault, anatomy: BlockIndex) -> Words:
     block = fault.sightings[0].block
     stored: Sequence[str] = ()
     if block.non_finite == "original":
@@ -196,7 +198,7 @@ def _non_finite(fault: Fault, anatomy: Anatomy) -> Words:
     return Words(_joined(explanation, *stored[:2]), "The block's inputs are finite; its result is not.", fix)
 
 
-def _unknown(fault: Fault, anatomy: Anatomy) -> Words:
+def _unknown(fault: Fault, anatomy: BlockIndex) -> Words:
     block: Span = fault.sightings[0].block
     what = "the networks differ by more than rounding, and no known mistake reproduces the difference."
     evidence = f"The own error of '{block.name}' is {block.own_error:.1e}; rounding explains up to {block.limit:.1e}."

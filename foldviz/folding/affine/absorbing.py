@@ -173,12 +173,9 @@ def _add_after(draft: StepDraft, layer: Linear, bias: Tensor, rank: int) -> None
         shift = Affine(1, values.reshape((1,) * (rank - values.ndim) + values.shape))
         draft.revalue(result)  # it lacks the shift now
         return absorb_constant(draft, reader, 1 - reader.inputs.index(result), shift, rank)
-    product, name = (
-        draft.new_name_like(result, "_product"),
-        draft.store(node, f"{node.name}.bias", Tensor(values, bias.dtype)),
-    )
+    product = draft.new_name_like(result, "_product")
+    name = draft.store(node, f"{node.name}.bias", Tensor(values, bias.dtype))
     draft.put(node.replaced(outputs=(product,)))
-    draft.insert_after(
-        node, Node(f"{node.name}/bias", "Add", (product, name), (result,), layer=node.layer, group=node.group)
-    )
+    add = Node(f"{node.name}/bias", "Add", (product, name), (result,), layer=node.layer, group=node.group)
+    draft.insert_after(node, add)
     return None

@@ -16,7 +16,7 @@ import numpy as np
 
 from foldviz.folding.affine.kernel import Kernel
 from foldviz.folding.affine.maps import LONGEST_CHAIN, Map, constant_map, parameter_type
-from foldviz.folding.affine.passing import RULES
+from foldviz.folding.affine.passing import PASSING
 from foldviz.folding.draft import StepDraft
 from foldviz.folding.steps import Blocked, Side
 from foldviz.graph import Array, Editor, Node
@@ -42,8 +42,8 @@ def require_no_cancelling(draft: StepDraft, subject: Map, side: Side) -> None:
     # A scale that went alone would hide how large the shift ahead of it is, and that shift would go next.
     if side == "input" and (arriving := _arriving(draft.editor, subject.source)).shifts:
         found.append(_summed([arriving, Affine(subject.affine.scale)]))
-    takers = [(change.node, change.weight_after.dtype) for change in changes]
-    for node, dtype in takers or [(subject.nodes[-1], parameter_type(draft.editor, subject))]:
+    absorbers = [(change.node, change.weight_after.dtype) for change in changes]
+    for node, dtype in absorbers or [(subject.nodes[-1], parameter_type(draft.editor, subject))]:
         for each in found:
             require_small_offsets(node, each, dtype, side)
 
@@ -94,7 +94,7 @@ def _arriving(editor: Editor, tensor: str, depth: int = LONGEST_CHAIN) -> Affine
     if depth and (node := editor.producers.get(tensor)):
         if link := constant_map(editor, node):
             return _arriving(editor, link.source, depth - 1).then(link.affine)
-        if node.is_op(*RULES) and (before := _arriving(editor, node.inputs[0], depth - 1)).shifts:
+        if node.is_op(*PASSING) and (before := _arriving(editor, node.inputs[0], depth - 1)).shifts:
             with suppress(Blocked):
-                return RULES[node.op](StepDraft(editor), node, before, True)
+                return PASSING[node.op](StepDraft(editor), node, before, True)
     return Affine()

@@ -1,6 +1,6 @@
 """How each operator with one tensor in and one out lets an affine map pass, in either direction.
 
-A rule gets the map on one side, and returns the map on the other side that has the same effect, or refuses.
+Each function gets the map on one side, and returns the map on the other side that has the same effect, or refuses.
 """
 
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from foldviz.folding.steps import Blocked
 from foldviz.graph import OPAQUE, Node, Shape
 from foldviz.graph.affine import Affine
 
-Rule = Callable[[StepDraft, Node, Affine, bool], Affine]
+Passing = Callable[[StepDraft, Node, Affine, bool], Affine]
 
 
 def impassable(node: Node) -> Blocked:
@@ -221,7 +221,7 @@ def _slice(draft: StepDraft, node: Node, affine: Affine, forward: bool) -> Affin
     return affine
 
 
-RULES: dict[str, Rule] = {
+PASSING: dict[str, Passing] = {
     **dict.fromkeys(("Identity", "Dropout"), _identity),
     **dict.fromkeys(("Relu", "LeakyRelu", "PRelu"), _rectifier),
     **dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze"), _reshape),

@@ -1,7 +1,7 @@
 """Carrying an affine map through the graph until layers have absorbed all of it.
 
 Going backward, each tensor on the way takes the map on: it becomes `affine(tensor)`. Going forward, each tensor on
-the way sheds it: its old value is `affine` of its new one. Nodes are visited in order, so that one with several
+the way loses it: its old value is `affine` of its new one. Nodes are visited in order, so that one with several
 inputs or outputs sees all of its maps at once.
 """
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from foldviz.folding.affine.absorbing import absorb, absorb_constant
 from foldviz.folding.affine.linear import LINEAR_OPS, weight_slot
-from foldviz.folding.affine.passing import RULES, impassable, indices, known_shape, known_size, sliced
+from foldviz.folding.affine.passing import PASSING, impassable, indices, known_shape, known_size, sliced
 from foldviz.folding.draft import StepDraft
 from foldviz.folding.steps import Blocked
 from foldviz.graph import Array, Node
@@ -20,7 +20,7 @@ from foldviz.graph.affine import Affine
 
 ABSORBERS = (*LINEAR_OPS, "BatchNormalization")
 SUMS = ("Add", "Sub", "Sum")
-KNOWN = frozenset((*ABSORBERS, *SUMS, *RULES, "Concat", "Split"))
+KNOWN = frozenset((*ABSORBERS, *SUMS, *PASSING, "Concat", "Split"))
 REACH = 256  # nodes that one map may cross; it bounds the time that each refusal takes
 
 
@@ -107,7 +107,7 @@ class Backward(Sweep):
                 for slot, part in enumerate(self._divide(node, carried, node.inputs)):
                     self.push_operand(node, slot, part)
             else:
-                self._push(node.inputs[0], RULES[node.op](self.draft, node, carried, False), node)
+                self._push(node.inputs[0], PASSING[node.op](self.draft, node, carried, False), node)
 
     def push_operand(self, node: Node, slot: int, affine: Affine) -> None:
         tensor = node.inputs[slot]
@@ -121,11 +121,11 @@ class Backward(Sweep):
     def _through_sum(self, node: Node, affine: Affine) -> None:
         """a*(x + z) + b = (a*x + b) + a*z: all operands take the scale, and the one best placed takes the shift."""
 
-        def aptness(slot: int) -> tuple[bool, bool]:
+        def preference(slot: int) -> tuple[bool, bool]:
             producer = self.editor.producers.get(node.inputs[slot])
             return self.editor.is_constant(node.inputs[slot]), bool(producer and producer.is_op(*ABSORBERS))
 
-        chosen = max(range(len(node.inputs)), key=aptness)
+        chosen = max(range(len(node.inputs)), key=preference)
         for slot, sign in enumerate(_signs(node)):
             self.push_operand(node, slot, Affine(affine.scale, sign * affine.shift if slot == chosen else 0))
 
@@ -136,7 +136,7 @@ class Backward(Sweep):
         if producer.domain or producer.op not in KNOWN:
             raise impassable(producer)
         if producer.op in ("Relu", "LeakyRelu", "PRelu"):  # this says more than a second reader would
-            RULES[producer.op](self.draft, producer, affine, False)
+            PASSING[producer.op](self.draft, producer, affine, False)
         self._require_hidden(tensor)
         if reader.inputs.count(tensor) > 1:
             raise Blocked("second-reader", reader, f"{reader.title} reads the result of {producer.title} twice.")
@@ -179,7 +179,7 @@ class Forward(Sweep):
                 for output, part in zip(node.outputs, self._divide(node, carried, node.outputs), strict=True):
                     self._push(output, part)
             else:
-                self._push(node.outputs[0], RULES[node.op](self.draft, node, carried, True))
+                self._push(node.outputs[0], PASSING[node.op](self.draft, node, carried, True))
         for node, maps in layers:
             self._into_layer(node, maps)
 

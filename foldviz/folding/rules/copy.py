@@ -20,12 +20,8 @@ def _copy(draft: StepDraft, subject: Map) -> Step | None:
     if subject.source not in editor.exposed and len(editor.value_readers(subject.source)) < 2:
         return None
     name = f"{layer.label}_copy"
-    twin = layer.replaced(
-        name=name,
-        outputs=node.outputs,
-        scope=node.scope,
-        layer=layer.layer and Layer(name, layer.kind, layer.layer.options),
-    )
+    own_layer = layer.layer and Layer(name, layer.kind, layer.layer.options)
+    twin = layer.replaced(name=name, outputs=node.outputs, scope=node.scope, layer=own_layer)
     absorb(draft, draft.insert_after(node, twin), subject.affine, "output")
     require_no_cancelling(draft, subject, "output")
     require_safe_to_fuse(draft)

@@ -1,7 +1,7 @@
 """Making mistakes on purpose: in a network, or as a step of a stepper."""
 
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -9,7 +9,8 @@ import numpy as np
 from foldviz.errors import FoldvizError
 from foldviz.folding import Step, Stepper
 from foldviz.graph import Graph, Node, Tensor
-from foldviz.mistakes.anatomy import Anatomy
+from foldviz.graph.graph import AnyGraph, require_graph
+from foldviz.mistakes.block_index import BlockIndex
 from foldviz.mistakes.catalogue import CATALOGUE, Mistake
 from foldviz.mistakes.patch import Patch
 from foldviz.mistakes.precision import ROUNDINGS
@@ -17,47 +18,47 @@ from foldviz.progress import track
 from foldviz.runtime import run
 from foldviz.text import listed, suggestion
 
+# The cause, layer and parameters of each what-if step, so that it can be replayed.
 _REQUESTS: WeakKeyDictionary[Step, tuple[str, str | None, dict[str, Any]]] = WeakKeyDictionary()
 
 
 def applicable(network: Graph, layer: str | None = None) -> list[Mistake]:
     """The mistakes that can be made in the block of this layer, or anywhere in the network."""
-    anatomy = _anatomy(network)
-    return [mistake for mistake in CATALOGUE.values() if _sites(anatomy, mistake, layer)]
+    blocks = _index(network)
+    return [mistake for mistake in CATALOGUE.values() if _sites(blocks, mistake, layer)]
 
 
-def plant(network: Graph, cause: str | Mistake, layer: str | None = None, **parameters: Any) -> Graph:
+def plant(network: AnyGraph, cause: str | Mistake, layer: str | None = None, **parameters: Any) -> AnyGraph:
     """A copy of the network with this mistake in the block of `layer`, or wherever it can be made.
 
     The copy computes what the faulty conversion would, under the same names, and is marked as inexact.
     """
-    mistake, anatomy = _mistake(cause), _anatomy(network)
+    mistake, blocks = _mistake(cause), _index(network)
     if unknown := parameters.keys() - mistake.defaults.keys():
         takes = listed(mistake.defaults) or "none"
         raise FoldvizError(f"{mistake.cause} has no parameter {listed(sorted(unknown))}. It takes {takes}.")
-    if not (sites := _sites(anatomy, mistake, layer)):
+    if not (sites := _sites(blocks, mistake, layer)):
         where = network.node(layer).title if layer else network.name
         possible = listed((other.cause for other in applicable(network, layer)), len(CATALOGUE)) or "none"
         raise FoldvizError(f"The mistake {mistake.cause} cannot be made in {where}. Possible there: {possible}.")
-    patch = Patch(anatomy)
+    patch = Patch(blocks)
     try:
         with np.errstate(all="ignore"):
             for site in track(sites, "Making the mistake", len(sites)):
                 mistake.make(patch, site, **parameters)
     except (TypeError, ValueError) as error:
         raise FoldvizError(f"The mistake {mistake.cause} cannot be made with {parameters}: {error}") from error
-    return patch.graph(inexact=(*network.inexact, _note(mistake, layer, parameters)))
+    return cast(AnyGraph, patch.graph(inexact=(*network.inexact, _note(mistake, layer, parameters))))
 
 
 def what_if(stepper: Stepper, cause: str | Mistake, layer: str | None = None, **parameters: Any) -> Step:
     """Make the mistake as the stepper's next step. A block that is folded already is folded again, wrongly."""
     mistake, current = _mistake(cause), stepper.network
-    anatomy = _anatomy(stepper.original)
-    sites = _sites(anatomy, mistake, layer)
-    untouched = all(current.by_name.get(node.name) is node for site in sites for node in mistake.nodes(anatomy, site))
-    if (
-        layer and untouched
-    ) or mistake.cause in ROUNDINGS:  # rounding is meant for the weights as they are folded by now
+    blocks = _index(stepper.original)
+    sites = _sites(blocks, mistake, layer)
+    untouched = all(current.by_name.get(node.name) is node for site in sites for node in mistake.nodes(blocks, site))
+    # Rounding is meant for the weights as they are folded by now.
+    if (layer and untouched) or mistake.cause in ROUNDINGS:
         changed = plant(current, mistake, sites[0].name if layer and sites else layer, **parameters)
     else:
         changed = _sharing(_replayed(stepper, plant(stepper.original, mistake, layer, **parameters)), current)
@@ -66,10 +67,9 @@ def what_if(stepper: Stepper, cause: str | Mistake, layer: str | None = None, **
     return step
 
 
-def _anatomy(network: Graph) -> Anatomy:
-    if not isinstance(network, Graph):
-        raise FoldvizError(f"Expected a network, not a {type(network).__name__}. Load it with fv.load first.")
-    return Anatomy(network)
+def _index(network: Graph) -> BlockIndex:
+    require_graph(network)
+    return BlockIndex(network)
 
 
 def _mistake(cause: str | Mistake) -> Mistake:
@@ -80,23 +80,23 @@ def _mistake(cause: str | Mistake) -> Mistake:
     return CATALOGUE[cause]
 
 
-def _sites(anatomy: Anatomy, mistake: Mistake, layer: str | None) -> list[Node]:
-    chosen = anatomy.network.node(layer) if layer else None
-    if not anatomy.network.source.has_weights:
+def _sites(blocks: BlockIndex, mistake: Mistake, layer: str | None) -> list[Node]:
+    chosen = blocks.network.node(layer) if layer else None
+    if not blocks.network.source.has_weights:
         return []
     if chosen is None:
-        return [node for node in anatomy.nodes if _possible(anatomy, mistake, node)]
+        return [node for node in blocks.nodes if _possible(blocks, mistake, node)]
     # A mistake that spans blocks can be asked for at any of them.
-    sites = [node for node in anatomy.around(anatomy.block(chosen)) if _possible(anatomy, mistake, node)]
-    sites = [node for node in sites if chosen in mistake.nodes(anatomy, node) or node in anatomy.block(chosen)]
-    return [node for node in sites if node in anatomy.block(chosen)][:1] or sites[:1]
+    sites = [node for node in blocks.around(blocks.block(chosen)) if _possible(blocks, mistake, node)]
+    sites = [node for node in sites if chosen in mistake.nodes(blocks, node) or node in blocks.block(chosen)]
+    return [node for node in sites if node in blocks.block(chosen)][:1] or sites[:1]
 
 
-def _possible(anatomy: Anatomy, mistake: Mistake, node: Node) -> bool:
-    if not mistake.applies(anatomy, node):
+def _possible(blocks: BlockIndex, mistake: Mistake, node: Node) -> bool:
+    if not mistake.applies(blocks, node):
         return False
     if mistake.cause == "pool-ceil-mode":  # it changes sizes, which the layers after it may not take
-        mistake.make(patch := Patch(anatomy), node)
+        mistake.make(patch := Patch(blocks), node)
         try:
             run(patch.graph(), None, None, None)
         except FoldvizError:
@@ -126,7 +126,7 @@ def _replayed(stepper: Stepper, start: Graph) -> Graph:
 
 
 def _sharing(changed: Graph, current: Graph) -> Graph:
-    """`changed`, made of the very objects of `current` wherever they are equal, so that their difference is small."""
+    """`changed`, with the nodes and weights of `current` wherever they are equal, so that the edit is small."""
     weights = {
         name: old if (old := current.weights.get(name)) and _same_values(old, tensor) else tensor
         for name, tensor in changed.weights.items()

@@ -1,4 +1,4 @@
-"""How a network's nodes group into blocks: a linear layer, its bias, its BatchNorm and its activation."""
+"""`BlockIndex`: how a network's nodes group into blocks: a linear layer, its bias, its BatchNorm and its activation."""
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -7,6 +7,7 @@ from foldviz.folding.activations import activation_at
 from foldviz.folding.affine.linear import LINEAR_OPS, Linear
 from foldviz.folding.affine.maps import Map, chain, constant_map
 from foldviz.graph import Editor, Graph, Node
+from foldviz.graph.channel_maps import is_training
 from foldviz.graph.tensor import is_float
 
 Nodes = tuple[Node, ...]
@@ -14,8 +15,8 @@ _OTHER_ACTIVATIONS = ("PRelu", "Elu", "Selu", "Celu", "Gelu", "HardSigmoid", "So
 _REARRANGING = ("Identity", "Dropout", "Cast", "Transpose")
 
 
-class Anatomy:
-    """Questions about structure alone. A "norm" is a BatchNorm with its Scale, or a run of constant arithmetic."""
+class BlockIndex:
+    """It looks at structure alone. A "norm" is a BatchNorm with its Scale, or a run of constant arithmetic."""
 
     def __init__(self, network: Graph) -> None:
         self.network, self.editor = network, Editor(network)
@@ -45,7 +46,7 @@ class Anatomy:
         return (self.bias_add(layer) or layer.node).outputs[0]
 
     def is_batchnorm(self, node: Node) -> bool:
-        if not node.is_op("BatchNormalization") or node.attrs.get("training_mode") or any(node.outputs[1:]):
+        if not node.is_op("BatchNormalization") or is_training(node):
             return False
         return all((tensor := self.editor.constant(name)) and len(tensor.shape) == 1 for name in node.inputs[1:])
 
@@ -73,7 +74,7 @@ class Anatomy:
         """Those that read the layer's result besides its BatchNorm."""
         return [node for node in self.editor.value_readers(self.result(layer)) if node not in self.norm_after(layer)]
 
-    def sharers(self, layer: Linear) -> list[Linear]:
+    def sharing_weight(self, layer: Linear) -> list[Linear]:
         """The layers that use this one's weight and have a BatchNorm of their own."""
         layers = map(self.linear, self.editor.readers(layer.weight))
         return [other for other in layers if other and other.kernel == layer.kernel and self.norm_after(other)]
@@ -87,20 +88,20 @@ class Anatomy:
         return self._blocks.get(node.name, (node,))
 
     def around(self, nodes: Iterable[Node]) -> list[Node]:
-        """The blocks of these nodes, and those from where a mistake can reach them, the nearest first."""
+        """The blocks of these nodes, then the nearby blocks whose mistakes could show in them."""
         found = dict.fromkeys(part for node in nodes for part in self.block(node))
         editor, own = self.editor, list(found)
         near = [editor.producers[name] for node in own for name in node.inputs if name in editor.producers]
-        near += [other.node for layer in map(self.linear, own) if layer for other in self.sharers(layer)]
-        near += [editor.nodes[name] for name, path in self.entrances.items() if not found.keys().isdisjoint(path)]
+        near += [other.node for layer in map(self.linear, own) if layer for other in self.sharing_weight(layer)]
+        near += [editor.nodes[name] for name, path in self.first_layers.items() if not found.keys().isdisjoint(path)]
         return [node for node in found | dict.fromkeys(p for n in near for p in self.block(n)) if not node.scope]
 
     def input_norm(self, first_layer: Node) -> Nodes:
         """The network's own normalisation of the input that this layer reads."""
-        return next(filter(None, map(self.norm, self.entrances[first_layer.name])), ())
+        return next(filter(None, map(self.norm, self.first_layers[first_layer.name])), ())
 
     @cached_property
-    def entrances(self) -> dict[str, Nodes]:
+    def first_layers(self) -> dict[str, Nodes]:
         """Each first linear layer's name -> the nodes that lead to it from an input."""
         found = {}
         paths: list[tuple[str, Nodes]] = [(port.name, ()) for port in self.network.inputs]
