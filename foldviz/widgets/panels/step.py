@@ -156,7 +156,7 @@ def _refusal(page: Page, refusal: Refusal) -> Html:
     barred = any(obstacle.code == "format" for obstacle in refusal.obstacles)
     ways = join(
         tag("div.card.line", lift, button("Fold for ONNX", "target", target="onnx")) if barred else None,
-        offers(page, tuple(OFFERS)),
+        offers(page, (*OPT_IN, "forced")),
     )
     heading = line(tag("h3", tag("span.badge.warning", "blocked"), refusal.title))
     return join(heading, reasons, (tag("h3", "What you can do"), ways) if ways else None)
