@@ -18,6 +18,10 @@ class BadFile(FoldvizError):
         return f"{self.path}{f', line {self.line}' if self.line else ''}: {self.problem}"
 
 
+class MissingShape(BadFile):
+    """A model that loads only if `inputs=` gives a shape or an example. Loading fills in a path that is left empty."""
+
+
 class BadGraph(FoldvizError):
     """A network whose layers do not fit together. Loading adds the file's name."""
 

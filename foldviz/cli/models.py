@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from foldviz.api.network import Network, load
-from foldviz.errors import FoldvizError
+from foldviz.errors import FoldvizError, MissingShape
 from foldviz.runtime.feeds import read_arrays
 from foldviz.runtime.images import Images
 
@@ -18,11 +18,11 @@ def load_model(arguments: Namespace, model: Path, weights: Path | None) -> Netwo
         return load(model, weights, inputs=arguments.shape)
     except FoldvizError as error:
         data = getattr(arguments, "inputs", None)
-        if "inputs=" not in str(error):
-            raise
-        if arguments.shape or data is None or not data.is_file():
+        if isinstance(error, MissingShape) and not arguments.shape and data is not None and data.is_file():
+            return load(model, weights, inputs=read_arrays(data))
+        if "inputs=" in str(error):  # the advice names Python's argument
             raise FoldvizError(f"{error} On the command line, that is --shape NAME=1,3,224,224.") from error
-        return load(model, weights, inputs=read_arrays(data))
+        raise
 
 
 def data_of(arguments: Namespace) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from foldviz.errors import BadGraph
+from foldviz.errors import BadGraph, MissingShape
 from foldviz.formats.dataflow import Flow, Value
 from foldviz.formats.lowering import Unsupported, integers, shuffle_channels
 from foldviz.text import shape_text
@@ -59,7 +59,7 @@ def windowed(flow: Flow, op: str, x: Value, last: bool, *weights: str, **attrs: 
     result = flow.apply(op, x, *weights, moved=last, **attrs)
     if any(isinstance(size, int) and size < 1 for size in (flow.sizes(result) or ())[1:]):
         given = shape_text(flow.sizes(x))
-        raise BadGraph(f"{flow.title} has no result for its input of {given}. Pass a larger shape as inputs=.")
+        raise MissingShape("", f"{flow.title} has no result for its input of {given}. Pass a larger shape as inputs=.")
     return result
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from foldviz.errors import BadFile, BadGraph
+from foldviz.errors import BadFile, BadGraph, MissingShape
 from foldviz.formats.foreign import what_it_is
 from foldviz.formats.registry import HEAD_BYTES, NAMES, Role, module, roles
 from foldviz.garbage import collection_paused
@@ -52,6 +52,8 @@ def read(name: str, definition: Path, weights: Path | None, inputs: Inputs) -> G
     try:
         with naming_unreadable(definition):
             return module(name).read(definition, weights, inputs)
+    except MissingShape as error:
+        raise MissingShape(error.path or definition, error.problem, error.line) from error
     except BadGraph as error:
         raise BadFile(definition, str(error)) from error
 

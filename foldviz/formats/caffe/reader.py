@@ -11,7 +11,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from foldviz.errors import BadFile, BadGraph
+from foldviz.errors import BadFile, BadGraph, MissingShape
 from foldviz.formats.caffe import layout, pointwise, spatial, weighted
 from foldviz.formats.caffe.caffemodel import Blob, read_blobs, starts_caffemodel
 from foldviz.formats.caffe.definition import Definition, Entry, shapes_in
@@ -133,7 +133,8 @@ class _Lowering:
             self._lower(implied_layer(writer, "Reshape", blob, [-1, *sizes][: len(shape)]), [values])
         else:
             problem = f"it works in place on the memory of {blob!r}, whose size is not known."
-            raise writer.error(f"{problem} Give the layer a top of its own, or pass the input's shape as inputs=.")
+            error = writer.error(f"{problem} Give the layer a top of its own, or pass the input's shape as inputs=.")
+            raise MissingShape(error.path, error.problem, error.line)
 
     def _lower(self, entry: Entry, inputs: list[str]) -> Origin:
         builder, first = self.builder, len(self.builder.nodes)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from foldviz.errors import BadGraph
+from foldviz.errors import BadGraph, MissingShape
 from foldviz.formats.caffe2 import fills
 from foldviz.formats.caffe2.inputs import CONTROL, first_readers
 from foldviz.formats.caffe2.netdef import AGAIN, Op, walk, written_within
@@ -149,7 +149,9 @@ class Workspace:
     def _condition(self, op: Op) -> str:
         value = self._read(op.inputs[0])
         if self.flow.dtype(value) != np.bool_ and self.flow.sizes(value) is not None:
-            raise BadGraph(f"{self.flow.title} needs {op.inputs[0]!r} to be a bool. Pass an example of it as inputs=.")
+            raise MissingShape(
+                "", f"{self.flow.title} needs {op.inputs[0]!r} to be a bool. Pass an example of it as inputs=."
+            )
         if self.flow.sizes(value) == ():
             return self.flow.tensor(value)
         with self.flow.operator(op.inputs[0], "Reshape", {}):
