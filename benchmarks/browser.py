@@ -94,7 +94,7 @@ def explorer_answers(lab, model, repeats):
                 times.setdefault((name, tab), []).append(answers)
     notebook.execute("ex.wait()")
     notebook.execute(
-        "import onnxruntime, timeit\nfrom foldviz.runtime import random_feeds\n"
+        "import onnxruntime, timeit\nfrom foldviz.runtime.data.random_inputs import random_feeds\n"
         f"session, feeds = onnxruntime.InferenceSession({str(model)!r}), random_feeds(ex.original)"
     )
     inference = statistics.median(

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 import foldviz as fv
-import foldviz.drift.diagnosis
+import foldviz.api.comparison
 import foldviz.report
 import foldviz.widgets.opening
 

@@ -13,20 +13,20 @@ if TYPE_CHECKING:
     from foldviz import examples as examples
     from foldviz import mistakes as mistakes
     from foldviz import testing as testing
+    from foldviz.api.comparison import compare as compare
     from foldviz.api.network import Network as Network
     from foldviz.api.network import load as load
-    from foldviz.drift import compare as compare
     from foldviz.folding import Stepper as Stepper
     from foldviz.folding import fold as fold
     from foldviz.folding import patterns as patterns
-    from foldviz.runtime.images import Images as Images
+    from foldviz.runtime.data.images import Images as Images
     from foldviz.widgets import explore as explore
 
 _HOMES = {
-    "Images": "runtime.images",
+    "Images": "runtime.data.images",
     "Network": "api.network",
     "Stepper": "folding",
-    "compare": "drift",
+    "compare": "api.comparison",
     "explore": "widgets",
     "fold": "folding",
     "load": "api.network",

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from foldviz.drift import Comparison, compare
+from foldviz.api.comparison import Comparison, compare
 
 
 def assert_equivalent(original: Any, converted: Any, inputs: Any = None, **options: Any) -> Comparison:

@@ -23,7 +23,7 @@ from concurrent.futures import ProcessPoolExecutor
 if __name__ == "__main__":
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
         assert pool.submit(os.getenv, "ORT_DISABLE_TELEMETRY").result() is None
-        from foldviz.drift.streaming import Job
+        from foldviz.drift.measuring.streaming import Job
         pool.submit(id, Job).result()
         print(pool.submit(eval, "__import__('onnxruntime').at_import").result())
 """
@@ -42,9 +42,9 @@ def printed(script, folder, **variables):
 @pytest.mark.parametrize(
     ("imports", "variables", "expected"),
     [
-        ("foldviz.runtime, onnxruntime", {}, "1 True"),
+        ("foldviz.runtime.sessions.session, onnxruntime", {}, "1 True"),
         ("onnxruntime, foldviz", {}, "None False"),
-        ("foldviz.runtime, onnxruntime", {"ORT_DISABLE_TELEMETRY": "0"}, "0 True"),
+        ("foldviz.runtime.sessions.session, onnxruntime", {"ORT_DISABLE_TELEMETRY": "0"}, "0 True"),
         ("onnxruntime, foldviz", {"ORT_DISABLE_TELEMETRY": "0"}, "0 True"),
     ],
 )

@@ -24,7 +24,7 @@ class Network(Graph):
         self, inputs: Any = None, outputs: Sequence[str] | None = None, providers: Sequence[Any] | None = None
     ) -> dict[str, Array]:
         """Run one batch, and return the named tensors: by default the graph's outputs."""
-        from foldviz.runtime import run
+        from foldviz.runtime.sessions.session import run
 
         return run(self, inputs, outputs, providers)
 

@@ -5,15 +5,15 @@ from pathlib import Path
 from textwrap import fill
 from typing import Any
 
+from foldviz.api.comparison import Comparison, compare
 from foldviz.api.network import Network
 from foldviz.cli.models import data_of, load_model
 from foldviz.cli.output import CANNOT_TELL, DIFFERENT, LOSSY, SAME, report
-from foldviz.drift import Comparison, compare
-from foldviz.drift.diagnosis.finding import Finding
-from foldviz.drift.outcomes import Outcome
-from foldviz.drift.recordings import is_recording
-from foldviz.drift.sources import data_files
+from foldviz.diagnosis.findings import Finding
+from foldviz.drift.judge.outcomes import Outcome
+from foldviz.formats.recordings import is_recording
 from foldviz.formats.registry import files_written
+from foldviz.runtime.data.source_files import data_files
 from foldviz.saving import require_writable
 from foldviz.table import Table
 from foldviz.text import counted, listed, printable

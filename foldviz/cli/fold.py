@@ -24,7 +24,7 @@ def run(arguments: Namespace) -> int:
     require_storable(network, target, files[0])
     data, sources = data_of(arguments), network.read_from
     if data is not None:
-        from foldviz.drift.sources import data_files  # a fold that is not checked never imports the runtime
+        from foldviz.runtime.data.source_files import data_files  # a fold that is not checked never imports the runtime
 
         sources |= data_files(data)
     files = files_written(network, *arguments.output)
@@ -32,7 +32,7 @@ def run(arguments: Namespace) -> int:
     stepper = Stepper(network, arguments.kinds, arguments.layers, target)
     folded, check = stepper.finish(), None
     if not arguments.no_check:
-        from foldviz.drift.verify import verify
+        from foldviz.drift.fold_check import verify
 
         check = verify(network, folded, data)
         if not check.passed:

@@ -6,8 +6,8 @@ from typing import Any
 
 from foldviz.api.network import Network, load
 from foldviz.errors import FoldvizError, MissingShape
-from foldviz.runtime.feeds import read_arrays
-from foldviz.runtime.images import Images
+from foldviz.runtime.data.feeds import read_arrays
+from foldviz.runtime.data.images import Images
 
 _PICTURE_OPTIONS = ("size", "mean", "std", "scale", "order")
 

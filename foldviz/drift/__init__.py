@@ -1,17 +1,10 @@
-"""Comparing two networks: matching their layers, measuring the drift between them, and explaining it.
+"""Comparing two models: how far apart they are, and whether that is more than rounding.
 
-skeleton, filters, matching   which layer is which, from structure and weights alone
-batching                      whether the first axis counts samples
-boundaries, settling          the tensors at which both networks hold the same values
-blocks, bench, rounding       each block's own error, against what its number type explains
-sums, streaming, workers      the pass over the data
-groups, outputs               each output's error, with every group of values on its own scale
-coverage, non_finite          what the data could not show
-verdict                       the outcome that all of this supports
-comparison and the rest       the result
+matching/    which layers and tensors belong together
+measuring/   running both models, and reducing their tensors to error statistics
+blocks/      each block's own error, against what rounding explains
+judge/       the verdict
+pipeline, recording_pipeline   the order in which those run
+measurement, layers            the result
+fold_check   the check of `foldviz fold`
 """
-
-from foldviz.drift.comparing import compare, compare_weights
-from foldviz.drift.comparison import Comparison
-
-__all__ = ["Comparison", "compare", "compare_weights"]

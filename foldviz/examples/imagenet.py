@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from foldviz.api.network import Network
 from foldviz.errors import BadFile, FoldvizError
 from foldviz.graph import Array, Builder, Port
-from foldviz.runtime.images import Images
+from foldviz.runtime.data.images import Images
 from foldviz.telemetry import disable_hub_telemetry
 
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

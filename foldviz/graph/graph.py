@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 import onnx
 
 from foldviz.errors import CannotRun, FoldvizError
+from foldviz.graph.channel_axes import channel_axes
 from foldviz.graph.edit import Edit
 from foldviz.graph.node import OPAQUE, Node
 from foldviz.graph.port import Port
@@ -80,6 +81,15 @@ class Graph(Structure):
     @cached_property
     def parameters(self) -> int:
         return sum(tensor.size for tensor in self.weights.values())
+
+    def channel_axis(self, tensor: str, rank: int) -> int:
+        """Where a tensor of this rank has its channels. It is 1, and so no axis, for a vector."""
+        axis = self._channel_axes.get(tensor, 1)
+        return axis % rank if rank > 1 and -rank <= axis < rank else 1
+
+    @cached_property
+    def _channel_axes(self) -> dict[str, int]:
+        return channel_axes(self, self.shapes)
 
     def node(self, name: str) -> Node:
         """The node of this name, or the first one of the source layer of this name."""

@@ -7,9 +7,14 @@ import numpy as np
 from foldviz.graph import Node
 from foldviz.mistakes.block_index import BlockIndex
 from foldviz.mistakes.mistake import mistake
+from foldviz.mistakes.parameters import Parameters, beside, fit_positive, number_text, usual
 from foldviz.mistakes.patch import BETA, GAMMA, MEAN, VARIANCE, Patch
 
 CAFFE_FACTOR = 999.982  # where Caffe's running sum settles with its default momentum of 0.999, in float32
+
+
+def _both_epsilons(patch: Patch, site: Node, fitted: Parameters) -> str:
+    return beside("epsilon", fitted["epsilon"], patch.epsilon(site)) if fitted else ""
 
 
 @mistake(
@@ -18,6 +23,9 @@ CAFFE_FACTOR = 999.982  # where Caffe's running sum settles with its default mom
     explanation="The BatchNorm was folded with another epsilon than its own. Channels of small variance suffer most.",
     fix="Read epsilon from each BatchNorm instead of assuming a default: frameworks use anything from 1e-6 to 1e-3.",
     applies=BlockIndex.is_batchnorm,
+    candidates=usual({"epsilon": 1e-3}, {"epsilon": 1e-5}, {"epsilon": 1e-6}),
+    fit=fit_positive("epsilon"),
+    sentence=_both_epsilons,
 )
 def wrong_epsilon(patch: Patch, node: Node, *, epsilon: float | None = None) -> None:
     if epsilon is None:
@@ -32,6 +40,8 @@ def wrong_epsilon(patch: Patch, node: Node, *, epsilon: float | None = None) -> 
     "Channels of small variance come out too large.",
     fix="Add epsilon to the variance before taking the square root.",
     applies=BlockIndex.is_batchnorm,
+    fit=fit_positive("epsilon"),
+    sentence=_both_epsilons,
 )
 def epsilon_outside_sqrt(patch: Patch, node: Node, *, epsilon: float | None = None) -> None:
     variance, own = patch.values(node, VARIANCE), patch.epsilon(node)
@@ -46,6 +56,9 @@ def epsilon_outside_sqrt(patch: Patch, node: Node, *, epsilon: float | None = No
     "not averages.",
     fix="Divide the mean and the variance by the BatchNorm's third blob before folding.",
     applies=BlockIndex.is_batchnorm,
+    candidates=usual({"factor": CAFFE_FACTOR}, {"factor": 10.0}, {"factor": 0.1}),
+    fit=fit_positive("factor"),
+    sentence=lambda patch, site, fitted: f"The converted block matches a factor of {number_text(fitted['factor'])}.",
 )
 def moving_average_factor_ignored(patch: Patch, node: Node, *, factor: float = CAFFE_FACTOR) -> None:
     for slot in (MEAN, VARIANCE):

@@ -6,7 +6,9 @@ from foldviz.folding.affine.linear import Linear, pads
 from foldviz.graph import Node
 from foldviz.mistakes.block_index import BlockIndex, Nodes
 from foldviz.mistakes.mistake import mistake
+from foldviz.mistakes.parameters import Parameters
 from foldviz.mistakes.patch import Patch
+from foldviz.text import listed
 
 
 def _padded_conv_after(blocks: BlockIndex, node: Node) -> Linear | None:
@@ -50,6 +52,11 @@ def _sharing_blocks(blocks: BlockIndex, node: Node) -> Nodes:
     return tuple(part for layer in blocks.sharing_weight(blocks.layer(node)) for part in blocks.block(layer.node))
 
 
+def _other_users(patch: Patch, site: Node, parameters: Parameters) -> str:
+    others = patch.blocks.sharing_weight(patch.blocks.layer(site))[1:]
+    return f"It is also used by {listed(other.node.title for other in others)}."
+
+
 @mistake(
     "shared-weight-scaled-twice",
     "Scale a shared weight in place",
@@ -58,6 +65,7 @@ def _sharing_blocks(blocks: BlockIndex, node: Node) -> Nodes:
     fix="Give each layer its own copy of the weight before folding.",
     applies=_first_to_share,
     nodes=_sharing_blocks,
+    sentence=_other_users,
 )
 def shared_weight_scaled_twice(patch: Patch, node: Node) -> None:
     layers = patch.blocks.sharing_weight(patch.blocks.layer(node))
@@ -71,6 +79,11 @@ def _has_second_reader(blocks: BlockIndex, node: Node) -> bool:
     return bool(layer and (blocks.other_readers(layer) or blocks.result(layer) in blocks.editor.exposed))
 
 
+def _second_reader(patch: Patch, site: Node, parameters: Parameters) -> str:
+    others = patch.blocks.other_readers(patch.blocks.layer(site))
+    return f"The other reader is {listed(node.title for node in others) or 'an output of the network'}."
+
+
 @mistake(
     "folded-across-second-consumer",
     "Fold despite a second reader",
@@ -79,6 +92,7 @@ def _has_second_reader(blocks: BlockIndex, node: Node) -> bool:
     fix="Keep this BatchNorm, or fold it into a copy of the layer and leave the first for the other reader.",
     applies=_has_second_reader,
     nodes=lambda blocks, node: (*blocks.block(node), *blocks.other_readers(blocks.layer(node))),
+    sentence=_second_reader,
 )
 def folded_across_second_consumer(patch: Patch, node: Node) -> None:
     patch.fold(patch.blocks.layer(node))

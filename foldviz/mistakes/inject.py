@@ -13,9 +13,8 @@ from foldviz.graph.graph import AnyGraph, require_graph
 from foldviz.mistakes.block_index import BlockIndex
 from foldviz.mistakes.catalogue import CATALOGUE, Mistake
 from foldviz.mistakes.patch import Patch
-from foldviz.mistakes.precision import ROUNDINGS
 from foldviz.progress import track
-from foldviz.runtime import run
+from foldviz.runtime.sessions.session import run
 from foldviz.text import listed, suggestion
 
 # The cause, layer and parameters of each what-if step, so that it can be replayed.
@@ -58,7 +57,7 @@ def what_if(stepper: Stepper, cause: str | Mistake, layer: str | None = None, **
     sites = _sites(blocks, mistake, layer)
     untouched = all(current.by_name.get(node.name) is node for site in sites for node in mistake.nodes(blocks, site))
     # Rounding is meant for the weights as they are folded by now.
-    if (layer and untouched) or mistake.cause in ROUNDINGS:
+    if (layer and untouched) or mistake.rounds_weights:
         changed = plant(current, mistake, sites[0].name if layer and sites else layer, **parameters)
     else:
         changed = _sharing(_replayed(stepper, plant(stepper.original, mistake, layer, **parameters)), current)
@@ -95,10 +94,10 @@ def _sites(blocks: BlockIndex, mistake: Mistake, layer: str | None) -> list[Node
 def _possible(blocks: BlockIndex, mistake: Mistake, node: Node) -> bool:
     if not mistake.applies(blocks, node):
         return False
-    if mistake.cause == "pool-ceil-mode":  # it changes sizes, which the layers after it may not take
+    if mistake.changes_sizes:  # the layers after it may not take them
         mistake.make(patch := Patch(blocks), node)
         try:
-            run(patch.graph(), None, None, None)
+            run(patch.graph())
         except FoldvizError:
             return False
     return True

@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from foldviz.errors import FoldvizError
 from foldviz.folding.affine.linear import pads
-from foldviz.graph import Node
+from foldviz.graph import Array, Node
 from foldviz.mistakes.block_index import BlockIndex, Nodes
 from foldviz.mistakes.mistake import mistake
+from foldviz.mistakes.parameters import Decode, Fit, Parameters, Sentence, beside, number_text, usual
 from foldviz.mistakes.patch import Patch
 from foldviz.text import listed
 
@@ -29,6 +31,7 @@ def _reads_colours(blocks: BlockIndex, node: Node) -> bool:
     explanation="The input's channels are read in reverse order: RGB as BGR, or the other way round.",
     fix="Reverse the channels once, either in the preprocessing or in the first layer's weights, and not in both.",
     applies=_reads_colours,
+    candidates=usual({}, {"before_normalising": True}),
 )
 def input_channel_order(patch: Patch, node: Node, *, before_normalising: bool = False) -> None:
     norm = patch.blocks.input_norm(node) if before_normalising else ()
@@ -44,6 +47,12 @@ def input_channel_order(patch: Patch, node: Node, *, before_normalising: bool = 
     explanation="A LeakyRelu has another slope, so its negative values are scaled wrongly.",
     fix="Copy the slope instead of relying on a default: ONNX and PyTorch use 0.01, Darknet 0.1 and Keras 0.3.",
     applies=lambda blocks, node: node.is_op("LeakyRelu"),
+    candidates=usual({"slope": 0.01}),
+    fit=Fit(
+        lambda patch, site, start: (np.array([start["slope"]]), lambda point: {"slope": float(point[0])}),
+        admits=lambda fitted: not math.isclose(fitted["slope"], 1, rel_tol=0.02),  # that is no LeakyRelu at all
+    ),
+    sentence=lambda patch, site, fitted: beside("a slope of", fitted["slope"], site.attrs.get("alpha", 0.01)),
 )
 def leaky_relu_slope(patch: Patch, node: Node, *, slope: float | None = None) -> None:
     if slope is None:
@@ -109,12 +118,17 @@ def kernel_transposed(patch: Patch, node: Node) -> None:
     patch.set_constant(node, 1, patch.values(node, 1).swapaxes(2, 3))
 
 
+def _flipped(attribute: str) -> Sentence:
+    return lambda patch, site, _: beside(attribute, 1 - site.attrs.get(attribute, 0), site.attrs.get(attribute, 0))
+
+
 @mistake(
     "pool-count-include-pad",
     "Flip count_include_pad",
     explanation="An AveragePool's count_include_pad was flipped, so windows at the border divide by the wrong count.",
     fix="Set count_include_pad explicitly: PyTorch and Caffe count the padding by default, ONNX and TensorFlow do not.",
     applies=lambda blocks, node: node.is_op("AveragePool") and pads(node, node.attrs["kernel_shape"]),
+    sentence=_flipped("count_include_pad"),
 )
 def pool_count_include_pad(patch: Patch, node: Node) -> None:
     patch.set_attrs(node, count_include_pad=1 - node.attrs.get("count_include_pad", 0))
@@ -124,6 +138,32 @@ def _norm_and_first_layer(blocks: BlockIndex, node: Node) -> Nodes:
     return blocks.input_norm(node) + blocks.block(node)
 
 
+def _own_normalisation(patch: Patch, site: Node) -> tuple[Array, Array]:
+    """The mean and the standard deviation that the network itself applies."""
+    scale, shift = patch.affine(patch.blocks.input_norm(site))
+    return -shift / scale, 1 / scale
+
+
+def _usual_normalisations(patch: Patch, site: Node, converted: Nodes) -> list[Parameters]:
+    ones, (mean, std) = np.ones(patch.blocks.layer(site).kernel.inputs), _own_normalisation(patch, site)
+    pairs: list[tuple[Any, Any]] = [(mean, std), (0, 1), (0.5, 0.5), (127.5, 127.5), (115, 1)]
+    pairs += [(mean, 1), (0, std), (mean, std * 255), (mean / 255, std / 255), (mean * 255, std * 255)]
+    return [{"mean": mean * ones, "std": std * ones} for mean, std in pairs]
+
+
+def _normalisation_coordinates(patch: Patch, site: Node, start: Parameters) -> tuple[Array, Decode]:
+    def decode(point: Array) -> Parameters:
+        scale, shift = point.reshape(2, -1)  # of the start's normalised values
+        return {"mean": start["mean"] - start["std"] * shift / scale, "std": start["std"] / scale}
+
+    return np.repeat([1.0, 0.0], len(start["mean"])), decode
+
+
+def _both_normalisations(patch: Patch, site: Node, fitted: Parameters) -> str:
+    own = " and ".join(map(number_text, _own_normalisation(patch, site)))
+    return beside("mean", f"{number_text(fitted['mean'])} and std {number_text(fitted['std'])}", own)
+
+
 @mistake(
     "input-normalisation",
     "Normalise the input differently",
@@ -131,6 +171,9 @@ def _norm_and_first_layer(blocks: BlockIndex, node: Node) -> Nodes:
     fix="Apply the mean and standard deviation that the model was trained with, once: inside the model or ahead of it.",
     applies=lambda blocks, node: node.name in blocks.first_layers and node.op == "Conv",
     nodes=_norm_and_first_layer,
+    candidates=_usual_normalisations,
+    fit=Fit(_normalisation_coordinates),
+    sentence=_both_normalisations,
 )
 def input_normalisation(
     patch: Patch, node: Node, *, mean: ArrayLike | None = None, std: ArrayLike | None = None
@@ -149,12 +192,24 @@ def input_normalisation(
     patch.prepend(node, "Add", shift.reshape(shape).astype(dtype))
 
 
+def _mode(node: Node) -> str:
+    return str(node.attrs.get("coordinate_transformation_mode", "half_pixel"))
+
+
+def _modes(patch: Patch, site: Node, converted: Nodes) -> list[Parameters]:
+    """Some modes agree on most sizes, so the one that is declared comes first."""
+    declared = [node.attrs.get("coordinate_transformation_mode") for node in converted]
+    return [{"mode": mode} for mode in sorted(RESIZE_MODES, key=lambda mode: mode not in declared)]
+
+
 @mistake(
     "resize-coordinate-mode",
     "Resize with another coordinate mode",
     explanation="A Resize has another coordinate_transformation_mode, so it samples at slightly other positions.",
     fix="Copy the mode. PyTorch's align_corners=False is half_pixel; TensorFlow 1's default is asymmetric.",
     applies=lambda blocks, node: node.is_op("Resize") and blocks.network.opset >= 11,
+    candidates=_modes,
+    sentence=lambda patch, site, fitted: beside("the mode", fitted["mode"], _mode(site)),
 )
 def resize_coordinate_mode(patch: Patch, node: Node, *, mode: str | None = None) -> None:
     if mode is None:
@@ -187,6 +242,7 @@ def _flatten_and_dense(blocks: BlockIndex, node: Node) -> Nodes:
     fix="Transpose back to the original layout before flattening, or permute the dense layer's input axis.",
     applies=_flatten_and_dense,
     nodes=_flatten_and_dense,
+    candidates=usual({}, {"channels_last": False}),
 )
 def flatten_order(patch: Patch, node: Node, *, channels_last: bool = True) -> None:
     patch.prepend(node, "Transpose", perm=[0, 2, 3, 1] if channels_last else [0, 3, 1, 2])
@@ -211,6 +267,8 @@ def _rounds_its_size(blocks: BlockIndex, node: Node) -> bool:
     explanation="A pool's ceil_mode was flipped, so its output gains or loses a last row and column.",
     fix="Set ceil_mode explicitly: Caffe rounds a pool's output size up, while ONNX and PyTorch round down by default.",
     applies=_rounds_its_size,
+    sentence=_flipped("ceil_mode"),
+    changes_sizes=True,
 )
 def pool_ceil_mode(patch: Patch, node: Node) -> None:
     patch.set_attrs(node, ceil_mode=1 - node.attrs.get("ceil_mode", 0))

@@ -9,11 +9,10 @@ from foldviz.folding.affine.linear import Linear
 from foldviz.graph import Array, Node
 from foldviz.mistakes.block_index import BlockIndex
 from foldviz.mistakes.mistake import mistake
+from foldviz.mistakes.parameters import usual
 from foldviz.mistakes.patch import Patch
 
 INT8_LEVELS = 127  # on each side of zero
-ROUNDINGS = ("weights-float16", "weights-int8-per-tensor", "weights-int8-per-channel")
-NUMBER_TYPE_CAUSES = (*ROUNDINGS, "float16-overflow", "activation-range-clipped")
 
 
 def to_float16(values: Array) -> Array:
@@ -39,6 +38,7 @@ def _round_folded(patch: Patch, node: Node, rounding: Callable[[Array], Array]) 
     explanation="The folded weights and biases were rounded to float16, although the model does not declare that type.",
     fix="Convert from the float32 weights, with float16 compression off, unless this loss is intended.",
     applies=BlockIndex.linear,
+    rounds_weights=True,
 )
 def weights_float16(patch: Patch, node: Node) -> None:
     layer = _round_folded(patch, node, to_float16)
@@ -52,6 +52,7 @@ def weights_float16(patch: Patch, node: Node) -> None:
     "channels' ranges apart, so the narrow ones keep only a few levels.",
     fix="Quantise the weights with one scale per output channel.",
     applies=BlockIndex.linear,
+    rounds_weights=True,
 )
 def weights_int8_per_tensor(patch: Patch, node: Node) -> None:
     _round_folded(patch, node, lambda weight: to_int8(weight, np.abs(weight).max()))
@@ -64,6 +65,7 @@ def weights_int8_per_tensor(patch: Patch, node: Node) -> None:
     "not declare that type.",
     fix="Convert from the float32 weights, unless this loss is intended.",
     applies=BlockIndex.linear,
+    rounds_weights=True,
 )
 def weights_int8_per_channel(patch: Patch, node: Node) -> None:
     kernel = patch.blocks.layer(node).kernel
@@ -84,6 +86,7 @@ def _is_float32_layer(blocks: BlockIndex, node: Node) -> bool:
     explanation="A float16 activation exceeds 65504, the largest value of that type, and becomes infinity.",
     fix="Keep this block in float32, or scale its weights down and undo that in the layer after it.",
     applies=_is_float32_layer,
+    candidates=usual(),
 )
 def float16_overflow(patch: Patch, node: Node, *, gain: float = 2.0**20) -> None:
     """Hold the layer's result in float16 while it is `gain` times as large, which in float32 would change nothing."""
@@ -99,6 +102,7 @@ def float16_overflow(patch: Patch, node: Node, *, gain: float = 2.0**20) -> None
     explanation="A quantised tensor's range is far too narrow, so its large values are cut off.",
     fix="Calibrate again with data like the real inputs, or with a method that clips less, such as min-max.",
     applies=lambda blocks, node: blocks.network.opset >= 10 and _is_float32_layer(blocks, node),
+    candidates=usual(),
 )
 def activation_range_clipped(patch: Patch, node: Node, *, limit: float | None = None) -> None:
     """Quantise the block's result to int8 within ±limit: by default a tenth of the peak that its BatchNorm suggests."""

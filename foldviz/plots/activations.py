@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from foldviz.drift import Comparison
+from foldviz.drift.measurement import Measurement
 from foldviz.plots import style
 
 METRICS = {"error": "relative L2", "largest": "largest", "cosine": "1 − cosine", "sqnr": "SQNR (dB)"}
@@ -11,7 +11,7 @@ BINS = 40
 
 
 def channels(
-    result: Comparison,
+    result: Measurement,
     layer: str,
     ax: Axes | None = None,
     *,
@@ -37,7 +37,7 @@ def channels(
 
 
 def histograms(
-    result: Comparison, layer: str, channel: int = 0, sample: int = 0, ax: Axes | None = None, *, theme: str = "light"
+    result: Measurement, layer: str, channel: int = 0, sample: int = 0, ax: Axes | None = None, *, theme: str = "light"
 ) -> Axes:
     """The values of one channel in both networks."""
     sides = [array[np.isfinite(array)].astype(np.float64) for array in result.channel(layer, channel, sample)]
@@ -56,7 +56,7 @@ def histograms(
 
 
 def error_map(
-    result: Comparison, layer: str, channel: int = 0, sample: int = 0, ax: Axes | None = None, *, theme: str = "light"
+    result: Measurement, layer: str, channel: int = 0, sample: int = 0, ax: Axes | None = None, *, theme: str = "light"
 ) -> Axes:
     """Where in the image one channel differs. Further axes, such as depth, show their largest difference."""
     original, converted = result.channel(layer, channel, sample)
@@ -79,5 +79,5 @@ def error_map(
     return ax
 
 
-def _name(result: Comparison, layer: str, channel: int) -> str:
+def _name(result: Measurement, layer: str, channel: int) -> str:
     return f"{result.layer(layer).name}, channel {channel}"

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.markers import CARETLEFTBASE, CARETRIGHTBASE
 
-from foldviz.drift import Comparison
+from foldviz.drift.measurement import Measurement
 from foldviz.graph import Array
 from foldviz.plots import style
 
@@ -17,7 +17,7 @@ CLEARLY = 3  # times the band
 COLD, HOT = 1e-7, 0.1  # the colours start at one error and reach at least the other, so that mere rounding looks cool
 
 
-def depth(result: Comparison, ax: Axes | None = None, *, layer: str | None = None, theme: str = "light") -> Axes:
+def depth(result: Measurement, ax: Axes | None = None, *, layer: str | None = None, theme: str = "light") -> Axes:
     """Each layer's error in running order, over the band expected from rounding.
 
     The first layer clearly above the band is named, and `layer` is marked.
@@ -44,7 +44,7 @@ def depth(result: Comparison, ax: Axes | None = None, *, layer: str | None = Non
     return ax
 
 
-def heatmap(result: Comparison, ax: Axes | None = None, *, layer: str | None = None, theme: str = "light") -> Axes:
+def heatmap(result: Measurement, ax: Axes | None = None, *, layer: str | None = None, theme: str = "light") -> Axes:
     """Every channel's error, one row per layer. Each row is stretched to the full width, and `layer` is marked."""
     rows = result.layers
     ax, colours = style.start(ax, theme, "error by layer and channel", "channel, as % of the layer's width", "layer")
@@ -77,5 +77,5 @@ def _stretched(values: Array, size: int) -> Array:
     return np.maximum.reduceat(values, np.arange(size) * len(values) // size)
 
 
-def _index(result: Comparison, layer: str | None) -> int | None:
+def _index(result: Measurement, layer: str | None) -> int | None:
     return None if layer is None else result.layers.index(result.layer(layer))

@@ -3,11 +3,11 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from foldviz.drift import Comparison
-from foldviz.drift.weights import WeightDrift
+from foldviz.drift.measurement import Measurement
+from foldviz.drift.measuring.weights import WeightDrift
 from foldviz.plots import style
 
-Weights = Comparison | WeightDrift  # a comparison and a layer's name, or one row of `Comparison.weights`
+Weights = Measurement | WeightDrift  # a comparison and a layer's name, or one row of `Measurement.weights`
 
 
 def weights(
@@ -83,4 +83,4 @@ def weight_error(
 
 
 def _row(result: Weights, layer: str) -> WeightDrift:
-    return result.weights.layer(layer) if isinstance(result, Comparison) else result
+    return result.weights.layer(layer) if isinstance(result, Measurement) else result

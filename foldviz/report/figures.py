@@ -3,8 +3,8 @@
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from foldviz.drift import Comparison
-from foldviz.drift.weights import WeightDrift
+from foldviz.diagnosis.diagnosis import Diagnosis
+from foldviz.drift.measuring.weights import WeightDrift
 
 if TYPE_CHECKING:
     from foldviz.plots.picture import Picture
@@ -35,11 +35,11 @@ class Plot(NamedTuple):
         return render(draw, (width, self.height), self.margins, theme, scale, small)
 
 
-def depth(result: Comparison, layer: str | None = None) -> Plot:
+def depth(result: Diagnosis, layer: str | None = None) -> Plot:
     return Plot("Error along the depth", "depth", (result,), (("layer", layer),), "layer")
 
 
-def heatmap(result: Comparison, layer: str | None = None) -> Plot:
+def heatmap(result: Diagnosis, layer: str | None = None) -> Plot:
     return Plot("Error by layer and channel", "heatmap", (result,), (("layer", layer),), "cell", 230, (124, 74))
 
 
@@ -54,11 +54,11 @@ def weights(row: WeightDrift, channel: int, kind: str | None = None) -> list[Plo
     return [spread(row, channel, kind), *rest]
 
 
-def channels(result: Comparison, layer: str, channel: int, metric: str = "error") -> Plot:
+def channels(result: Diagnosis, layer: str, channel: int, metric: str = "error") -> Plot:
     return Plot("Error per channel", "channels", (result, layer), (("channel", channel), ("metric", metric)), "channel")
 
 
-def one_channel(result: Comparison, layer: str, channel: int, sample: int = 0) -> list[Plot]:
+def one_channel(result: Diagnosis, layer: str, channel: int, sample: int = 0) -> list[Plot]:
     arguments = result, layer, channel, sample
     return [
         Plot("Both histograms", "histograms", arguments, height=170, margins=(50, 14)),

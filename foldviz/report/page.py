@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterable
 from pathlib import Path
 
+from foldviz.diagnosis.diagnosis import Diagnosis
+from foldviz.diagnosis.findings import Finding
 from foldviz.drawing import draw
-from foldviz.drift import Comparison
-from foldviz.drift.diagnosis import Finding
-from foldviz.drift.results import LayerDrift
+from foldviz.drift.layers import LayerDrift
 from foldviz.errors import FoldvizError
 from foldviz.graph import Graph
 from foldviz.progress import one_bar, track
@@ -24,14 +24,14 @@ WIDTH, SCALE, GRAPH_HEIGHT = 540, 1.5, 480
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'; form-action 'none'"
 
 
-def save_html(result: Comparison, path: PathLike, overwrite: bool = True) -> Path:
+def save_html(result: Diagnosis, path: PathLike, overwrite: bool = True) -> Path:
     require_writable(path, overwrite=overwrite, sources=result.read_from)
     write_file(path, page(result), overwrite)
     return Path(path)
 
 
 @one_bar()
-def page(result: Comparison) -> str:
+def page(result: Diagnosis) -> str:
     title = f"{result.original.name} against {result.converted.name}"
     found = () if result.verdict.same else result.findings
     _ = result.ranking  # measures the own errors, with a progress bar
@@ -75,7 +75,7 @@ def _read(name: str) -> str:
     return Path(__file__).with_name(name).read_text(encoding="utf-8")
 
 
-def _facts(result: Comparison) -> Html:
+def _facts(result: Diagnosis) -> Html:
     def described(side: object) -> str:
         if not isinstance(side, Graph):
             return "recorded activations"
@@ -89,7 +89,7 @@ def _facts(result: Comparison) -> Html:
     )
 
 
-def _graphs(result: Comparison, own: dict[str, float], selected: str) -> Html:
+def _graphs(result: Diagnosis, own: dict[str, float], selected: str) -> Html:
     """Each graph carries the names that its boxes have in the other one."""
     sides = {"original": result.original, "converted": result.converted}
     panes = []
@@ -104,13 +104,13 @@ def _graphs(result: Comparison, own: dict[str, float], selected: str) -> Html:
     return tag("div.graphs", panes, data_rows=json.dumps(rows), data_selected=selected)
 
 
-def _detailed(result: Comparison, found: Iterable[Finding], own: dict[str, float]) -> list[LayerDrift]:
+def _detailed(result: Diagnosis, found: Iterable[Finding], own: dict[str, float]) -> list[LayerDrift]:
     faulty = [result.layer(place) for finding in found if (place := sections.place_of(result, finding))]
     worst = sorted(result.layers, key=lambda row: -own[row.name])
     return list(dict.fromkeys([*faulty, *worst]))[: min(max(len(faulty), DETAILED_LAYERS), MOST_DETAILED)]
 
 
-def _detail(result: Comparison, row: LayerDrift, found: Iterable[Finding]) -> Html:
+def _detail(result: Diagnosis, row: LayerDrift, found: Iterable[Finding]) -> Html:
     blamed = (channel for finding in found if finding.layer == row.name for channel in finding.channels)
     channel = next(blamed, int(row.channels.largest.argmax()))
     try:

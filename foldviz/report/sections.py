@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from foldviz.diagnosis.diagnosis import Diagnosis
+from foldviz.diagnosis.findings import Finding
 from foldviz.drawing.heat import Heat
 from foldviz.drawing.palette import DARK, LIGHT
-from foldviz.drift import Comparison
-from foldviz.drift.accuracy import Flip
-from foldviz.drift.diagnosis import Finding
-from foldviz.drift.outcomes import Outcome
-from foldviz.drift.results import LayerDrift
+from foldviz.drift.judge.outcomes import Outcome
+from foldviz.drift.layers import LayerDrift
+from foldviz.drift.measuring.accuracy import Flip
 from foldviz.errors import FoldvizError
 from foldviz.graph import Array
 from foldviz.report.markup import Content, Html, action, facts, join, note, png_url, row, table, tag
@@ -30,21 +30,21 @@ def stylesheet() -> str:
     return themes + Path(__file__).with_name("sections.css").read_text(encoding="utf-8")
 
 
-def verdict(result: Comparison) -> Html:
+def verdict(result: Diagnosis) -> Html:
     return note(result.verdict.text, tone=TONES[result.verdict.outcome])
 
 
-def findings(result: Comparison, found: Iterable[Finding], selected: str = "") -> Html:
+def findings(result: Diagnosis, found: Iterable[Finding], selected: str = "") -> Html:
     return join(_finding(result, finding, selected) for finding in found)
 
 
-def layers_of(result: Comparison, finding: Finding) -> list[str]:
+def layers_of(result: Diagnosis, finding: Finding) -> list[str]:
     """A finding's layers, by the names that the graph shows."""
     nodes = result.original.by_name
     return list(dict.fromkeys(nodes[name].label for name in finding.nodes if name in nodes))
 
 
-def place_of(result: Comparison, finding: Finding) -> str:
+def place_of(result: Diagnosis, finding: Finding) -> str:
     """The layer whose channels a finding names."""
     try:
         return label_of(result.layer(finding.layer))
@@ -52,7 +52,7 @@ def place_of(result: Comparison, finding: Finding) -> str:
         return next(iter(layers_of(result, finding)), "")
 
 
-def _finding(result: Comparison, finding: Finding, selected: str) -> Html:
+def _finding(result: Diagnosis, finding: Finding, selected: str) -> Html:
     layers, channels = layers_of(result, finding), [int(channel) for channel in finding.channels]
     first = place_of(result, finding)
     return tag(
@@ -80,7 +80,7 @@ def _links(targets: Mapping[str, Mapping[str, str]]) -> Html:
 
 
 def accuracy(
-    result: Comparison, selected: int | None = None, clickable: bool = False, classes: Sequence[str] = ()
+    result: Diagnosis, selected: int | None = None, clickable: bool = False, classes: Sequence[str] = ()
 ) -> Html:
     """Both scores, and the samples that flipped. `classes` are the names of the classes."""
     if (scores := result.accuracy) is None:
@@ -149,7 +149,7 @@ def twin_label_of(layer: LayerDrift) -> str:
     return layer.converted_name if layer.converted_name in labels else next(iter(labels), "")
 
 
-def unmatched(result: Comparison) -> Html:
+def unmatched(result: Diagnosis) -> Html:
     if not (lonely := result.unmatched):
         return Html()
     rows = (

@@ -1,7 +1,9 @@
-"""Running a network, or a piece of one, and the data to run it on."""
+"""Running networks, and the data to run them on.
 
-from foldviz.runtime.feeds import prepare
-from foldviz.runtime.random_inputs import random_feeds
-from foldviz.runtime.session import Session, run
-
-__all__ = ["Session", "prepare", "random_feeds", "run"]
+backends/     one interface for whatever gives activations
+sessions/     ONNX Runtime itself
+data/         inputs, however they are given
+number_types  the type that a network declares
+tolerances    every limit of "within rounding", with its reason
+perturbation  moving values by one step of their grid, to measure what rounding does
+"""

@@ -15,15 +15,15 @@ import anywidget
 import traitlets
 from IPython.core.getipython import get_ipython
 
+from foldviz.api.comparison import Comparison
 from foldviz.api.network import load
-from foldviz.drift import Comparison
-from foldviz.drift.sources import data_files
 from foldviz.errors import FoldvizError
 from foldviz.folding import Refusal, Step, Stepper
 from foldviz.graph import Graph
 from foldviz.progress import checkpoint
 from foldviz.report import sections
 from foldviz.report.markup import Html, note, tag
+from foldviz.runtime.data.source_files import data_files
 from foldviz.saving import SourceFile
 from foldviz.text import listed, printable
 from foldviz.widgets import header, selection

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from foldviz.drift import Comparison
+from foldviz.api.comparison import Comparison
 from foldviz.folding import Step, Stepper
 from foldviz.graph import Graph
 from foldviz.report import sections

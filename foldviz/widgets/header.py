@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from foldviz.drift.outcomes import Outcome
+from foldviz.drift.judge.outcomes import Outcome
 from foldviz.errors import FoldvizError
 from foldviz.report.markup import Content, Html, action, join, tag
 from foldviz.report.sections import TONES

@@ -5,18 +5,18 @@ from functools import cached_property, partial
 from itertools import islice, tee
 from typing import Any, NoReturn
 
-from foldviz.drift import Comparison, compare
-from foldviz.drift.batching import AS_GIVEN, rows_in
-from foldviz.drift.comparing import compare_first
-from foldviz.drift.diagnosis import Finding
-from foldviz.drift.latency import Latency
-from foldviz.drift.matching import Matching
-from foldviz.drift.skeleton import Skeleton
-from foldviz.drift.weights import Weights
+from foldviz.api.comparison import Comparison, compare, compare_first
+from foldviz.diagnosis.findings import Finding
+from foldviz.drift.matching.by_structure import StructureMatching
+from foldviz.drift.matching.canonical_graph import CanonicalGraph
+from foldviz.drift.measuring.batching import AS_GIVEN
+from foldviz.drift.measuring.latency import Latency
+from foldviz.drift.measuring.weights import Weights
 from foldviz.errors import FoldvizError
 from foldviz.graph import Graph
 from foldviz.mistakes import Mistake, applicable
-from foldviz.runtime.data import Data
+from foldviz.runtime.data.dataset import Data
+from foldviz.runtime.data.feeds import rows_in
 from foldviz.widgets.background import Jobs
 
 FIRST_BATCHES, LARGE = 4, 2e6  # a network with so many parameters is followed on one batch only
@@ -47,11 +47,11 @@ class Follower:
         return result
 
     def weights(self, network: Graph) -> Weights:
-        return Weights(Matching(self._skeleton, Skeleton(network)))
+        return Weights(StructureMatching(self._canonical, CanonicalGraph(network)))
 
     @cached_property
-    def _skeleton(self) -> Skeleton:
-        return Skeleton(self.original)
+    def _canonical(self) -> CanonicalGraph:
+        return CanonicalGraph(self.original)
 
     @cached_property
     def _size(self) -> int | None:

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from os import PathLike
 from typing import Any
 
-from foldviz.drift import Comparison
+from foldviz.api.comparison import Comparison
 from foldviz.errors import FoldvizError
 from foldviz.folding import Stepper
 from foldviz.formats.reading import require_file
 from foldviz.progress import one_bar
-from foldviz.runtime.folders import ARRAY_SUFFIXES
+from foldviz.runtime.data.folders import ARRAY_SUFFIXES
 from foldviz.saving import expanded
 from foldviz.widgets.explorer import Explorer
 

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from foldviz.drift import Comparison
-from foldviz.drift.diagnosis import Finding
+from foldviz.api.comparison import Comparison
+from foldviz.diagnosis.findings import Finding
 from foldviz.errors import FoldvizError
 from foldviz.folding import Refusal, Step, Stepper
 from foldviz.report import sections

@@ -8,7 +8,7 @@ import pytest
 
 import foldviz as fv
 from foldviz.cli import main
-from foldviz.drift.verify import verify
+from foldviz.drift.fold_check import verify
 from foldviz.graph import Tensor
 from foldviz.graph.affine import Affine
 from tests.drift.twins import edited, halved

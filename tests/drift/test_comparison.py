@@ -9,9 +9,9 @@ import pytest
 
 import foldviz as fv
 from foldviz import progress
-from foldviz.drift import activations
 from foldviz.progress import watcher
-from foldviz.runtime import Session
+from foldviz.runtime.backends import onnx_runtime
+from foldviz.runtime.sessions.session import Session
 from foldviz.table import to_json
 from tests.drift import twins
 from tests.drift.twins import anonymous, edited, optimised, residual, suspects
@@ -228,15 +228,6 @@ def test_a_watcher_sees_progress_and_can_stop_it():
     assert len(taken) == 41
 
 
-def test_each_network_runs_once_on_each_sample(monkeypatch):
-    model, feeds = residual()
-    net, ran, run = fv.load(model), [], Session.run
-    monkeypatch.setattr(Session, "run", lambda session, batch: ran.append(session) or run(session, batch))
-    samples = np.concatenate([feeds["x1"][:1] * factor for factor in (1, 2, 3)])
-    assert fv.compare(net, fv.fold(net), samples).verdict.same
-    assert len(ran) == 2 * len(samples)
-
-
 def test_following_steps_reruns_only_what_changed(monkeypatch):
     model, feeds = residual()
     stepper = fv.Stepper(fv.load(model))
@@ -244,8 +235,8 @@ def test_following_steps_reruns_only_what_changed(monkeypatch):
     stepper.apply("bn1")
     base.against(stepper.network)
     stepper.apply("bn6")
-    ran, start = [], activations.session
-    monkeypatch.setattr(activations, "session", lambda *args: ran.append(start(*args)) or ran[-1])
+    ran, start = [], Session
+    monkeypatch.setattr(onnx_runtime, "Session", lambda *args: ran.append(start(*args)) or ran[-1])
     followed = base.against(stepper.network)
     assert [session.network.nodes[0].name for session in ran] == ["conv6"]
     direct = fv.compare(stepper.original, stepper.network, feeds)

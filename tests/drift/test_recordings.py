@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import foldviz as fv
-from foldviz.drift.recordings import read_recording
+from foldviz.formats.recordings import read_recording
 from tests.networks import conv_bn_relu, run_ort
 
 MODEL, FEEDS = conv_bn_relu()

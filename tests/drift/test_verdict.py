@@ -12,8 +12,10 @@ import pytest
 from onnxruntime.quantization import QuantFormat, quantize_dynamic
 
 import foldviz as fv
-from foldviz.drift import activations, batching
-from foldviz.runtime import random_feeds
+from foldviz.drift.measuring import batching
+from foldviz.drift.measuring.activations import Activations
+from foldviz.runtime.backends import onnx_runtime
+from foldviz.runtime.data.random_inputs import random_feeds
 from tests.drift.twins import edited, halved, optimised, quantised, residual
 from tests.networks import run_ort
 
@@ -314,8 +316,8 @@ def test_a_dropped_comparison_frees_its_networks_at_once(given):
 
 def test_threads_that_share_activations_lose_none(monkeypatch):
     original, feeds = residual()
-    shared, names = activations.Activations(fv.load(original), [feeds], None), ["relu1_out", "bn1_out"]
-    meeting, start = threading.Barrier(2), activations.session
+    shared, names = Activations(onnx_runtime.OnnxRuntime(fv.load(original)), [feeds]), ["relu1_out", "bn1_out"]
+    meeting, start = threading.Barrier(2), onnx_runtime.Session
 
     class Slow:
         def __init__(self, *arguments):
@@ -328,7 +330,7 @@ def test_threads_that_share_activations_lose_none(monkeypatch):
                 meeting.reset()
             return self.session.run(batch)
 
-    monkeypatch.setattr(activations, "session", Slow)
+    monkeypatch.setattr(onnx_runtime, "Session", Slow)
     threads = [threading.Thread(target=shared.compute, args=([name],)) for name in names]
     for thread in threads:
         thread.start()

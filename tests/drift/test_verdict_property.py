@@ -8,8 +8,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 import foldviz as fv
-from foldviz.drift.batching import _is_rowwise
-from foldviz.drift.skeleton import Skeleton
+from foldviz.drift.matching.canonical_graph import CanonicalGraph
+from foldviz.drift.measuring.batching import _is_rowwise
 from tests.drift.twins import optimised
 from tests.folding.random_graphs import RandomGraph
 from tests.networks import run_ort
@@ -105,7 +105,7 @@ def test_a_network_that_is_proven_rowwise_treats_each_row_by_itself():
             port.type.tensor_type.shape.dim[0].dim_param = "N"
         for port in model.graph.output:
             port.type.tensor_type.ClearField("shape")
-        if _is_rowwise(Skeleton(fv.load(model))):
+        if _is_rowwise(CanonicalGraph(fv.load(model))):
             proven += 1
             rows = [run_ort(model, {name: x[row : row + 1] for name, x in feeds.items()}) for row in range(4)]
             for whole, *singles in zip(run_ort(model, feeds), *rows, strict=True):

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import foldviz as fv
-from tests.drift.diagnosis.architectures import PLACES, everything
-from tests.drift.diagnosis.converter import convert
+from tests.diagnosis.architectures import PLACES, everything
+from tests.diagnosis.converter import convert
 from tests.networks import error_between, run_ort
 
 MODEL, FEEDS = everything()

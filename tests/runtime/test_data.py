@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 import foldviz as fv
-from foldviz.runtime.data import Data
+from foldviz.runtime.data.dataset import Data
 from tests.networks import Model
 
 X = np.random.default_rng(0).standard_normal((70, 3, 4, 4)).astype("f")

@@ -7,7 +7,7 @@ import pytest
 from onnx import TensorProto
 
 import foldviz as fv
-from foldviz.runtime import Session
+from foldviz.runtime.sessions.session import Session
 from tests.networks import Model, run_ort
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)

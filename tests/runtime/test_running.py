@@ -3,7 +3,8 @@ import onnx
 import pytest
 
 import foldviz as fv
-from foldviz.runtime import Session, legs
+from foldviz.runtime.sessions import partition
+from foldviz.runtime.sessions.session import Session
 from tests.folding.random_graphs import RandomGraph
 from tests.networks import Model, conv_bn_relu, error_between, run_ort
 
@@ -50,22 +51,22 @@ def test_a_piece_runs_from_any_tensor(case):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_a_network_that_runs_in_legs_gives_what_it_gives_whole(monkeypatch, seed):
-    monkeypatch.setattr(legs, "LEG_NODES", 2)
+def test_a_network_that_runs_in_partitions_gives_what_it_gives_whole(monkeypatch, seed):
+    monkeypatch.setattr(partition, "PARTITION_NODES", 2)
     rng = np.random.default_rng(seed)
     graph = RandomGraph(lambda options: options[rng.integers(len(options))], seed)
     for _ in range(12):
         graph.grow()
     model, feeds = graph.proto(), graph.m.feeds
     net = fv.load(model)
-    assert len(legs.legs(net.piece(), net.shapes)) > 2
+    assert len(partition.partitions(net.piece(), net.shapes)) > 2
     assert error_between(list(net.run(feeds).values()), run_ort(model, feeds)) < 1e-6
     ends = [net.inputs[0].name, next(iter(net.weights)), net.outputs[0].name]
     assert list(net.run(feeds, outputs=ends)) == ends
 
 
-def test_no_leg_ends_inside_a_subgraph_or_a_sequence(monkeypatch):
-    monkeypatch.setattr(legs, "LEG_NODES", 1)
+def test_no_partition_ends_inside_a_subgraph_or_a_sequence(monkeypatch):
+    monkeypatch.setattr(partition, "PARTITION_NODES", 1)
     model = onnx.parser.parse_model("""
         <ir_version: 8, opset_import: ["" : 17]>
         net (float[2, 3] x, bool c) => (float[4, 3] y) {
@@ -77,7 +78,7 @@ def test_no_leg_ends_inside_a_subgraph_or_a_sequence(monkeypatch):
                        else_branch = no () => (float[4, 3] r) { r = Abs(t) }>
         }""")
     net, feeds = fv.load(model), {"x": np.arange(-3, 3, dtype="f").reshape(2, 3), "c": np.array(True)}
-    assert [len(leg.nodes) for leg in legs.legs(net, net.shapes)] == [1, 3, 4]
+    assert [len(part.nodes) for part in partition.partitions(net, net.shapes)] == [1, 3, 4]
     assert np.array_equal(net.run(feeds)["y"], run_ort(model, feeds)[0])
 
 

@@ -14,7 +14,7 @@ from foldviz.formats.pytorch.tracing import BATCH
 from foldviz.formats.pytorch.values import Values
 from foldviz.graph import Array, Graph, Node
 from foldviz.graph.constants import RANDOM
-from foldviz.runtime import Session
+from foldviz.runtime.sessions.session import Session
 from foldviz.text import listed, shape_text
 
 MOST_RUNS = 16  # with larger rounding errors, before a difference counts

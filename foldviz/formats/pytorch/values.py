@@ -4,11 +4,8 @@ import numpy as np
 
 from foldviz.graph import Array
 from foldviz.graph.tensor import float_range, is_float
+from foldviz.runtime.tolerances import EXPORT_MARGIN, EXPORT_TOLERANCE, UNDERFLOW
 from foldviz.text import counted
-
-TOLERANCE = 1e-4  # of a value's scale; a larger difference has to be explained by rounding
-MARGIN = 4  # it may be this many times as large as what larger rounding errors do to the module
-UNDERFLOW = 1e-35  # runtimes round to 0 a little above the smallest float32
 
 
 class Values:
@@ -17,7 +14,9 @@ class Values:
         self.error = self._distance(self.actual)
         self.allowed = np.zeros(())
         if is_float(expected.dtype):
-            self.allowed = max(TOLERANCE, float_range(expected.dtype).epsilon) * _scale(self.expected) + UNDERFLOW
+            self.allowed = (
+                max(EXPORT_TOLERANCE, float_range(expected.dtype).epsilon) * _scale(self.expected) + UNDERFLOW
+            )
 
     @property
     def differ(self) -> bool:
@@ -31,7 +30,7 @@ class Values:
             # A Relu's zero tells nothing of how large the value was that has been rounded.
             usual = np.sqrt(np.mean(np.square(np.nan_to_num(moved, posinf=0))))
             moved = np.where(self.expected == 0, np.maximum(moved, usual), moved)
-            self.allowed = np.maximum(self.allowed, MARGIN * moved)
+            self.allowed = np.maximum(self.allowed, EXPORT_MARGIN * moved)
 
     def describe(self) -> str:
         wrong = np.asarray(self.error > self.allowed)

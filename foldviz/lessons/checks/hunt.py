@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from foldviz import examples
-from foldviz.drift import compare
+from foldviz.api.comparison import compare
 from foldviz.lessons.checks.trained import norm, tiny
 from foldviz.lessons.converter import BUGS, converted
 from foldviz.lessons.exercises import exercise, layer_name, network

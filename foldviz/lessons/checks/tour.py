@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from foldviz.drift import compare
+from foldviz.api.comparison import compare
 from foldviz.folding import fold
 from foldviz.lessons.checks.trained import norm, tiny, weights
 from foldviz.lessons.exercises import exercise, network, whole_number

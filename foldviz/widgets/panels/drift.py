@@ -2,9 +2,9 @@
 
 from contextlib import suppress
 
+from foldviz.api.comparison import Comparison
 from foldviz.drawing.heat import Heat
-from foldviz.drift import Comparison
-from foldviz.drift.results import LayerDrift
+from foldviz.drift.layers import LayerDrift
 from foldviz.errors import FoldvizError
 from foldviz.report import figures, sections
 from foldviz.report.markup import Html, action, join, note, tag

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from foldviz.drift.weights import quartiles
+from foldviz.drift.measuring.weights import quartiles
 from foldviz.folding import Change, Refusal, Step
 from foldviz.folding.affine.kernel import Kernel
 from foldviz.folding.formula import Formula, Line

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from foldviz import mistakes
 from foldviz.errors import FoldvizError
-from foldviz.mistakes.precision import ROUNDINGS
+from foldviz.mistakes.mistake import CATALOGUE
 from foldviz.report.markup import Html, action, join, note, tag
 from foldviz.widgets.background import Pending
 from foldviz.widgets.panels import drift, step
@@ -19,7 +19,8 @@ def panel(page: Page) -> Html:
     possible = explorer.drift.mistakes(network, layer) if layer in network.by_label else []
     roundings = (
         button(cause.removeprefix("weights-").replace("-", " "), "what_if", cause=cause, layer=None)
-        for cause in ROUNDINGS
+        for cause, mistake in CATALOGUE.items()
+        if mistake.rounds_weights
     )
     forced = step.offers(page, ("forced",))
     return join(

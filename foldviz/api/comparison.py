@@ -1,0 +1,111 @@
+"""`Comparison` and `fv.compare`. Methods import the plots and the report when called, since those load slowly."""
+
+from pathlib import Path
+from typing import Any
+
+from foldviz.api.network import Network, load
+from foldviz.diagnosis.diagnosis import Diagnosis
+from foldviz.drift.matching.matching import Pins
+from foldviz.drift.measuring.accuracy import Metric
+from foldviz.drift.pipeline import first_batches, measure
+from foldviz.drift.recording_pipeline import measure_recording
+from foldviz.formats.recordings import is_recording, read_recording
+from foldviz.progress import one_bar
+from foldviz.runtime.backends.backend import Backend
+from foldviz.runtime.backends.onnx_runtime import OnnxRuntime, Providers
+from foldviz.runtime.data.source_files import tracking_files
+from foldviz.saving import PathLike
+
+
+class Comparison(Diagnosis):
+    """The result of `fv.compare`: the measured drift, its verdict and findings, and their plots."""
+
+    original: Network
+
+    def repaired(self) -> Network:
+        """The converted network with its faulty blocks put right."""
+        return Network.of(super().repaired())
+
+    def save_html(self, path: PathLike, overwrite: bool = True) -> Path:
+        """Write a report that needs no network and no kernel."""
+        from foldviz.report import save_html
+
+        return save_html(self, path, overwrite=overwrite)
+
+    def plot_weights(self, layer: str, ax: Any = None, **options: Any) -> Any:
+        """Each channel's weights before and after."""
+        return self._plot("weights", layer, ax=ax, **options)
+
+    def plot_factors(self, layer: str, ax: Any = None, **options: Any) -> Any:
+        """The factor that each channel got."""
+        return self._plot("factors", layer, ax=ax, **options)
+
+    def plot_bias(self, layer: str, ax: Any = None, **options: Any) -> Any:
+        """Each channel's bias before and after."""
+        return self._plot("bias", layer, ax=ax, **options)
+
+    def plot_weight_error(self, layer: str, ax: Any = None, **options: Any) -> Any:
+        """Each channel's distance from the exact fold."""
+        return self._plot("weight_error", layer, ax=ax, **options)
+
+    def plot_channels(self, layer: str, ax: Any = None, **options: Any) -> Any:
+        """The error of each channel of a layer's result; `metric` chooses the measure."""
+        return self._plot("channels", layer, ax=ax, **options)
+
+    def plot_depth(self, ax: Any = None, **options: Any) -> Any:
+        """The error along the network, with the band that rounding explains."""
+        return self._plot("depth", ax=ax, **options)
+
+    def plot_heatmap(self, ax: Any = None, **options: Any) -> Any:
+        """The error of every layer and channel."""
+        return self._plot("heatmap", ax=ax, **options)
+
+    def plot_histograms(self, layer: str, channel: int = 0, ax: Any = None, **options: Any) -> Any:
+        """One channel's values in both networks."""
+        return self._plot("histograms", layer, channel, ax=ax, **options)
+
+    def plot_map(self, layer: str, channel: int = 0, ax: Any = None, **options: Any) -> Any:
+        """Where in the image one channel differs."""
+        return self._plot("error_map", layer, channel, ax=ax, **options)
+
+    def _plot(self, name: str, *arguments: Any, **options: Any) -> Any:
+        from foldviz import plots
+
+        return getattr(plots, name)(self, *arguments, **options)
+
+
+@one_bar()
+def compare(
+    original: Any,
+    converted: Any,
+    inputs: Any = None,
+    *,
+    labels: Any = None,
+    metric: Metric | None = None,
+    pairs: Pins | None = None,
+    providers: Providers = None,
+    executor: Any = None,
+) -> Comparison:
+    """Compare a network with its folded or converted twin, layer by layer, with no help from names.
+
+    Each side is a network or anything that `fv.load` takes; `converted` may also be recorded activations. `inputs` are
+    in the original's layout: arrays, dicts, files, `fv.Images` or any iterable of batches; by default, seeded random
+    values. `labels` or `metric` add the accuracy. `pairs` pins layers or tensors of the original to those of the twin.
+    `providers` go to ONNX Runtime, and `executor` is a `concurrent.futures` executor or a Dask client.
+    """
+    own = _backend(original, providers)
+    inputs, files = tracking_files(inputs, labels)
+    if is_recording(converted):
+        measured = measure_recording(own, read_recording(converted), inputs, labels, metric, pairs)
+    else:
+        measured = measure(own, _backend(converted, providers), inputs, labels, metric, pairs, executor)
+    return Comparison(measured).protecting(files)
+
+
+def compare_first(original: Any, converted: Any, inputs: Any, batches: int, providers: Providers = None) -> Comparison:
+    """`compare` on the first few batches, whose activations are kept for `against`."""
+    return Comparison.on(first_batches(_backend(original, providers), _backend(converted, providers), inputs, batches))
+
+
+def _backend(model: Any, providers: Providers) -> Backend:
+    return OnnxRuntime(load(*model) if isinstance(model, tuple) else load(model), providers)

@@ -1,0 +1,44 @@
+"""Every block is converted correctly, but the declared rounding ruins the outputs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from foldviz.diagnosis.causes.rounded_weights import PER_TENSOR, range_spread
+from foldviz.diagnosis.faults import Fault, Observation, Words, joined
+from foldviz.drift.blocks.block import Block
+from foldviz.drift.matching.matching import LinearPair
+from foldviz.mistakes.mistake import CATALOGUE
+from foldviz.text import listed
+
+COLLAPSE = "rounding-collapse"
+COSTLIEST = 0.6  # it names the blocks that together have this share of all squared own errors
+
+
+class Collapsed(Observation):
+    def describe(self, fault: Fault) -> Words:
+        blocks = fault.blocks  # the costliest first
+        costs = listed((f"'{block.name}' ({block.own_error:.1e})" for block in blocks), 5)
+        pairs = [(block, pair) for block in blocks for pair in block.linear if _has_one_scale(block, pair)]
+        explanation = (
+            f"No block is converted wrongly, but {blocks[0].number_type.name} rounding alone ruins the outputs."
+        )
+        fix = "Keep these blocks in a wider number type."
+        if pairs:
+            explanation += " Each weight has one scale for all its channels, and folding has spread their ranges apart."
+            fix = CATALOGUE[PER_TENSOR].fix
+        return Words(
+            explanation, joined(f"It costs most in {costs}.", *(range_spread(*each) for each in pairs[:3])), fix
+        )
+
+
+def collapse(ranking: Sequence[Block]) -> Fault:
+    shares = np.cumsum([block.own_error**2 for block in ranking])
+    blocks = list(ranking[: int(np.searchsorted(shares, COSTLIEST * shares[-1])) + 1])
+    return Fault([Collapsed(COLLAPSE, block, block.nodes) for block in blocks], blocks=blocks)
+
+
+def _has_one_scale(block: Block, pair: LinearPair) -> bool:
+    side = block.models.converted
+    node = side.network.producers.get(pair.converted.weight)
+    return bool(node and node.op == "DequantizeLinear" and (scale := side.constant(node.inputs[1])) and scale.size == 1)

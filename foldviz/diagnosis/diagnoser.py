@@ -1,0 +1,259 @@
+"""From suspect blocks to faults: what each block shows, and which blocks show the same."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from foldviz.diagnosis.causes.catalogued import Catalogued, InWeights
+from foldviz.diagnosis.causes.clipping import Clipped, Clipping, clippings
+from foldviz.diagnosis.causes.overflow import Overflow, Overflowed
+from foldviz.diagnosis.causes.rounded_weights import OnGrid, grid_of
+from foldviz.diagnosis.causes.unexplained import unexplained_block
+from foldviz.diagnosis.differences import structural_difference
+from foldviz.diagnosis.faults import Fault, Observation
+from foldviz.diagnosis.hypotheses import Hypotheses, Hypothesis, patch_of
+from foldviz.diagnosis.hypothesis_tests import HypothesisTest, distance, length
+from foldviz.diagnosis.localise import standing_for
+from foldviz.diagnosis.search import CLEARLY, explain
+from foldviz.drift.blocks.block import Block
+from foldviz.drift.blocks.cutting import blocks_between
+from foldviz.drift.judge.recording import undeclared_rounding
+from foldviz.drift.judge.verdict import FAR_WORSE
+from foldviz.drift.measuring.model_pair import ModelPair
+from foldviz.mistakes import CATALOGUE, Mistake
+from foldviz.progress import track
+
+MANY = 3  # so many blocks with the same cause are one fault; fewer are one only if no other block is free of it
+SMALL_EXCESS = 10  # below this many times its limit, a block's weights tell more than its results
+
+
+class Diagnoser:
+    def __init__(self, models: ModelPair, blocks: Sequence[Block]) -> None:
+        self.models, self.blocks, self.block_index = models, blocks, models.original.block_index
+        self.observations: list[Observation] = []
+        self._known: dict[Mistake, Mapping[str, Any]] = {}
+        self._made: dict[str, list[Hypothesis]] = defaultdict(
+            list
+        )  # the accepted hypotheses, by each node that they change
+        self._clipped: set[Clipping] = set()
+        self._unexplained: Counter[str] = Counter()
+
+    def faults(self) -> list[Fault]:
+        for block in self.blocks:
+            for cause, site, parameters, errors in block.epsilon_faults:
+                if _excess(block) < SMALL_EXCESS:
+                    self._accept(Hypothesis(CATALOGUE[cause], site, parameters), block, errors, InWeights)
+        # The clearest blocks go first, since what they show explains the weak ones and those with two faults.
+        suspects = sorted((b for b in self.blocks if b.deviates), key=_excess, reverse=True)
+        left: dict[Block, int] = {}
+        for block in track(suspects, "Diagnosing", len(suspects)):
+            if not self._examine(block):
+                left[block] = len(self._known)
+        self._unexplained.clear()
+        unexplained = [block for block, known in left.items() if known == len(self._known) or not self._examine(block)]
+        if not self.models.twin.can_run:
+            if rounding := undeclared_rounding(self.models, self.blocks):
+                suspects = [block for block in suspects if block not in rounding.blocks]
+            unexplained = _first_and_far_worse([b for b in self.blocks if b in unexplained and b in suspects])
+        else:
+            doubted = self._retract_drops_ahead_of(unexplained)
+            unexplained = self._examine_jointly(doubted + unexplained)
+            unexplained = [block for block in unexplained if block not in doubted or not self._examine(block)]
+        if (
+            not unexplained and not self.observations
+        ):  # every suspect is correct but for mild clipping, so that is the fault
+            for block in suspects:
+                self._add_clipped(HypothesisTest(block), clippings(block), ())
+            unexplained = [] if self.observations else suspects
+        self.observations += map(unexplained_block, unexplained)
+        groups: dict[Hashable, list[Observation]] = defaultdict(list)
+        for seen in self.observations:
+            groups[seen.group].append(seen)
+        faults = [fault for group in groups.values() for fault in self._grouped(group)]
+        for fault in faults:
+            fault.observations.sort(key=self._position)
+            fault.blocks = list(dict.fromkeys(block for seen in fault.observations for block in self._reached(seen)))
+        return sorted(faults, key=lambda fault: self._position(fault.observations[0]))
+
+    def _examine(self, block: Block) -> bool:
+        """Record what the block shows, and say whether that explains it."""
+        if not block.exceeds_rounding() and block.own_error < math.inf:  # too few values are wrong to fit a cause to
+            return False
+        test, given = HypothesisTest(block), self._given(block)
+        clipped = [clipping for clipping in clippings(block) if clipping.is_heavy]
+        if clipped and test.residual(given) <= block.limit * length(test.right):
+            found: Hypotheses | None = ()
+        elif self._unexplained[kind := structural_difference(block)] >= MANY and kind:
+            return False
+        else:
+            found = explain(test, given, list(self._known.items()))
+        self._add_clipped(test, clipped, given + (found or ()))
+        if found is None and test.overflow and block.non_finite:
+            self._add_overflow(block, test.overflow, None)
+            return True
+        if found is None:
+            self._unexplained[structural_difference(block)] += 1
+            return False
+        residual = test.residual(given + found)
+        if test.overflow and not found and not given:
+            self._add_overflow(block, test.overflow, (block.own_error, test.relative(residual)))
+        for hypothesis in found:
+            self._accept(hypothesis, block, (test.relative(test.error), test.relative(residual)))
+        for grid in test.grids if residual > test.rounding else ():
+            nodes = self.block_index.block(grid.pair.original.node)
+            self.observations.append(OnGrid(grid.cause, block, nodes, (test.relative(residual),) * 2))
+        return True
+
+    def _retract_drops_ahead_of(self, blocks: list[Block]) -> list[Block]:
+        """A BatchNorm that seems dropped may have been folded into the next block, if that one is unexplained."""
+        starts = {start for block in blocks for start in block.inputs}
+        drops = [seen for seen in self.observations if seen.cause == "bn-dropped" and seen.block.output in starts]
+        self.observations = [seen for seen in self.observations if seen not in drops]
+        for hypotheses in self._made.values():
+            hypotheses[:] = [
+                hypothesis for hypothesis in hypotheses if all(hypothesis is not seen.hypothesis for seen in drops)
+            ]
+        return list(dict.fromkeys(seen.block for seen in drops))
+
+    def _examine_jointly(self, blocks: list[Block]) -> list[Block]:
+        """Faults on both sides of a boundary hide that a fold moved a map across it. Returns the unexplained blocks."""
+        between = {block.output for block in blocks} & {start for block in blocks for start in block.inputs}
+        if not 0 < len(between) <= MANY:
+            return blocks
+        ends = {block.output for block in blocks if not between.isdisjoint(block.inputs)} - between
+        for joint in blocks_between(
+            self.models, [block.output for block in self.blocks if block.output not in between]
+        ):
+            if joint.output in ends and joint.deviates and self._examine(joint):
+                blocks = [block for block in blocks if not set(block.nodes) <= set(joint.nodes)]
+        return blocks
+
+    def _add_overflow(self, block: Block, overflow: Overflow, errors: tuple[float, float] | None) -> None:
+        nodes = standing_for(block, overflow.node)
+        self.observations.append(Overflowed("float16-overflow", block, nodes, errors, overflow=overflow))
+
+    def _add_clipped(self, test: HypothesisTest, clipped: list[Clipping], hypotheses: Hypotheses) -> None:
+        for clipping in clipped:
+            if clipping not in self._clipped:
+                self._clipped.add(clipping)
+                nodes = standing_for(test.block, clipping.quantiser.node)
+                errors = test.block.own_error, test.relative(test.residual(hypotheses))
+                self.observations.append(
+                    Clipped("activation-range-clipped", test.block, nodes, errors, clipping=clipping)
+                )
+
+    def _accept(
+        self, hypothesis: Hypothesis, block: Block, errors: tuple[float, float], kind: type[Catalogued] = Catalogued
+    ) -> None:
+        self.observations.append(self._observation(hypothesis, block, errors, kind))
+        self._known.setdefault(hypothesis.mistake, hypothesis.parameters)
+        for name in patch_of(self.block_index, [hypothesis]).nodes:
+            self._made[name].append(hypothesis)
+
+    def _observation(
+        self,
+        hypothesis: Hypothesis,
+        block: Block,
+        errors: tuple[float, float] | None,
+        kind: type[Catalogued] = Catalogued,
+    ) -> Observation:
+        mistake, site, _ = hypothesis
+        return kind(mistake.cause, block, mistake.nodes(self.block_index, site), errors, hypothesis)
+
+    def _given(self, block: Block) -> Hypotheses:
+        """The accepted hypotheses that change this block."""
+        return tuple(
+            {
+                id(hypothesis): hypothesis for node in block.nodes for hypothesis in self._made.get(node.name, ())
+            }.values()
+        )
+
+    def _grouped(self, observations: list[Observation]) -> list[Fault]:
+        first = observations[0]
+        if (known := first.reproduction) and known.mistake.rounds_weights and self.models.linear:
+            others = self._other_layers(first.cause, observations)
+        else:
+            others = self._other_sites(first.hypothesis, observations) if first.hypothesis else iter([None])
+        shown, free = list(observations), 0
+        unmeasured: list[Observation] = []
+        for other in others:
+            if other is None:
+                free += 1
+                if len(shown) < MANY:
+                    break
+            else:
+                (shown if other.errors else unmeasured).append(other)
+        if free and len(shown) < MANY:
+            if len(shown) == 2 and set(shown[0].block.nodes).isdisjoint(shown[1].block.nodes):
+                return [Fault([observation]) for observation in shown]
+            return [Fault(shown)]
+        widespread = len(shown) > max(1, free)
+        return [Fault(shown + unmeasured * widespread, everywhere=widespread and not free)]
+
+    def _other_sites(self, model: Hypothesis, observations: list[Observation]) -> Iterator[Observation | None]:
+        """The same mistake wherever else it can be made; None where it was not made."""
+        mistake, seen = (
+            model.mistake,
+            {observation.hypothesis.site for observation in observations if observation.hypothesis},
+        )
+        for site in self.block_index.nodes:
+            if site in seen or not self._blocks_of[site.name] or not mistake.applies(self.block_index, site):
+                continue
+            block, hypothesis = self._blocks_of[site.name][0], model._replace(site=site)
+            test, given = HypothesisTest(block), self._given(block)
+            without, including = test.predict(given), test.predict((*given, hypothesis))
+            before, after = distance(without, test.observed), distance(including, test.observed)
+            if distance(without, including) == 0 or before == math.inf:
+                continue
+            if before < CLEARLY * after:
+                yield None
+            else:
+                clear = after < CLEARLY * before and test.fits(after)
+                yield self._observation(
+                    hypothesis, block, (test.relative(before), test.relative(after)) if clear else None
+                )
+
+    def _other_layers(self, cause: str, observations: list[Observation]) -> Iterator[Observation | None]:
+        seen = {observation.nodes[0] for observation in observations}
+        for name, pair in self.models.linear.items():
+            if pair.original.node not in seen and self._blocks_of[name]:
+                grid = grid_of(self.models.converted, pair)
+                nodes = self.block_index.block(pair.original.node)
+                yield OnGrid(cause, self._blocks_of[name][0], nodes) if grid and grid.cause == cause else None
+
+    def _reached(self, observation: Observation) -> list[Block]:
+        """Its block, and the others that the same mistake spoils, in order."""
+        changed = patch_of(self.block_index, [observation.hypothesis]).nodes if observation.hypothesis else ()
+        others = {block for name in changed for block in self._blocks_of[name] if block.exceeds_rounding()}
+        return sorted({observation.block, *others}, key=lambda b: self.models.original.position_of(b.output.original))
+
+    def _position(self, observation: Observation) -> int:
+        side = self.models.original
+        return (
+            side.position[observation.nodes[0].name]
+            if observation.nodes
+            else side.position_of(observation.block.output.original)
+        )
+
+    @cached_property
+    def _blocks_of(self) -> dict[str, list[Block]]:
+        blocks: dict[str, list[Block]] = defaultdict(list)
+        for block in self.blocks:
+            for node in block.nodes:
+                blocks[node.name].append(block)
+        return blocks
+
+
+def _first_and_far_worse(blocks: list[Block]) -> list[Block]:
+    """Behind a fault, recorded tensors may pair wrongly. A small error is no reason for that, though."""
+    chosen: list[Block] = []
+    for block in blocks:
+        if not chosen or block.own_error > FAR_WORSE * chosen[-1].own_error:
+            chosen.append(block)
+    return chosen
+
+
+def _excess(block: Block) -> float:
+    return block.own_error / block.limit if block.own_error < math.inf else 0.0

@@ -1,0 +1,1 @@
+"""Blocks: the parts of two models between matched tensors, each run alone to find its own error."""

@@ -1,0 +1,1 @@
+"""Judging: from blocks, outputs and coverage to one verdict. The tolerances are in `runtime/tolerances.py`."""

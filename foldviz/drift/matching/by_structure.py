@@ -1,0 +1,148 @@
+"""Pairing the stages of two networks, with no help from names or activations.
+
+Pairs spread from the inputs and outputs to their neighbours, the surest first. So a layer whose weights are wrong
+still gets its partner, because all around it have theirs, and only what structure cannot reach is searched for.
+"""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import count, product
+
+import numpy as np
+
+from foldviz.drift.matching.canonical_graph import CanonicalGraph, Stage
+from foldviz.drift.matching.fingerprints import fingerprints
+from foldviz.drift.matching.matching import Matching, Pins
+from foldviz.errors import FoldvizError
+from foldviz.text import counted
+
+# The scores of a pair, from the surest down. Likeness and the number of agreeing neighbours add less than 1.
+SAME_FILTERS, ALL_PARENTS, BOTH_SIDES, FILTERS_ALONE, ONE_NEIGHBOUR, WRONG_FILTERS = 12, 10, 8, 6, 4, 2
+ALIKE = 0.8  # the likeness above which two layers have the same filters
+MOST_CANDIDATES = 4096  # around one pair; past that, siblings are tried in the order of the files
+
+
+class StructureMatching(Matching):
+    def __init__(self, original: CanonicalGraph, converted: CanonicalGraph, pins: Pins | None = None) -> None:
+        super().__init__(original, converted, pins)
+        self._fingerprints = fingerprints(original, converted)
+        self._queue: list[tuple[float, int, Stage, Stage]] = []
+        self._arrival = count()
+
+        self.inputs = self._inputs()
+        for these, those in self.inputs:
+            self._join(original.stage_of[these], converted.stage_of[those])
+        for these, those in self.pins:
+            self._pin(these, those)
+        ends = [[port.name for port in side.network.outputs] for side in (original, converted)]
+        chosen = [(these, those) for these, those in self.pins if these in ends[0] and those in ends[1]]
+        ends = [[name for name in names if all(name != pair[i] for pair in chosen)] for i, names in enumerate(ends)]
+        in_place = self._outputs_in_place(*ends)
+        for these, those in in_place or product(*ends):
+            self._offer(original.stage_of.get(these), converted.stage_of.get(those))
+        self._spread(down_to=FILTERS_ALONE)
+        for one, other in self._unique_by_filters():
+            heapq.heappush(self._queue, (-FILTERS_ALONE, next(self._arrival), one, other))
+        self._spread(down_to=0)
+        self.outputs = chosen + (in_place or self.operand_pairs(ends[0], ends[1], ordered=False))
+        if not self.outputs:
+            names = f"{original.network.name} and {converted.network.name}"
+            raise FoldvizError(f"No output of {names} corresponds to one of the other. Are they the same network?")
+        for name, side in (("original", original), ("converted", converted)):
+            heads = (stage.head for stage in side.stages if stage not in self.partner)
+            self.unmatched += dict.fromkeys((name, head.label, head.kind) for head in heads if head)
+
+    def _inputs(self) -> list[tuple[str, str]]:
+        one, other = self.original.network, self.converted.network
+        these, those = ([port.name for port in network.inputs] for network in (one, other))
+        if set(those) <= set(these):
+            return [(name, name) for name in those]
+        if len(these) != len(those):
+            raise FoldvizError(
+                f"{one.name} takes {counted(len(these), 'input')} and {other.name} takes {len(those)}, under other "
+                "names, so it is not clear what to feed them. Give the inputs the same names."
+            )
+        return list(zip(these, those, strict=True))
+
+    def _outputs_in_place(self, these: list[str], those: list[str]) -> list[tuple[str, str]]:
+        """Converters keep the outputs' names or their order. Two formats may each have an order of their own."""
+        if set(these) <= set(those) or set(those) <= set(these):
+            return [(name, name) for name in these if name in those]
+        formats = {side.network.source.format for side in (self.original, self.converted)}
+        in_order = len(these) == len(those) and (len(formats) == 1 or len(these) == 1)
+        return list(zip(these, those, strict=True)) if in_order else []
+
+    def _pin(self, these: str, those: str) -> None:
+        """Two tensors are pinned as equal; two layers, as partners."""
+        sides = (self.original, these), (self.converted, those)
+        if all(name in side.stage_of and name not in side.network.by_name for side, name in sides):
+            self.pinned.append((these, those))
+            return
+        tensors = [name if name in side.stage_of else side.network.node(name).outputs[0] for side, name in sides]
+        one, other = self.original.stage_of.get(tensors[0]), self.converted.stage_of.get(tensors[1])
+        if one is None or other is None:
+            raise FoldvizError(f"{these!r} and {those!r} cannot be paired: one of them does not depend on the input.")
+        if self.partner.get(one, other) is not other or self.partner.get(other, one) is not one:
+            raise FoldvizError(f"{these!r} and {those!r} cannot be paired: one of them has another partner already.")
+        self._join(one, other)
+
+    def _join(self, one: Stage, other: Stage) -> None:
+        self.partner[one], self.partner[other] = other, one
+        for near, far in ((one.children, other.children), (one.parents, other.parents)):
+            near, far = ([stage for stage in stages if stage not in self.partner] for stages in (near, far))
+            for pair in product(near, far) if len(near) * len(far) <= MOST_CANDIDATES else zip(near, far, strict=False):
+                self._offer(*pair)
+
+    def _offer(self, one: Stage | None, other: Stage | None) -> None:
+        if one and other and one.family == other.family:
+            heapq.heappush(self._queue, (-self._score(one, other), next(self._arrival), one, other))
+
+    def _spread(self, down_to: float) -> None:
+        while self._queue and -self._queue[0][0] >= down_to:
+            *_, one, other = heapq.heappop(self._queue)
+            if one not in self.partner and other not in self.partner:
+                self._join(one, other)
+
+    def _score(self, one: Stage, other: Stage) -> float:
+        parents, children = (
+            len({self.partner.get(stage) for stage in near}.intersection(far))
+            for near, far in ((one.parents, other.parents), (one.children, other.children))
+        )
+        traits = zip(_traits(self.original, one), _traits(self.converted, other), (0.1, 0.004, 0.002), strict=True)
+        support = 0.01 * min(parents + children, 9) + sum(worth for own, theirs, worth in traits if own == theirs)
+        if one.linear:
+            likeness = self._fingerprints[one].likeness(self._fingerprints[other])
+            if likeness > ALIKE:
+                return SAME_FILTERS + likeness + support / 100
+            enclosed = parents and (children or not one.children)
+            return (BOTH_SIDES if enclosed else WRONG_FILTERS) + likeness / 2 + support
+        whole = parents == len(set(one.parents)) == len(set(other.parents))
+        return (ALL_PARENTS if whole else ONE_NEIGHBOUR) + support
+
+    def _unique_by_filters(self) -> Iterator[tuple[Stage, Stage]]:
+        """Among the layers still single, those whose filters are like each other's and like no other's."""
+        groups: dict[tuple[int, ...], tuple[list[Stage], list[Stage]]] = defaultdict(lambda: ([], []))
+        for index, side in enumerate((self.original, self.converted)):
+            for stage in side.stages:
+                if stage.linear and stage not in self.partner:
+                    groups[self._fingerprints[stage].size][index].append(stage)
+        for these, those in groups.values():
+            patterns = np.array([self._fingerprints[stage].pattern for stage in those])
+            for stage in these if those else ():
+                distances = 1 - patterns @ self._fingerprints[stage].pattern
+                nearest = int(distances.argmin())
+                if distances[nearest] < 0.05 and (distances < 10 * distances[nearest] + 1e-5).sum() == 1:
+                    yield stage, those[nearest]
+
+
+def _traits(canonical: CanonicalGraph, stage: Stage) -> tuple[object, object, object]:
+    """What tells siblings apart: their settings, such as a pool's window; all that follows; and their own tails."""
+    settings: object = None
+    if stage.head and stage.linear:
+        settings = [size for name in ("strides", "dilations") for size in stage.head.attrs.get(name, ()) if size != 1]
+    elif stage.head:
+        constants = (canonical.constant(name) for name in stage.head.inputs)
+        bounds = [tensor.array().tolist() for tensor in constants if tensor and tensor.size <= 8]
+        settings = stage.head.attrs.get("kernel_shape"), bounds
+    return settings, stage.future, stage.tail

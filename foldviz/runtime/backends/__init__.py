@@ -1,0 +1,1 @@
+"""Whatever gives activations: `backend` is the interface, and each other file implements it."""

@@ -1,0 +1,1 @@
+"""Input data: arrays, files, pictures and random values, as batches that a network takes."""

@@ -1,0 +1,55 @@
+"""Every tolerance of "within rounding", with its reason. `drift/judge/` applies them."""
+
+import math
+from typing import NamedTuple
+
+ACCUMULATION = 30  # the rounding of a whole network is at most so many times that of one block
+
+
+class NumberType(NamedTuple):
+    name: str
+    floor: float  # a block whose own error is below this is never suspect: a few roundings in a row can cause it
+    collapse_limit: float  # no use of this type can accept a larger output error, whatever its cause
+
+    @property
+    def accumulated(self) -> float:
+        """An error below this may be the rounding of many blocks, added up."""
+        return ACCUMULATION * self.floor
+
+    @property
+    def is_coarse(self) -> bool:
+        """Whether its rounding can cost accuracy."""
+        return self.floor > FLOAT32.floor
+
+
+INT8 = NumberType("int8", 2e-3, 0.25)
+FLOAT16 = NumberType("float16", 1e-3, 0.05)
+FLOAT32 = NumberType("float32", 3e-6, 0.01)
+TYPES = (INT8, NumberType("bfloat16", 8e-3, 0.15), FLOAT16, FLOAT32, NumberType("float64", 1e-14, 1e-6))  # coarse first
+
+# The expected rounding error, which is measured by moving values one step of their grid.
+STEPS_PER_ERROR = math.sqrt(12)  # a rounding error is uniform within a step, so its size is 1/√12 of one
+PERTURBATIONS = 3  # one measurement on a few values may come out near zero by chance
+FLOAT16_RATIO = 2**13  # of a float16 step to a float32 step, for a device that rounds more coarsely than we can measure
+# Runtimes approximate these operators to within a step of 1, however small the result.
+SATURATING, SATURATED_STEP = frozenset(("Sigmoid", "Tanh", "Erf", "Softplus", "HardSigmoid")), 2**-23
+
+# Blocks
+MARGIN = 6  # times the expected error: that is an average, and another order of summing costs several times as much
+GRID_MARGIN = 2.5  # times what moving rounded weights by half a step does, which already is their worst case
+MAX_RESIDUAL = 1 / 3  # a cause must remove two thirds of a block's error, besides leaving only rounding
+GROWTH = 3  # inherited rounding error grows by less than this factor across a correct block, as a rule
+FACTOR_ROUNDING = 5e-7  # a fold in float32 rounds each channel's factor a handful of times
+
+# Whole networks
+BAND = 3  # times the typical rounding error from the input on: the top of the band that plots show
+BAND_MARGIN = 3  # times that band, for outputs to count as agreeing, since the band comes from one batch
+GROSS = 100  # times its limit, for a block's error to count as cancelled: a smaller one may merely not show
+NEAR_ZERO, NEAR_ZERO_COARSE = 0.02, 0.1  # the share of values that lie so near zero that rounding dominates them
+WIPED_OUT = 0.7  # the error of a single channel of which little is left; in int8, weak ones are noisy by nature
+UNSTABLE = 0.1  # where the original's own rounding causes this share of a group's error, its true value is zero
+
+# A PyTorch export against its module. They have no blocks in common, so their outputs are judged value by value.
+EXPORT_TOLERANCE = 1e-4  # of a value's scale: about the accumulated rounding of float32
+EXPORT_MARGIN = 4  # times what enlarged rounding errors do to the module
+UNDERFLOW = 1e-35  # runtimes round to 0 a little above the smallest float32
