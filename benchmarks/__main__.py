@@ -1,7 +1,7 @@
 """Run foldviz and its peers side by side, and print the medians as Markdown.
 
 Each time is that of the first call in a fresh process, from the files on, once the functions used are imported.
-Contenders take turns, so that a change in the machine's load meets them all alike.
+Contenders take turns, so that a change in the machine's load affects them all alike.
 """
 
 import argparse
@@ -15,12 +15,12 @@ from pathlib import Path
 from statistics import median
 
 PACKAGE = Path(__file__).parent.parent / "foldviz"
-FOLDERS = ("foldviz", "onnxruntime", "onnxscript", "onnxoptimizer", "onnxsim", "onnxslim")
+FOLDING_TOOLS = ("foldviz", "onnxruntime", "onnxscript", "onnxoptimizer", "onnxsim", "onnxslim")
 PAIR = ("resnet50.onnx", "resnet50-onnxslim.onnx")
 JOBS = {
     "fold": [
-        ("Fold ResNet-50", ["resnet50.onnx"], FOLDERS),
-        ("Fold MobileNetV2", ["mobilenet_v2.onnx"], FOLDERS),
+        ("Fold ResNet-50", ["resnet50.onnx"], FOLDING_TOOLS),
+        ("Fold MobileNetV2", ["mobilenet_v2.onnx"], FOLDING_TOOLS),
         ("Fold a chain of 1,800 nodes", ["chain-1800.onnx"], ("foldviz", "onnxruntime", "onnxsim")),
         ("Fold a chain of 18,000 nodes", ["chain-18000.onnx"], ("foldviz", "onnxruntime", "onnxsim")),
     ],
@@ -31,7 +31,7 @@ JOBS = {
     ],
 }
 SECTIONS = (*JOBS, "browser", "features")
-LONG = 15  # seconds; a contender that takes longer runs only once
+MAX_REPEATED_TIME = 15  # seconds; a contender that takes longer runs only once
 
 
 def python(module, *arguments):
@@ -40,9 +40,8 @@ def python(module, *arguments):
 
 
 def files(options, *names):
-    python(
-        "files", options.cache, *names
-    )  # in a process of its own, since a child starts with its parent's peak memory
+    """Made in a process of their own, since a child process starts with its parent's peak memory."""
+    python("files", options.cache, *names)
     return [options.cache / name for name in names]
 
 
@@ -56,13 +55,13 @@ def table(*headings):
     row(*["---"] * len(headings))
 
 
-def contests(options, job):
+def side_by_side(options, job):
     table("job", "tool", "time", "peak memory", "time ÷ foldviz's", "memory ÷ foldviz's")
     for title, names, tools in JOBS[job]:
         paths, runs = files(options, *names), {tool: [] for tool in tools}
         for _ in range(options.repeats):
             for tool, results in runs.items():
-                if not results or results[0]["seconds"] < LONG:
+                if not results or results[0]["seconds"] < MAX_REPEATED_TIME:
                     results.append(json.loads(python("contenders", job, tool, *paths).splitlines()[-1]))
         medians = {tool: [median(run[key] for run in runs[tool]) for key in ("seconds", "megabytes")] for tool in tools}
         for tool, (seconds, megabytes) in medians.items():
@@ -88,7 +87,7 @@ def in_browser(options):
             ]
             ours, netron, cold = map(median, zip(*runs, strict=True))
             row(model.name, f"{ours:.2f} s", f"{netron:.2f} s", f"{netron / ours:.2f}", f"{cold:.2f} s")
-        answers, inference = browser.explorer_answers(lab, resnet, options.repeats)
+        answers, inference = browser.explorer_latencies(lab, resnet, options.repeats)
         table(f"ResNet-50 in the explorer (one inference: {inference * 1000:.0f} ms)", "the graph", "the plots")
         for (act, tab), times in answers.items():
             row(f"a {act}, {tab} tab", *(f"{t * 1000:.0f} ms, {t / inference:.1f} inferences" for t in times))
@@ -125,7 +124,7 @@ def main():
     print(f"{os.cpu_count()} cores, Python {sys.version.split()[0]}, medians of {options.repeats} runs")
     for section in options.only:
         if section in JOBS:
-            contests(options, section)
+            side_by_side(options, section)
         else:
             {"browser": in_browser, "features": features}[section](options)
 

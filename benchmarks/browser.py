@@ -12,15 +12,15 @@ from tests.lab import LAPTOP
 BOX = "document.querySelector('.fv-stage [data-key^=b]')"
 _NETRON_BOX = "document.body?.classList.contains('default') && document.querySelector('.node')"
 _KERNEL = "window.jupyterapp.shell.currentWidget.sessionContext.session.kernel"
-_CALM = 1  # seconds for the browser and the kernel to finish what came before
+_SETTLE_TIME = 1  # seconds for the browser and the kernel to finish what came before
 # Runs `act`, and gives the seconds until the frame in which each probe's value has changed. That is null for a probe
-# that is still the same `patience` after the kernel has run `finish`, which it is asked only once an answer is overdue.
-_RACE = """async () => {{
+# that is still the same `timeout` after the kernel has run `finish`, which it is asked only once an answer is overdue.
+_TIME_ACTION = """async () => {{
     const probes = [{probes}], before = probes.map((probe) => probe()), times = probes.map(() => null);
     let end = Infinity;
     const overdue = setTimeout(async () => {{
         await {kernel}.requestExecute({{code: {finish!r}, silent: true}}).done;
-        end = performance.now() + {patience};
+        end = performance.now() + {timeout};
     }}, 3000);
     const start = performance.now();
     {act};
@@ -40,17 +40,17 @@ _PLOTS = """(images => images.every((image) => image.src && image.complete && !i
     && images.map((image) => image.src).join())([...document.querySelectorAll('.fx-panel img[data-picture]')])"""
 
 
-def race(page, act, *probes, finish="pass", patience=math.inf):
-    time.sleep(_CALM)
-    probes, patience = ", ".join(f"() => {probe}" for probe in probes), json.dumps(patience * 1000)
-    return page.evaluate(_RACE.format(act=act, probes=probes, kernel=_KERNEL, finish=finish, patience=patience))
+def time_action(page, act, *probes, finish="pass", timeout=math.inf):
+    time.sleep(_SETTLE_TIME)
+    probes, timeout = ", ".join(f"() => {probe}" for probe in probes), json.dumps(timeout * 1000)
+    return page.evaluate(_TIME_ACTION.format(act=act, probes=probes, kernel=_KERNEL, finish=finish, timeout=timeout))
 
 
 def first_picture(lab, model, imported=True):
     """From running the cell to the graph, in a new kernel."""
     notebook = lab.open(f"import foldviz as fv\nfv.load({str(model)!r})", run=False)
-    notebook.execute("from foldviz import load\nfrom foldviz.widgets import show" if imported else "pass")
-    (seconds,) = race(notebook.page, "window.jupyterapp.commands.execute('notebook:run-all-cells')", BOX)
+    notebook.execute("from foldviz import load\nfrom foldviz.drawing.viewer.widget import show" if imported else "pass")
+    (seconds,) = time_action(notebook.page, "window.jupyterapp.commands.execute('notebook:run-all-cells')", BOX)
     notebook.close()
     return seconds
 
@@ -64,7 +64,7 @@ def netron_picture(lab, model):
     page = lab.browser.new_page(viewport=LAPTOP)
     page.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())  # it sends usage reports
     page.context.add_cookies([{"name": "consent", "value": "1", "url": f"http://{host}:{port}"}])
-    time.sleep(_CALM)
+    time.sleep(_SETTLE_TIME)
     page.goto(f"http://{host}:{port}", wait_until="commit")
     seconds = page.wait_for_function(f"() => {_NETRON_BOX} && performance.now()").json_value() / 1000
     page.close()
@@ -72,7 +72,7 @@ def netron_picture(lab, model):
     return seconds
 
 
-def explorer_answers(lab, model, repeats):
+def explorer_latencies(lab, model, repeats):
     """Median seconds until the graph and the plots answer a step and a selection, and those of one inference."""
     notebook = lab.open(f"import foldviz as fv\nex = fv.explore({str(model)!r})\nex")
     page, times = notebook.page, {}
@@ -90,7 +90,7 @@ def explorer_answers(lab, model, repeats):
                 # Every other step only fuses an activation, which changes no plot.
                 notebook.execute("while ex.stepper.pending[0].kind == 'activation': ex.position += 1")
                 notebook.execute("ex.wait()")
-                answers = race(page, act, _GRAPH, _PLOTS, finish="ex.wait()", patience=1)
+                answers = time_action(page, act, _GRAPH, _PLOTS, finish="ex.wait()", timeout=1)
                 times.setdefault((name, tab), []).append(answers)
     notebook.execute("ex.wait()")
     notebook.execute(
@@ -135,20 +135,20 @@ def large_graph(lab, model):
     page.evaluate(_WATCH_STALLS)
 
     def record(name, seconds):
-        time.sleep(_CALM)
+        time.sleep(_SETTLE_TIME)
         rows[name] = seconds, page.evaluate("Math.max(0, ...stalls.splice(0))")
 
     def click(action):
         return f"document.querySelector('[data-action={action}]').click()"
 
-    record("open", *race(page, "window.jupyterapp.commands.execute('notebook:run-all-cells')", BOX))
+    record("open", *time_action(page, "window.jupyterapp.commands.execute('notebook:run-all-cells')", BOX))
     notebook.execute("pass")
-    record("pan", *race(page, _WHEEL, _VIEW))
-    record("first step", *race(page, click("next"), _GRAPH))
-    record("next step", *race(page, click("next"), _GRAPH))
+    record("pan", *time_action(page, _WHEEL, _VIEW))
+    record("first step", *time_action(page, click("next"), _GRAPH))
+    record("next step", *time_action(page, click("next"), _GRAPH))
     record("slowest of 50 empty cells", max(time.sleep(0.1) or page.evaluate(_PING) for _ in range(50)))
-    record("Fold all", *race(page, click("fold_all"), _GRAPH))
-    record("Stop the comparison", *race(page, click("stop"), f"{_STATUS}.includes('stopped')"))
-    record("Measure again", *race(page, click("resume"), f"{_STATUS}.includes('rounding')"))
+    record("Fold all", *time_action(page, click("fold_all"), _GRAPH))
+    record("Stop the comparison", *time_action(page, click("stop"), f"{_STATUS}.includes('stopped')"))
+    record("Measure again", *time_action(page, click("resume"), f"{_STATUS}.includes('rounding')"))
     notebook.close()
     return rows

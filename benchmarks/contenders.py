@@ -106,10 +106,10 @@ def compare_polygraphy():
         runners = [OnnxrtRunner(SessionFromOnnx(BytesFromOnnx(model), providers=CPU)) for model in marked]
         results = Comparator.run(runners, data_loader=list(_feeds(images, _input_name(original))))
 
-        def namesake(name, index, others):
+        def same_name(name, index, others):
             return [name] if name in others else None
 
-        return Comparator.compare_accuracy(results, compare_func=SimpleCompareFunc(find_output_func=namesake))
+        return Comparator.compare_accuracy(results, compare_func=SimpleCompareFunc(find_output_func=same_name))
 
     return work
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import foldviz as fv
 import foldviz.drift.diagnosis
 import foldviz.report
-import foldviz.widgets.opening
+import foldviz.widgets
 
 
 def measure(model, folder):

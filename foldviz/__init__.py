@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from foldviz.runtime.images import Images as Images
     from foldviz.widgets import explore as explore
 
-_HOMES = {
+_DEFINED_IN = {
     "Images": "runtime.images",
     "Network": "api.network",
     "Stepper": "folding",
@@ -34,7 +34,7 @@ _HOMES = {
 }
 _MODULES = ("examples", "mistakes", "testing")
 
-__all__ = ["FoldvizError", *_HOMES, *_MODULES]
+__all__ = ["FoldvizError", *_DEFINED_IN, *_MODULES]
 
 disable_onnxruntime_telemetry()
 
@@ -42,8 +42,8 @@ disable_onnxruntime_telemetry()
 def __getattr__(name: str) -> Any:
     if name in _MODULES:
         return import_module(f"foldviz.{name}")
-    if name in _HOMES:
-        return getattr(import_module(f"foldviz.{_HOMES[name]}"), name)
+    if name in _DEFINED_IN:
+        return getattr(import_module(f"foldviz.{_DEFINED_IN[name]}"), name)
     raise AttributeError(f"module 'foldviz' has no attribute {name!r}")
 
 

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Watcher = Callable[[str, int, int | None], None]  # gets the label, the items done and their total; may raise to stop
-PATIENCE = 1.0  # seconds; quicker work shows nothing, and never pays for importing tqdm
-watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)  # a front with a bar of its own sets this
+BAR_DELAY = 1.0  # seconds; quicker work shows nothing, and never pays for importing tqdm
+watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)  # set by an interface with its own bar
 
 
 def track(items: Iterable[Item], label: str, total: int | None = None) -> Iterator[Item]:
@@ -22,14 +22,14 @@ def track(items: Iterable[Item], label: str, total: int | None = None) -> Iterat
 
 
 def checkpoint(label: str) -> None:
-    """Name a part of the work that cannot be counted. A front that watches can call the work off here."""
+    """Name a part of the work that cannot be counted. A watcher can cancel the work here."""
     if watch := watcher.get():
         watch(label, 0, None)
 
 
 @contextmanager
 def one_bar() -> Iterator[None]:
-    """The parts of the work within share a bar. Each alone may be too quick for one, and leave the user waiting."""
+    """Share one bar among the work inside, whose parts may each be too short to show a bar of their own."""
     with _watching() as watch:
         token = watcher.set(watch)
         try:
@@ -44,7 +44,7 @@ def _watching() -> AbstractContextManager[Watcher]:
 
 class _Bar:
     def __init__(self) -> None:
-        self._due = monotonic() + PATIENCE
+        self._due = monotonic() + BAR_DELAY
         self._tqdm: Any = None
         self._part: tuple[str, int | None] | None = None
 

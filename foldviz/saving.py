@@ -1,4 +1,4 @@
-"""Writing files so that nothing is lost: not in a failure, and not a file that a result was read from."""
+"""Writing files atomically, and refusing to replace a file that a result was read from."""
 
 import os
 import shutil
@@ -34,7 +34,7 @@ def require_writable(
     `overwrite` does not extend to `sources`. Only `models`, the names that the caller gave for a model, do.
     """
     for path in paths:
-        _require_place(path)
+        _require_writable_path(path)
     targets = list(map(_target, paths))
     if twice := next((path for path in paths if targets.count(_target(path)) > 1), None):
         raise BadFile(twice, "two files cannot be saved under one name. Give each its own.")
@@ -53,7 +53,7 @@ def require_writable(
         raise BadFile(_all(existing), f"{files} already. Choose another name, or allow overwriting (--force).")
 
 
-def _require_place(path: PathLike) -> None:
+def _require_writable_path(path: PathLike) -> None:
     target = expanded(path)
     if len(os.fsencode(target.name)) > LONGEST_NAME:
         raise BadFile(path, "this name is too long for a file. Choose a shorter one.")
@@ -86,41 +86,41 @@ def _all(paths: Collection[PathLike]) -> str:
 
 @contextmanager
 def atomic(*paths: PathLike, overwrite: bool = True) -> Iterator[list[BinaryIO]]:
-    """Open a draft beside each path. The drafts replace their targets only once all of them are complete."""
+    """Open a temporary file beside each path. They replace their targets only once all of them are complete."""
     targets = list(map(_target, paths))
-    drafts = [target.with_name(f".foldviz-{os.urandom(6).hex()}.partial") for target in targets]
+    temporaries = [target.with_name(f".foldviz-{os.urandom(6).hex()}.partial") for target in targets]
     try:
         require_writable(*paths, overwrite=overwrite)
         with ExitStack() as cleanup:
             with ExitStack() as closing:
                 files: list[BinaryIO] = []
-                for draft in drafts:
-                    files.append(closing.enter_context(draft.open("xb")))
-                    cleanup.callback(draft.unlink, missing_ok=True)
+                for temporary in temporaries:
+                    files.append(closing.enter_context(temporary.open("xb")))
+                    cleanup.callback(temporary.unlink, missing_ok=True)
                 yield files
-            for draft, target in zip(drafts, targets, strict=True):
+            for temporary, target in zip(temporaries, targets, strict=True):
                 if target.exists():
-                    shutil.copymode(target, draft)
-            _swap_in(drafts, targets)
+                    shutil.copymode(target, temporary)
+            _swap_in(temporaries, targets)
     except OSError as error:
         problem = f"cannot be written: {error.strerror or error}. Free some space or save elsewhere."
         raise BadFile(paths[0], problem) from error
 
 
-def _swap_in(drafts: list[Path], targets: list[Path]) -> None:
+def _swap_in(temporaries: list[Path], targets: list[Path]) -> None:
     """Renaming a pair takes two steps. The old pair is set aside first, so that old and new never stand together."""
-    aside = {target: draft.with_suffix(".old") for draft, target in zip(drafts, targets, strict=True)}
+    backups = {target: temporary.with_suffix(".old") for temporary, target in zip(temporaries, targets, strict=True)}
     with ExitStack() as rollback:
         for target in targets if len(targets) > 1 else ():
             if target.exists():
-                target.replace(aside[target])
-                rollback.callback(aside[target].replace, target)
+                target.replace(backups[target])
+                rollback.callback(backups[target].replace, target)
             else:
                 rollback.callback(target.unlink, missing_ok=True)
-        for draft, target in zip(drafts, targets, strict=True):
-            draft.replace(target)
+        for temporary, target in zip(temporaries, targets, strict=True):
+            temporary.replace(target)
         rollback.pop_all()
-    for old in aside.values():
+    for old in backups.values():
         old.unlink(missing_ok=True)
 
 

@@ -1,4 +1,4 @@
-"""Small pieces of wording that every front shares."""
+"""Helpers that format names, numbers and lists for messages."""
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches

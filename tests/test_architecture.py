@@ -12,7 +12,7 @@ import foldviz
 ROOT = Path(foldviz.__file__).parent
 # Each place may import those ahead of it.
 ORDER = [
-    *("errors", "garbage", "limits", "text", "progress", "saving", "table", "telemetry"),
+    *("errors", "gc_pause", "limits", "text", "progress", "saving", "table", "telemetry"),
     *("graph", "runtime", "formats", "folding", "mistakes", "drift", "diagnosis"),
     *(
         "drawing",

@@ -15,7 +15,7 @@ def terminal(monkeypatch, capsys):
 
     def watch(patience):
         monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-        monkeypatch.setattr(progress, "PATIENCE", patience)
+        monkeypatch.setattr(progress, "BAR_DELAY", patience)
         return written
 
     return watch

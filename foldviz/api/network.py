@@ -38,10 +38,14 @@ class Network(Graph):
 
         return draw(self, **options)
 
-    def _repr_mimebundle_(self, **options: Any) -> Any:
-        from foldviz.widgets import show
+    def _ipython_display_(self) -> None:
+        from foldviz.drawing.viewer.widget import show
 
-        return show(self)._repr_mimebundle_(**options)
+        show(self)._ipython_display_()
+
+    def _repr_svg_(self) -> Any:
+        """For notebooks that do not run on IPython."""
+        return self.draw()._repr_svg_()
 
 
 def load(model: Any, weights: PathLike | None = None, *, inputs: Any = None) -> Network:

@@ -24,7 +24,7 @@ COMMANDS = {
         "foldviz fold deploy.prototxt net.caffemodel -o folded.onnx --inputs samples.npy",
     ),
     "compare": (
-        "Find where a converted model parts from the original, and why.\n"
+        "Find where a converted model differs from the original, and why.\n"
         "Exits 0 if it finds no fault, 1 if they differ, 2 on an error, and 3 if it cannot tell.",
         "foldviz compare model.onnx converted.onnx",
         "foldviz compare yolo.cfg yolo.onnx --inputs photos/ --mean 0 --std 1 --html report.html",
@@ -77,14 +77,14 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     compare.add_argument("--original-weights", type=Path, metavar="FILE", help="if they are not beside ORIGINAL")
     compare.add_argument("--converted-weights", type=Path, metavar="FILE", help="if they are not beside CONVERTED")
     compare.add_argument("--labels", type=Path, metavar="FILE", help="an .npy or .npz file, to measure accuracy")
-    compare.add_argument("--pair", nargs=2, action="append", metavar=("A", "B"), help="pin layer A to the twin's B")
+    compare.add_argument("--pair", nargs=2, action="append", metavar=("A", "B"), help="pin layer A to CONVERTED's B")
     compare.add_argument("--providers", nargs="+", metavar="NAME", help="ONNX Runtime's execution providers")
     compare.add_argument("--strict", action="store_true", help="exit 4, not 0, if float16 or int8 has a cost")
     compare.add_argument("--latency", action="store_true", help="also time both networks")
     compare.add_argument("--html", type=Path, metavar="FILE", help="write a report that opens offline")
     compare.add_argument("--csv", type=Path, metavar="FILE", help="write the table of layers")
     compare.add_argument(
-        "--repair", type=Path, metavar="OUT", help="write the converted model with its faults put right"
+        "--repair", type=Path, metavar="OUT", help="write the converted model with its faults repaired"
     )
 
     for command in (lab, show, fold, compare):

@@ -1,4 +1,4 @@
-"""`foldviz compare`."""
+"""`foldviz compare`: compare two models, print the findings and the verdict, and write the files asked for."""
 
 from argparse import Namespace
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The networks and data that the arguments name."""
+"""Loading the networks and the data that the arguments name."""
 
 from argparse import Namespace
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`foldviz show`."""
+"""`foldviz show`: list a model's patterns and refusals, and optionally draw its graph."""
 
 from argparse import Namespace
 

@@ -1,4 +1,4 @@
-"""Networks as pictures: SVG, PNG, Graphviz, and the viewer that notebooks and reports share."""
+"""Drawing graphs: `layout/` places the boxes, `svg/` draws them, and `viewer/` shows them in a notebook or a page."""
 
 from foldviz.drawing.drawing import Drawing, draw
 

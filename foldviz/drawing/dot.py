@@ -4,12 +4,12 @@ from typing import Any
 
 import graphviz
 
-from foldviz.drawing.boxes import Group
 from foldviz.drawing.heat import Heat
-from foldviz.drawing.marks import BADGES, wrapped
+from foldviz.drawing.layout.boxes import Group
 from foldviz.drawing.palette import palette
-from foldviz.drawing.picture import Picture
-from foldviz.drawing.words import shapes_text
+from foldviz.drawing.svg.captions import shapes_text
+from foldviz.drawing.svg.marks import BADGES, wrapped
+from foldviz.drawing.svg.picture import Picture
 from foldviz.folding import Step
 from foldviz.text import printable
 
@@ -54,6 +54,6 @@ def digraph(picture: Picture, theme: str) -> Any:
 
 
 def _label(*lines: str) -> Any:
-    """Graphviz reads backslashes, entities and angle brackets in a label, so each is disarmed."""
+    """Graphviz reads backslashes, entities and angle brackets in a label, so each is escaped."""
     plain = (printable(line).replace("\\", "\\\\").replace("&", "&amp;") for line in lines)
     return graphviz.nohtml("\\n".join(plain))

@@ -1,4 +1,4 @@
-"""`draw`, and the `Drawing` that it returns."""
+"""`draw`, and the `Drawing` that it returns, which exports to SVG, PNG, Graphviz and HTML."""
 
 from collections.abc import Callable, Iterable, Mapping
 from importlib.util import find_spec
@@ -7,10 +7,10 @@ from typing import Any
 
 from foldviz.drawing.heat import Heat
 from foldviz.drawing.palette import palette
-from foldviz.drawing.payload import embedded
-from foldviz.drawing.picture import Picture
-from foldviz.drawing.scene import Scene
-from foldviz.drawing.sheet import sheet
+from foldviz.drawing.svg.export import export_svg
+from foldviz.drawing.svg.picture import Picture
+from foldviz.drawing.svg.scene import Scene
+from foldviz.drawing.viewer.payload import embedded
 from foldviz.errors import BadFile, FoldvizError
 from foldviz.folding import Stepper
 from foldviz.graph import Graph
@@ -18,7 +18,7 @@ from foldviz.progress import one_bar
 from foldviz.saving import PathLike, require_writable, write_file
 from foldviz.text import counted, printable
 
-MOST_PIXELS, LONGEST_SIDE = 100e6, 32_000  # what picture viewers still open
+MAX_PIXELS, LONGEST_SIDE = 100e6, 32_000  # what picture viewers still open
 SMALLEST_SCALE = 0.3
 
 
@@ -30,19 +30,19 @@ class Drawing:
         self.picture, self.theme = picture, theme
 
     def svg(self) -> str:
-        return sheet(self.picture, self.theme)
+        return export_svg(self.picture, self.theme)
 
     def png(self, scale: float = 2) -> bytes:
         """`scale` is in pixels per point. A very large graph gets fewer."""
         import resvg_py
 
         bounds = self.picture.bounds.grown(200)
-        most = min(LONGEST_SIDE / max(bounds[2:]), (MOST_PIXELS / bounds.width / bounds.height) ** 0.5)
+        most = min(LONGEST_SIDE / max(bounds[2:]), (MAX_PIXELS / bounds.width / bounds.height) ** 0.5)
         if most < SMALLEST_SCALE:
             raise FoldvizError(f"{self.picture.network.name} is too large to read as a PNG. Save it as .svg or .html.")
         if not scale > 0:
             raise FoldvizError(f"The scale must be above zero, not {scale!r}.")
-        return bytes(resvg_py.svg_to_bytes(self.svg(), zoom=min(scale, most), font_dirs=_spare_fonts()))
+        return bytes(resvg_py.svg_to_bytes(self.svg(), zoom=min(scale, most), font_dirs=_fallback_fonts()))
 
     def to_graphviz(self) -> Any:
         """A `graphviz.Digraph`."""
@@ -74,7 +74,7 @@ class Drawing:
         return f'{head}<body style="margin:0">{self.html("100vh")}</body>'
 
     def _repr_svg_(self) -> str:
-        return sheet(self.picture, self.theme, still=len(self.picture.boxes.shown) > 400)
+        return export_svg(self.picture, self.theme, cropped=len(self.picture.boxes.shown) > 400)
 
     def __repr__(self) -> str:
         return printable(
@@ -102,7 +102,7 @@ def draw(
     return Drawing(scene.picture(), theme)
 
 
-def _spare_fonts() -> list[str]:
+def _fallback_fonts() -> list[str]:
     """A bare container has no fonts at all, but matplotlib brings some."""
     spec = find_spec("matplotlib")
     return [str(Path(spec.origin).parent / "mpl-data/fonts/ttf")] if spec and spec.origin else []

@@ -7,8 +7,8 @@ from foldviz.drawing.palette import LIGHT
 from foldviz.text import printable
 
 LEVELS = len(LIGHT.heat)
-STEPS = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1)  # the first is about what float32 costs, so an exact fold looks cold
-ENDS = "< 1e-6", "≥ 0.1"
+THRESHOLDS = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1)  # the first is about what float32 costs, so exact folds get level 0
+SCALE_LABELS = "< 1e-6", "≥ 0.1"
 
 
 class Heat:
@@ -20,7 +20,7 @@ class Heat:
 
     @staticmethod
     def level(value: float) -> int:
-        return sum(not value < step for step in STEPS)  # NaN is as bad as it gets
+        return sum(not value < limit for limit in THRESHOLDS)  # NaN gets the highest level
 
     def by_box(self, locate: Callable[[str], str]) -> dict[str, float]:
         """The worst value among the layers that show in each box."""

@@ -9,7 +9,7 @@ from foldviz.folding import rules
 from foldviz.folding.planner import Planner
 from foldviz.folding.savings import Savings
 from foldviz.folding.steps import DEFAULT_KINDS, OPT_IN_KINDS, Refusal, Step
-from foldviz.garbage import collection_paused
+from foldviz.gc_pause import collection_paused
 from foldviz.graph import Edit, Editor, Graph, Source
 from foldviz.table import Table
 from foldviz.text import counted, listed

@@ -7,7 +7,7 @@ from pathlib import Path
 from foldviz.errors import BadFile, BadGraph
 from foldviz.formats.foreign import what_it_is
 from foldviz.formats.registry import HEAD_BYTES, NAMES, Role, module, roles
-from foldviz.garbage import collection_paused
+from foldviz.gc_pause import collection_paused
 from foldviz.graph import Graph, Port
 from foldviz.text import suggestion
 

@@ -11,17 +11,18 @@ from PIL import Image
 
 from foldviz import examples
 from foldviz.drawing.palette import FONT, LIGHT
+from foldviz.drawing.viewer.notebook import close_on_rerun
+from foldviz.drawing.viewer.snapshot import Snapshot, SnapshotWidget
 from foldviz.errors import FoldvizError
 from foldviz.graph import Array
-from foldviz.widgets.notebook import close_on_rerun, with_still
 
 SIDE = 112  # of a picture, in pixels
 COLUMNS = 0, 155, 395, 635  # the image, the filter, and the two results
 _LABELS = {"gamma": "gamma γ", "beta": "beta β", "mean": "mean μ", "variance": "variance σ²", "epsilon": "epsilon ε"}
-_TINTS = np.array([list(bytes.fromhex(colour[1:])) for colour in (LIGHT.accent, LIGHT.background, LIGHT.warning)])
+_COLOURS = np.array([list(bytes.fromhex(colour[1:])) for colour in (LIGHT.accent, LIGHT.background, LIGHT.warning)])
 
 
-class OneChannel(ipywidgets.VBox):  # type: ignore[misc]
+class OneChannel(SnapshotWidget, ipywidgets.VBox):  # type: ignore[misc]
     """One channel of the embedded example's first convolution, on one of its sample images.
 
     `sliders` start at the trained values. `two_layers` and `one_layer` are the results that are shown.
@@ -38,14 +39,14 @@ class OneChannel(ipywidgets.VBox):  # type: ignore[misc]
         self._image = images[sample, 0]
         self._trained = dict(zip(_LABELS, (*statistics, norm.attrs["epsilon"]), strict=True))
         self.sliders = {name: _slider(name, value) for name, value in self._trained.items()}
-        self._sums, self._picture = ipywidgets.HTML(), ipywidgets.HTML()
+        self._formulas, self._picture = ipywidgets.HTML(), ipywidgets.HTML()
         button = ipywidgets.Button(description="Back to the trained values", layout={"width": "auto"})
         button.on_click(self.reset)
         for slider in self.sliders.values():
             slider.observe(self._redraw, "value")
         self._redraw()
         left = ipywidgets.VBox([*self.sliders.values()], layout={"margin": "0 3em 0 0"})
-        right = ipywidgets.VBox([self._sums, button])
+        right = ipywidgets.VBox([self._formulas, button])
         super().__init__([ipywidgets.HBox([left, right], layout={"flex_flow": "row wrap"}), self._picture])
         close_on_rerun(self)
 
@@ -62,12 +63,12 @@ class OneChannel(ipywidgets.VBox):  # type: ignore[misc]
         self.one_layer = _convolved(self._image, a * self._filter, a * self._bias + b)
 
         lines = (
-            f"a = γ / √(σ² + ε) = <b>{_n(a)}</b>",
-            f"b = β − a·μ = <b>{_n(b)}</b>",
+            f"a = γ / √(σ² + ε) = <b>{_number(a)}</b>",
+            f"b = β − a·μ = <b>{_number(b)}</b>",
             "W′ = a·W",
-            f"bias′ = a·bias + b = <b>{_n(a * self._bias + b)}</b>",
+            f"bias′ = a·bias + b = <b>{_number(a * self._bias + b)}</b>",
         )
-        self._sums.value = "<br>".join(lines)
+        self._formulas.value = "<br>".join(lines)
         limit = max(np.abs(y).max(), abs(self._trained["beta"]) + 4 * abs(self._trained["gamma"]))
         gap = np.abs(self.one_layer - self.two_layers).max()
         top = [
@@ -102,9 +103,9 @@ class OneChannel(ipywidgets.VBox):  # type: ignore[misc]
             part.close()
         super().close()
 
-    def _repr_mimebundle_(self, **options: Any) -> Any:
+    def snapshot(self) -> Snapshot:
         on_white = self._picture.value.replace("max-width:100%", "background:white")
-        return with_still(super()._repr_mimebundle_(**options), [on_white])
+        return Snapshot("One channel and its fold.", {"Two layers and one layer": on_white})
 
     def __repr__(self) -> str:
         return "<OneChannel>"
@@ -123,7 +124,7 @@ def _convolved(image: Array, weights: Array, bias: float) -> Array:
     return np.asarray((windows * weights).sum(axis=(2, 3)) + bias)
 
 
-def _n(value: float) -> str:
+def _number(value: float) -> str:
     return (f"{value + 0.0:.3f}" if abs(value) < 10 else f"{value:.4g}").replace("-", "−")
 
 
@@ -140,11 +141,15 @@ def _frame(x: int) -> str:
 
 
 def _tile(x: int, values: Array, limit: float, caption: str = "") -> str:
-    pixels = np.stack([np.interp(values, (-limit, 0, limit), part) for part in _TINTS.T], axis=-1)
+    pixels = np.stack([np.interp(values, (-limit, 0, limit), part) for part in _COLOURS.T], axis=-1)
     Image.fromarray(pixels.astype(np.uint8)).save(png := io.BytesIO(), "png")
     source = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
     picture = f'<image x="{x}" width="{SIDE}" height="{SIDE}" style="image-rendering:pixelated" href="{source}"/>'
-    return picture + _frame(x) + _text(x + SIDE / 2, SIDE + 18, caption or f"{_n(values.min())} to {_n(values.max())}")
+    return (
+        picture
+        + _frame(x)
+        + _text(x + SIDE / 2, SIDE + 18, caption or f"{_number(values.min())} to {_number(values.max())}")
+    )
 
 
 def _filter(x: int, weights: Array, bias: float, weights_name: str, bias_name: str) -> str:
@@ -153,7 +158,7 @@ def _filter(x: int, weights: Array, bias: float, weights_name: str, bias_name: s
         _text(x + (column + 0.5) * cell, (row + 0.5) * cell + 4, _short(weight), more='font-size="11"')
         for (row, column), weight in np.ndenumerate(weights)
     )
-    caption = _text(x + SIDE / 2, SIDE + 18, f"{weights_name}, and {bias_name} = {_n(bias)}")
+    caption = _text(x + SIDE / 2, SIDE + 18, f"{weights_name}, and {bias_name} = {_number(bias)}")
     return "".join(numbers) + _frame(x) + caption + _text((SIDE + x) / 2, SIDE / 2 + 6, "∗", more='font-size="18"')
 
 

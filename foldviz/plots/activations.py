@@ -1,4 +1,4 @@
-"""How one layer's results differ between two networks."""
+"""Plots of how one layer's activations differ between two networks."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -23,12 +23,12 @@ def channels(
     style.require_choice(metric, METRICS, "metric")
     row = result.layer(layer)
     values = getattr(row.channels, metric)
-    ax, colours = style.start(ax, theme, "error per channel", "channel", METRICS[metric], row.name)
-    style.counted_axis(ax, colours, len(values), channel)
+    ax, colours = style.make_axes(ax, theme, "error per channel", "channel", METRICS[metric], row.name)
+    style.index_axis(ax, colours, len(values), channel)
     if metric == "sqnr":
         style.dots(ax, values, colours.accent)
         if np.isposinf(values).all():
-            style.remark(ax, colours, "no difference at all")
+            style.centred_note(ax, colours, "no difference at all")
     else:
         values = np.abs(1 - values) if metric == "cosine" else values
         style.errors(ax, colours, values, row.expected if metric == "error" else None, "layer's rounding")
@@ -41,7 +41,7 @@ def histograms(
 ) -> Axes:
     """The values of one channel in both networks."""
     sides = [array[np.isfinite(array)].astype(np.float64) for array in result.channel(layer, channel, sample)]
-    ax, colours = style.start(ax, theme, "values", "value", "count", _name(result, layer, channel))
+    ax, colours = style.make_axes(ax, theme, "values", "value", "count", _name(result, layer, channel))
     values = np.concatenate(sides)
     low, high = (values.min(), values.max()) if values.size else (0, 0)
     margin = max(abs(high), 1) / 20 if np.isclose(low, high, atol=0) else 0
@@ -60,9 +60,9 @@ def error_map(
 ) -> Axes:
     """Where in the image one channel differs. Further axes, such as depth, show their largest difference."""
     original, converted = result.channel(layer, channel, sample)
-    ax, colours = style.start(ax, theme, "where it differs", "x", "y", _name(result, layer, channel))
+    ax, colours = style.make_axes(ax, theme, "where it differs", "x", "y", _name(result, layer, channel))
     if original.shape != converted.shape or not original.size:
-        style.remark(ax, colours, "the shapes differ" if original.shape != converted.shape else "it is empty")
+        style.centred_note(ax, colours, "the shapes differ" if original.shape != converted.shape else "it is empty")
         return ax
     with np.errstate(invalid="ignore"):
         difference = np.atleast_2d(np.abs(converted.astype(np.float64) - original))
@@ -75,7 +75,7 @@ def error_map(
     if difference.any():
         style.colour_bar(ax, colours, image, "|after − before|")
     else:
-        style.remark(ax, colours, "nowhere")
+        style.centred_note(ax, colours, "nowhere")
     return ax
 
 

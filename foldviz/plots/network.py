@@ -1,4 +1,4 @@
-"""The drift of all layers at once."""
+"""Plots of the drift of all layers: the error along the depth, and the heat map."""
 
 import math
 
@@ -13,8 +13,8 @@ from foldviz.plots import style
 
 CELLS = 256  # the most rows and columns in the heat map; a cell shows the worst of what it covers
 NAMED_ROWS = 12
-CLEARLY = 3  # times the band
-COLD, HOT = 1e-7, 0.1  # the colours start at one error and reach at least the other, so that mere rounding looks cool
+OUTLIER_FACTOR = 3  # a layer is named if its error is this many times what rounding explains
+SCALE_LOW, SCALE_HIGH = 1e-7, 0.1  # the least range of the colour scale, so that rounding alone stays pale
 
 
 def depth(result: Comparison, ax: Axes | None = None, *, layer: str | None = None, theme: str = "light") -> Axes:
@@ -23,11 +23,11 @@ def depth(result: Comparison, ax: Axes | None = None, *, layer: str | None = Non
     The first layer clearly above the band is named, and `layer` is marked.
     """
     rows = result.layers
-    ax, colours = style.start(ax, theme, "error along the depth", "layer, in running order", "relative L2")
-    style.counted_axis(ax, colours, len(rows), _index(result, layer))
+    ax, colours = style.make_axes(ax, theme, "error along the depth", "layer, in running order", "relative L2")
+    style.index_axis(ax, colours, len(rows), _index(result, layer))
     errors, expected = np.array([(row.error, row.expected) for row in rows], np.float64).reshape(-1, 2).T
     style.errors(ax, colours, errors, expected, ls="-", linewidth=1)
-    if (above := np.flatnonzero(~(errors <= CLEARLY * expected))).size:
+    if (above := np.flatnonzero(~(errors <= OUTLIER_FACTOR * expected))).size:
         first = int(above[0])
         right = first < len(rows) / 2
         ax.annotate(
@@ -47,13 +47,15 @@ def depth(result: Comparison, ax: Axes | None = None, *, layer: str | None = Non
 def heatmap(result: Comparison, ax: Axes | None = None, *, layer: str | None = None, theme: str = "light") -> Axes:
     """Every channel's error, one row per layer. Each row is stretched to the full width, and `layer` is marked."""
     rows = result.layers
-    ax, colours = style.start(ax, theme, "error by layer and channel", "channel, as % of the layer's width", "layer")
+    ax, colours = style.make_axes(
+        ax, theme, "error by layer and channel", "channel, as % of the layer's width", "layer"
+    )
     if not rows:
-        style.remark(ax, colours, "no layers match")
+        style.centred_note(ax, colours, "no layers match")
         return ax
-    cells = np.array([_stretched(row.channels.error, CELLS) for row in rows])
-    cells = _stretched(cells, min(len(rows), CELLS))
-    low, high = COLD, max(HOT, style.decades(cells)[1])
+    cells = np.array([_resampled(row.channels.error, CELLS) for row in rows])
+    cells = _resampled(cells, min(len(rows), CELLS))
+    low, high = SCALE_LOW, max(SCALE_HIGH, style.decades(cells)[1])
     image = ax.imshow(
         np.nan_to_num(cells, nan=high).clip(low, high),
         cmap=style.heat(colours),
@@ -71,7 +73,7 @@ def heatmap(result: Comparison, ax: Axes | None = None, *, layer: str | None = N
     return ax
 
 
-def _stretched(values: Array, size: int) -> Array:
+def _resampled(values: Array, size: int) -> Array:
     if not len(values):
         return np.zeros(size)
     return np.maximum.reduceat(values, np.arange(size) * len(values) // size)

@@ -1,4 +1,4 @@
-"""What happened to one layer's weights, channel by channel."""
+"""Plots of one layer's weights and bias before and after, channel by channel."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -22,21 +22,21 @@ def weights(
     """Each output channel's weights before and after, as a "range" or a "box": by default a box where there is room."""
     row = _row(result, layer)
     count = row.before.shape[1]
-    kind = kind or ("box" if count <= style.FEW else "range")
+    kind = kind or ("box" if count <= style.MAX_MARKERS else "range")
     style.require_choice(kind, ("range", "box"), "kind of plot")
-    ax, colours = style.start(ax, theme, "weights per channel", "output channel", "weight", row.name)
-    x, room = style.counted_axis(ax, colours, count, channel), style.pitch(ax, count)
+    ax, colours = style.make_axes(ax, theme, "weights per channel", "output channel", "weight", row.name)
+    x, room = style.index_axis(ax, colours, count, channel), style.points_per_mark(ax, count)
     sides = [(row.before, colours.before, "before", -0.2), (row.after, colours.accent, "after", 0.2)]
     narrower = min(sides, key=lambda side: np.nan_to_num(side[0][4] - side[0][0]).mean())[2]
     for (low, first, median, third, high), colour, label, offset in sides:
         look = {"label": label, "zorder": 2 + (label == narrower)}  # of many channels, the two overlap
-        places, width = (x + offset, min(0.36 * room, 9)) if count <= style.FEW else (x, max(0.8 * room, 0.5))
+        places, width = (x + offset, min(0.36 * room, 9)) if count <= style.MAX_MARKERS else (x, max(0.8 * room, 0.5))
         if kind == "box":
-            style.strokes(ax, places, low, high, colour, linewidth=min(width / 2, 0.8))
-            style.strokes(ax, places, first, third, colour, linewidth=width, **look)
+            style.vertical_lines(ax, places, low, high, colour, linewidth=min(width / 2, 0.8))
+            style.vertical_lines(ax, places, first, third, colour, linewidth=width, **look)
             ax.plot(places, median, "_", color=colours.background, markersize=width, markeredgewidth=0.6, zorder=4)
         else:
-            style.strokes(ax, places, low, high, colour, linewidth=width, **look)
+            style.vertical_lines(ax, places, low, high, colour, linewidth=width, **look)
     style.legend(ax, colours)
     return ax
 
@@ -46,10 +46,12 @@ def factors(
 ) -> Axes:
     """The factor by which each output channel's weights were multiplied."""
     row = _row(result, layer)
-    ax, colours = style.start(ax, theme, "the factor of each channel", "output channel", "factor", row.name)
-    x = style.counted_axis(ax, colours, len(row.factor), channel)
+    ax, colours = style.make_axes(ax, theme, "the factor of each channel", "output channel", "factor", row.name)
+    x = style.index_axis(ax, colours, len(row.factor), channel)
     ax.axhline(1, color=colours.muted, linewidth=0.8, linestyle=(0, (4, 3)), label="unchanged")
-    style.strokes(ax, x, 0, row.factor, colours.accent, linewidth=min(1, style.pitch(ax, len(x))), alpha=0.4)
+    style.vertical_lines(
+        ax, x, 0, row.factor, colours.accent, linewidth=min(1, style.points_per_mark(ax, len(x))), alpha=0.4
+    )
     style.dots(ax, row.factor, colours.accent)
     style.legend(ax, colours)
     return ax
@@ -60,10 +62,10 @@ def bias(
 ) -> Axes:
     """Each channel's bias before and after. The line between the two is its shift."""
     row = _row(result, layer)
-    ax, colours = style.start(ax, theme, "the shift of each bias", "output channel", "bias", row.name)
-    x = style.counted_axis(ax, colours, len(row.bias_after), channel)
-    width = min(1, style.pitch(ax, len(x)))
-    style.strokes(ax, x, row.bias_before, row.bias_after, colours.accent, linewidth=width, alpha=0.4)
+    ax, colours = style.make_axes(ax, theme, "the shift of each bias", "output channel", "bias", row.name)
+    x = style.index_axis(ax, colours, len(row.bias_after), channel)
+    width = min(1, style.points_per_mark(ax, len(x)))
+    style.vertical_lines(ax, x, row.bias_before, row.bias_after, colours.accent, linewidth=width, alpha=0.4)
     style.dots(ax, row.bias_before, colours.before, "before", marker="s")
     style.dots(ax, row.bias_after, colours.accent, "after")
     style.legend(ax, colours)
@@ -75,8 +77,8 @@ def weight_error(
 ) -> Axes:
     """Each channel's distance from the exact float64 fold, over the band that its number type explains."""
     row = _row(result, layer)
-    ax, colours = style.start(ax, theme, "distance from the exact fold", "output channel", "relative L2", row.name)
-    style.counted_axis(ax, colours, len(row.error), channel)
+    ax, colours = style.make_axes(ax, theme, "distance from the exact fold", "output channel", "relative L2", row.name)
+    style.index_axis(ax, colours, len(row.error), channel)
     style.errors(ax, colours, row.error, row.expected)
     style.legend(ax, colours)
     return ax

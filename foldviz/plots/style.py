@@ -17,11 +17,11 @@ from foldviz.graph import Array
 from foldviz.text import listed, printable
 
 TEXT_SIZE = 8.5
-FEW = 64  # up to this many channels or layers, each gets a mark of its own
+MAX_MARKERS = 64  # up to this many channels or layers, each gets a mark of its own
 SMALLEST = 1e-20  # where a logarithmic axis ends
 
 
-def start(ax: Axes | None, theme: str, title: str, x: str, y: str, layer: str = "") -> tuple[Axes, Palette]:
+def make_axes(ax: Axes | None, theme: str, title: str, x: str, y: str, layer: str = "") -> tuple[Axes, Palette]:
     """Titled and labelled axes: the given ones, or those of a new pyplot figure."""
     colours = palette(theme)
     if ax is None:
@@ -57,7 +57,7 @@ def name_text(name: str, most: int) -> str:
     return "".join(letter if font.get_char_index(ord(letter)) else "?" for letter in name)
 
 
-def counted_axis(ax: Axes, colours: Palette, count: int, selected: int | None) -> Array:
+def index_axis(ax: Axes, colours: Palette, count: int, selected: int | None) -> Array:
     """Number channels or layers along x, mark the selected one, and return their places."""
     ax.set_xlim(-0.5 - count / 200, max(count, 1) - 0.5 + count / 200)
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
@@ -68,18 +68,18 @@ def counted_axis(ax: Axes, colours: Palette, count: int, selected: int | None) -
 
 
 def dots(ax: Axes, values: Array, colour: str, label: str = "", **style: Any) -> None:
-    size = 3.6 if len(values) <= FEW else 2.2 if len(values) <= 8 * FEW else 1.4
+    size = 3.6 if len(values) <= MAX_MARKERS else 2.2 if len(values) <= 8 * MAX_MARKERS else 1.4
     plain: dict[str, Any] = {"marker": "o", "ls": "", "ms": size, "mew": 0}
     ax.plot(values, color=colour, label=label, **plain | style)
 
 
-def strokes(ax: Axes, x: Array, low: Array | float, high: Array, colour: str, **style: Any) -> None:
-    """A vertical line at each x, all as one path, which draws many times sooner than bars."""
+def vertical_lines(ax: Axes, x: Array, low: Array | float, high: Array, colour: str, **style: Any) -> None:
+    """A vertical line at each x, all as one path, which draws many times faster than bars."""
     ends = np.column_stack(np.broadcast_arrays(low, high, np.nan)).ravel()
     ax.plot(np.repeat(x, 3), ends, color=colour, solid_capstyle="butt", **style)
 
 
-def pitch(ax: Axes, count: int) -> float:
+def points_per_mark(ax: Axes, count: int) -> float:
     """The room that each of so many marks has along x, in points."""
     return float(ax.bbox.width * 72 / ax.figure.dpi / max(count, 1))
 
@@ -115,7 +115,7 @@ def errors(
     broken, zero = ~np.isfinite(values), values == 0
     dots(ax, np.where(broken | zero, np.nan, values.clip(low, high)), colours.accent, **style)
     if zero.all():
-        remark(ax, colours, "no difference at all")
+        centred_note(ax, colours, "no difference at all")
     elif zero.any():
         dots(ax, np.where(zero, low, np.nan), colours.before, "zero", marker="v", clip_on=False)
     if broken.any():
@@ -128,7 +128,7 @@ def legend(ax: Axes, colours: Palette) -> None:
         return
     spacing: dict[str, Any] = {"borderpad": 0, "borderaxespad": 0.45, "handletextpad": 0.35, "columnspacing": 0.8}
     needed = 5.6 * len(ax.get_title("left")) + sum(16 + 4.6 * len(label) for label in labels)  # points, roughly
-    place = {"loc": "lower right", "ncols": 5} if pitch(ax, 1) > needed else {"loc": "upper right"}
+    place = {"loc": "lower right", "ncols": 5} if points_per_mark(ax, 1) > needed else {"loc": "upper right"}
     if "ncols" not in place and ax.get_yscale() == "linear":
         low, high = ax.get_ylim()
         ax.set_ylim(low, high + 0.45 * (high - low))
@@ -139,7 +139,7 @@ def legend(ax: Axes, colours: Palette) -> None:
         line.set(markersize=4.5, linewidth=1 if line.is_dashed() else 3)
 
 
-def remark(ax: Axes, colours: Palette, text: str) -> None:
+def centred_note(ax: Axes, colours: Palette, text: str) -> None:
     ax.text(0.5, 0.5, text, transform=ax.transAxes, ha="center", va="center", size=TEXT_SIZE, color=colours.muted)
 
 

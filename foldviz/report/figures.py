@@ -7,7 +7,7 @@ from foldviz.drift import Comparison
 from foldviz.drift.weights import WeightDrift
 
 if TYPE_CHECKING:
-    from foldviz.plots.picture import Picture
+    from foldviz.plots.png import RenderedPlot
 
 _WEIGHT_PLOTS = {
     "factors": "The factor of each channel",
@@ -27,9 +27,9 @@ class Plot(NamedTuple):
     height: int = 160
     margins: tuple[int, int] = (58, 10)  # left and right
 
-    def render(self, width: int, theme: str, scale: float = 1.0, small: bool = False) -> "Picture":
+    def render(self, width: int, theme: str, scale: float = 1.0, small: bool = False) -> "RenderedPlot":
         from foldviz import plots
-        from foldviz.plots.picture import render
+        from foldviz.plots.png import render
 
         draw = partial(getattr(plots, self.function), *self.arguments, **dict(self.options))
         return render(draw, (width, self.height), self.margins, theme, scale, small)
@@ -43,7 +43,7 @@ def heatmap(result: Comparison, layer: str | None = None) -> Plot:
     return Plot("Error by layer and channel", "heatmap", (result,), (("layer", layer),), "cell", 230, (124, 74))
 
 
-def spread(row: object, channel: int | None = None, kind: str | None = None) -> Plot:
+def weight_ranges(row: object, channel: int | None = None, kind: str | None = None) -> Plot:
     """`row` has a `WeightDrift`'s name, before and after."""
     picks = "" if channel is None else "channel"
     return Plot("Weights per channel", "weights", (row,), (("channel", channel), ("kind", kind)), picks, 150)
@@ -51,7 +51,7 @@ def spread(row: object, channel: int | None = None, kind: str | None = None) -> 
 
 def weights(row: WeightDrift, channel: int, kind: str | None = None) -> list[Plot]:
     rest = (Plot(title, name, (row,), (("channel", channel),), "channel", 150) for name, title in _WEIGHT_PLOTS.items())
-    return [spread(row, channel, kind), *rest]
+    return [weight_ranges(row, channel, kind), *rest]
 
 
 def channels(result: Comparison, layer: str, channel: int, metric: str = "error") -> Plot:

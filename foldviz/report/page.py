@@ -18,9 +18,9 @@ from foldviz.saving import PathLike, require_writable, write_file
 from foldviz.text import counted, listed
 
 DETAILED_LAYERS = 3  # those with findings first, then those with the largest own error
-MOST_DETAILED, MOST_ROWS = 6, 2000
+MAX_DETAILED, MAX_ROWS = 6, 2000
 WIDTH, SCALE, GRAPH_HEIGHT = 540, 1.5, 480
-# The browser itself then refuses any request, whatever a layer is named.
+# The content security policy makes the browser refuse any request, whatever a layer is named.
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'; form-action 'none'"
 
 
@@ -36,9 +36,9 @@ def page(result: Comparison) -> str:
     found = () if result.verdict.same else result.findings
     _ = result.ranking  # measures the own errors, with a progress bar
     own = {row.name: row.own_error for row in result.layers}
-    first = next((sections.place_of(result, finding) for finding in found), "")
+    first = next((sections.main_layer_of(result, finding) for finding in found), "")
     inexact = getattr(result.converted, "inexact", ())
-    worst = {*sorted(result.layers, key=lambda row: -own[row.name])[:MOST_ROWS]}
+    worst = {*sorted(result.layers, key=lambda row: -own[row.name])[:MAX_ROWS]}
     body = tag(
         "main.report",
         tag("p.muted", "foldviz report"),
@@ -55,7 +55,7 @@ def page(result: Comparison) -> str:
         (_detail(result, row, found) for row in track(_detailed(result, found, own), "Plotting")),
         tag("h2", "Layers"),
         tag("p.muted", "The error is a layer's relative L2 difference. Its own error leaves out what it inherits."),
-        tag("p.muted", f"The {MOST_ROWS:,} with the largest own error.") if len(worst) < len(own) else None,
+        tag("p.muted", f"The {MAX_ROWS:,} with the largest own error.") if len(worst) < len(own) else None,
         sections.layers([row for row in result.layers if row in worst], own, wide=True),
         sections.unmatched(result),
     )
@@ -95,19 +95,19 @@ def _graphs(result: Comparison, own: dict[str, float], selected: str) -> Html:
     panes = []
     for side, network in sides.items():
         if isinstance(network, Graph):
-            colours = sections.colours(result.layers, own, twin=side == "converted")
+            colours = sections.colours(result.layers, own, converted=side == "converted")
             drawing = draw(network, patterns=False, colours=colours, colour_title="own error")
             panes.append(
                 tag("div.graph", tag("h3", side.capitalize()), Html(drawing.html(GRAPH_HEIGHT, "light")), id=side)
             )
-    rows = [(sections.label_of(r), r.labels, sections.twin_label_of(r), r.converted_labels) for r in result.layers]
+    rows = [(sections.label_of(r), r.labels, sections.converted_label_of(r), r.converted_labels) for r in result.layers]
     return tag("div.graphs", panes, data_rows=json.dumps(rows), data_selected=selected)
 
 
 def _detailed(result: Comparison, found: Iterable[Finding], own: dict[str, float]) -> list[LayerDrift]:
-    faulty = [result.layer(place) for finding in found if (place := sections.place_of(result, finding))]
+    faulty = [result.layer(place) for finding in found if (place := sections.main_layer_of(result, finding))]
     worst = sorted(result.layers, key=lambda row: -own[row.name])
-    return list(dict.fromkeys([*faulty, *worst]))[: min(max(len(faulty), DETAILED_LAYERS), MOST_DETAILED)]
+    return list(dict.fromkeys([*faulty, *worst]))[: min(max(len(faulty), DETAILED_LAYERS), MAX_DETAILED)]
 
 
 def _detail(result: Comparison, row: LayerDrift, found: Iterable[Finding]) -> Html:

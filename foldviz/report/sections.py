@@ -20,7 +20,7 @@ from foldviz.graph import Array
 from foldviz.report.markup import Content, Html, action, facts, join, note, png_url, row, table, tag
 from foldviz.text import counted
 
-MOST_LINKS, MOST_UNMATCHED = 8, 200
+MAX_LINKS, MAX_UNMATCHED = 8, 200
 TONES = {Outcome.SAME: "good", Outcome.LOSSY: "lossy", Outcome.DIFFERENT: "bad", Outcome.CANNOT_TELL: "unsure"}
 THUMBNAIL = 128  # pixels
 
@@ -44,7 +44,7 @@ def layers_of(result: Comparison, finding: Finding) -> list[str]:
     return list(dict.fromkeys(nodes[name].label for name in finding.nodes if name in nodes))
 
 
-def place_of(result: Comparison, finding: Finding) -> str:
+def main_layer_of(result: Comparison, finding: Finding) -> str:
     """The layer whose channels a finding names."""
     try:
         return label_of(result.layer(finding.layer))
@@ -54,7 +54,7 @@ def place_of(result: Comparison, finding: Finding) -> str:
 
 def _finding(result: Comparison, finding: Finding, selected: str) -> Html:
     layers, channels = layers_of(result, finding), [int(channel) for channel in finding.channels]
-    first = place_of(result, finding)
+    first = main_layer_of(result, finding)
     return tag(
         "article.card",
         tag("h3", tag("span.badge.bad", finding.cause), first),
@@ -74,8 +74,8 @@ def _finding(result: Comparison, finding: Finding, selected: str) -> Html:
 
 
 def _links(targets: Mapping[str, Mapping[str, str]]) -> Html:
-    links = [tag("button.link", text, **target) for text, target in list(targets.items())[:MOST_LINKS]]
-    rest = f" and {len(targets) - MOST_LINKS} more" if len(targets) > MOST_LINKS else ""
+    links = [tag("button.link", text, **target) for text, target in list(targets.items())[:MAX_LINKS]]
+    rest = f" and {len(targets) - MAX_LINKS} more" if len(targets) > MAX_LINKS else ""
     return Html(", ".join(links) + rest)
 
 
@@ -144,30 +144,30 @@ def label_of(layer: LayerDrift) -> str:
     return layer.name if layer.name in layer.labels else next(iter(layer.labels), "")
 
 
-def twin_label_of(layer: LayerDrift) -> str:
+def converted_label_of(layer: LayerDrift) -> str:
     labels = layer.converted_labels
     return layer.converted_name if layer.converted_name in labels else next(iter(labels), "")
 
 
 def unmatched(result: Comparison) -> Html:
-    if not (lonely := result.unmatched):
+    if not (unpaired := result.unmatched):
         return Html()
     rows = (
         row(name, kind, side, tabindex=0, **action("select", layer=name, side=side))
-        for side, name, kind in lonely[:MOST_UNMATCHED]
+        for side, name, kind in unpaired[:MAX_UNMATCHED]
     )
-    rest = f"The first {MOST_UNMATCHED} are listed. " * (len(lonely) > MOST_UNMATCHED)
+    rest = f"The first {MAX_UNMATCHED} are listed. " * (len(unpaired) > MAX_UNMATCHED)
     return join(
-        tag("h3", f"{counted(len(lonely), 'layer')} without a partner"),
+        tag("h3", f"{counted(len(unpaired), 'layer')} without a partner"),
         tag("p.muted", f"{rest}Each is still compared, as part of the block around it."),
         table(("layer", "type", "only in the"), rows),
     )
 
 
-def colours(rows: Iterable[LayerDrift], own: Mapping[str, float] | None, twin: bool = False) -> dict[str, float]:
-    """Each row's own error, or else its whole error, for all its boxes in the original's graph or in the twin's."""
+def colours(rows: Iterable[LayerDrift], own: Mapping[str, float] | None, converted: bool = False) -> dict[str, float]:
+    """Each row's own error, or else its whole error, for all its boxes in the original or the converted graph."""
     return {
         label: row.error if own is None else own[row.name]
         for row in rows
-        for label in (row.converted_labels if twin else row.labels)
+        for label in (row.converted_labels if converted else row.labels)
     }

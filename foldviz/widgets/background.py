@@ -1,4 +1,4 @@
-"""Work that runs beside the kernel, so that a click never waits for a network to run or a plot to be drawn."""
+"""`Worker`: a background thread, so that a click never waits for a network to run or a plot to be drawn."""
 
 import logging
 from collections.abc import Callable, Hashable
@@ -11,7 +11,7 @@ from foldviz import progress
 from foldviz.errors import FoldvizError
 
 Result = TypeVar("Result")
-TICK = 0.05  # seconds between two looks at whether delayed work is still wanted
+POLL_INTERVAL = 0.05  # seconds between two looks at whether delayed work is still wanted
 
 
 class Pending(Exception):
@@ -19,15 +19,15 @@ class Pending(Exception):
 
 
 class Stopped(FoldvizError):
-    """The result that was asked for will not come, because the user called its work off."""
+    """The result that was asked for will not come, because the user stopped its work."""
 
 
-class _Unwanted(BaseException):
+class _Cancelled(BaseException):
     """Ends work that nobody waits for any more. Like an interrupt, it passes the handlers of ordinary errors."""
 
 
-def explained(error: BaseException) -> str:
-    """An error for the user to read. One that bad input does not explain is a fault of ours, and says so."""
+def error_message(error: BaseException) -> str:
+    """An error for the user to read. Any but a `FoldvizError` is reported as a fault in foldviz."""
     if isinstance(error, FoldvizError):
         return str(error)
     logging.getLogger("foldviz").debug("Unexpected error", exc_info=error)
@@ -40,8 +40,8 @@ class Progress(NamedTuple):
     total: int | None = None
 
 
-class Jobs:
-    """Results by key, each computed once, in order, on one thread. `changed` hears of progress and of each result."""
+class Worker:
+    """Results by key, each computed once, in order, on one thread. `changed(finished)` reports the progress."""
 
     def __init__(self, changed: Callable[[bool], None]) -> None:
         self._latest: tuple[Future[Any], Progress] | None = None
@@ -63,7 +63,7 @@ class Jobs:
         return future.result()
 
     def start(self, key: Hashable, label: str, compute: Callable[[], Result], delay: float = 0) -> Future[Result]:
-        """`delay` leaves time for the next click to make the work needless."""
+        """`delay` is in seconds. It leaves time for the next click to cancel the work before it starts."""
         with self._lock:
             if key not in self._results:
                 self._results[key] = result = Future[Any]()
@@ -72,7 +72,7 @@ class Jobs:
             return self._results[key]
 
     def stop(self) -> None:
-        """Call off what has not finished. Asking for it raises `Stopped` at once, while its thread winds down."""
+        """Cancel what has not finished. Asking for it raises `Stopped` at once, while its thread winds down."""
         stopped = Future[Any]()
         stopped.set_exception(Stopped("You stopped this measurement."))
         with self._lock:
@@ -98,7 +98,7 @@ class Jobs:
     def _run(self, result: Future[Any], start: Progress, compute: Callable[[], Any], delay: float) -> None:
         def report(*state: Any) -> None:
             if not self._wanted(result):
-                raise _Unwanted
+                raise _Cancelled
             self._latest = result, Progress(*state)
             self._changed(False)
 
@@ -106,8 +106,8 @@ class Jobs:
             watching = progress.watcher.set(report)
             try:
                 report(*start)
-                for _ in range(round(delay / TICK)):
-                    sleep(TICK)
+                for _ in range(round(delay / POLL_INTERVAL)):
+                    sleep(POLL_INTERVAL)
                     report(*start)
                 return compute()
             finally:  # before the result is set, since its callbacks are no part of the work
@@ -116,7 +116,7 @@ class Jobs:
 
         try:
             result.set_result(watched())
-        except _Unwanted:
+        except _Cancelled:
             result.cancel()
         except Exception as error:  # whoever asks for the result shows it
             result.set_exception(error)

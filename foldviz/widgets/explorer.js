@@ -117,7 +117,7 @@ async function render({ model, el, host, signal }) {
   watch("_frame", () => {
     const frame = model.get("_frame");
     root.style.setProperty("--fx-height", `${frame.height}px`);
-    Object.assign(root.dataset, { mode: frame.mode, explorer: frame.id });
+    root.dataset.mode = frame.mode;
     panel.classList.toggle("fx-stale", frame.stale);
     root.classList.toggle("fx-inexact", frame.inexact);
     for (const name of ["head", "notice", "tabs"]) fill(part(name), frame[name]);

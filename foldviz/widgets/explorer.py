@@ -1,13 +1,9 @@
-"""`Explorer`: the graph, the steps and the drift around one selection.
+"""`fv.explore` and its widget, which passes the browser's actions to the state and sends back what is visible."""
 
-All state is here, under one lock. The browser sends actions, and gets back the HTML of what is visible.
-"""
-
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
-from threading import RLock
 from time import monotonic
 from typing import Any
 
@@ -15,50 +11,33 @@ import anywidget
 import traitlets
 from IPython.core.getipython import get_ipython
 
-from foldviz.api.network import load
+from foldviz.drawing.viewer.notebook import close_on_rerun
+from foldviz.drawing.viewer.snapshot import Snapshot, SnapshotWidget
+from foldviz.drawing.viewer.widget import GraphView
 from foldviz.drift import Comparison
-from foldviz.drift.sources import data_files
 from foldviz.errors import FoldvizError
-from foldviz.folding import Refusal, Step, Stepper
-from foldviz.graph import Graph
-from foldviz.progress import checkpoint
+from foldviz.folding import Step, Stepper
+from foldviz.formats.reading import require_file
+from foldviz.progress import one_bar
 from foldviz.report import sections
-from foldviz.report.markup import Html, note, tag
-from foldviz.saving import SourceFile
-from foldviz.text import listed, printable
-from foldviz.widgets import header, selection
-from foldviz.widgets.actions import ACTIONS
-from foldviz.widgets.background import Jobs, Pending, explained
-from foldviz.widgets.chores import Chores
+from foldviz.runtime.folders import ARRAY_SUFFIXES
+from foldviz.saving import expanded
+from foldviz.text import printable
+from foldviz.widgets import actions, header
 from foldviz.widgets.frame import frame
-from foldviz.widgets.gallery import Gallery
-from foldviz.widgets.graph import GraphView
-from foldviz.widgets.graphs import Graphs
-from foldviz.widgets.measuring import Drift, Follower
-from foldviz.widgets.notebook import close_on_rerun
-from foldviz.widgets.panels import COMPARISON_TABS, PANELS, Page
-from foldviz.widgets.panels.page import button
-from foldviz.widgets.still import Still
+from foldviz.widgets.linked_graphs import LinkedGraphs
+from foldviz.widgets.panels.page import Page
+from foldviz.widgets.state import ExplorerState
 
 PROGRESS_INTERVAL = 0.1  # seconds
+FIRST_PLOTS_TIMEOUT = 5.0  # seconds that a cell waits for the plots of the first snapshot
 
 
-def _read(name: str) -> str:
-    return Path(__file__).with_name(name).read_text(encoding="utf-8")
-
-
-class Explorer(anywidget.AnyWidget):
+class Explorer(ExplorerState, SnapshotWidget, anywidget.AnyWidget):
     """Made by `fv.explore`. Setting one of its traits does what the matching click does."""
 
-    _esm = _read("explorer.js")
-    _css = sections.stylesheet() + _read("explorer.css")
-
-    layer = traitlets.Unicode(help='The selected layer\'s name, or "".')
-    channel = traitlets.CInt(help="The selected channel.")
-    sample = traitlets.CInt(None, allow_none=True, help="The one sample whose drift is shown, or None for all.")
-    tab = traitlets.Unicode("Step", help="The visible tab.")
-    position = traitlets.CInt(help="How many steps are taken.")
-    coloured = traitlets.Bool(help="Whether the graph is coloured by drift.")
+    _esm = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
+    _css = sections.stylesheet() + Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
 
     _frame = traitlets.Dict().tag(sync=True)
     _status = traitlets.Unicode().tag(sync=True)
@@ -67,21 +46,10 @@ class Explorer(anywidget.AnyWidget):
 
     def __init__(self, subject: Any, target: str | None, height: int, theme: str, data: Mapping[str, Any]) -> None:
         """`data` holds the arguments for `fv.compare`."""
-        self._lock, self._depth, self._reported = RLock(), 0, 0.0
-        self._data, self._look = data, {"height": height, "theme": theme}
-        self._subject: Stepper | Comparison | None = None
-        self._views: Graphs | None = None
-        self._taken: list[Step] | None = None
-        self._notice, self._asking = Html(), False
-        self._seeking = False  # for the first finding, until the user selects something
-        self._channel_chosen, self._suggested = False, 0  # until the user chooses, each layer opens on a telling one
-        self.follower: Follower | None = None
-        self.pattern: Step | Refusal | None = None  # of those at the selected layer, the one that the Step tab shows
-        self.marks: set[int] = set()  # the positions that Undo returns to
-        self.options: dict[str, Any] = {"width": 490, "scale": 1.0}
-        self.drift, self.gallery = Drift(self._work_changed), Gallery(self._show_pictures)
-        self.chores, self._still = Chores(self._work_changed, self.notify), Still()
-        super().__init__()
+        self._look, self._reported = {"height": height, "theme": theme}, 0.0
+        self._linked: LinkedGraphs | None = None
+        self._last_plots: dict[str, str] = {}  # the snapshot keeps them on a tab that has none
+        super().__init__(**data)
         self.on_msg(self._receive)
         close_on_rerun(self)
         self._shell = get_ipython()
@@ -99,145 +67,50 @@ class Explorer(anywidget.AnyWidget):
                 self.notify(str(error), "bad")
 
     @property
-    def folding(self) -> bool:
-        """Whether it steps through folds, rather than showing a given comparison."""
-        return isinstance(self._subject, Stepper)
-
-    @property
-    def behind(self) -> bool:
-        """Whether the stepper has moved since it was last shown."""
-        return self.folding and self.stepper.taken != self._taken
-
-    @property
-    def stepper(self) -> Stepper:
-        if not isinstance(subject := self._opened(), Stepper):
-            raise FoldvizError("This explorer shows a comparison, which has no steps.")
-        return subject
-
-    @property
-    def original(self) -> Graph:
-        return self._opened().original
-
-    @property
-    def network(self) -> Graph:
-        """The network after the steps taken, or a comparison's converted one."""
-        subject = self._opened()
-        return subject.network if isinstance(subject, Stepper) else subject.converted
-
-    @property
-    def comparison(self) -> Comparison:
-        """The original against `network`. This waits until it is measured."""
-        if isinstance(subject := self._opened(), Comparison):
-            return subject
-        while True:
-            with suppress(Pending), self.changing():
-                self._follow()
-                return self.drift.comparison()
-            self.drift.runs.wait()
-
-    @property
-    def read_from(self) -> frozenset[SourceFile]:
-        """The files of all that it shows."""
-        if isinstance(subject := self._opened(), Comparison):
-            return subject.read_from
-        return subject.original.read_from | data_files(self._data["inputs"], self._data["labels"])
-
-    @property
     def graph(self) -> GraphView:
         self._opened()
-        assert self._views
-        return self._views.original
+        assert self._linked
+        return self._linked.original
 
     @property
-    def twin(self) -> GraphView | None:
-        """The converted network's graph in a comparison."""
-        return self._views.twin if self._views else None
-
-    @property
-    def tabs(self) -> tuple[str, ...]:
-        return tuple(PANELS) if self.folding else COMPARISON_TABS if self._subject else ()
-
-    @property
-    def foremost(self) -> Jobs:
-        """The work whose progress the header shows, and which its Stop calls off."""
-        return self.chores if self.chores.progress else self.drift.runs
-
-    def load(self, subject: Any, target: str | None = None) -> None:
-        """Show a stepper, a comparison, or anything that `fv.load` takes, in place of what is shown."""
-        if not isinstance(subject, Stepper | Comparison):
-            subject = Stepper(load(*subject) if isinstance(subject, tuple) else load(subject), target=target)
-        views = Graphs(subject, self._fold, self._graph_selected, self.refresh, **self._look)
-        with self.changing():
-            with ExitStack() as if_stopped:
-                if_stopped.callback(views.close)
-                checkpoint("Opening")
-                if_stopped.pop_all()
-            if self._views:
-                self._views.close()
-            self._subject, self._views, self._taken, self.marks = subject, views, None, set()
-            self._graphs, self._notice = views.references, Html()
-            self.layer, self.sample, self.tab = "", None, self.tabs[0]
-            self.coloured = not self.folding
-            if isinstance(subject, Stepper):
-                self.follower = Follower(subject.original, **self._data)
-            else:
-                self.follower, self._seeking = None, True
-                self.drift.show(subject)
+    def converted_graph(self) -> GraphView | None:
+        return self._linked.converted if self._linked else None
 
     def act(self, name: str, /, **arguments: Any) -> None:
         """Do what a control does. An error shows in the explorer."""
-        with self.changing():
-            if name != "resize" and self._subject:
-                self._notice = Html()
-            try:
-                ACTIONS[name](self, **arguments)
-            except Pending:
-                self.notify("The comparison is still running. Try again when it has finished.")
-            except Exception as error:
-                self.notify(explained(error), "bad")
+        actions.perform(self, name, **arguments)
 
-    def refresh(self) -> None:
-        """Catch up with a stepper that was moved directly. The end of each notebook cell does that too."""
-        with self.changing():
-            pass
+    def reveal(self, layer: str) -> None:
+        self.graph.focus(layer)
 
-    def wait(self, timeout: float | None = None) -> None:
-        """Wait until all that is visible has been measured, drawn and saved, or for so many seconds."""
-        if not self.gallery.started:
-            self.gallery.start()
-            self.refresh()
-        end = None if timeout is None else monotonic() + timeout
-        lanes = self.chores, self.drift.runs, self.drift.matches, self.gallery.jobs
-        while any([lane.wait(None if end is None else end - monotonic()) for lane in lanes]):  # noqa: C419
-            if end is not None and monotonic() > end:
-                return
+    def select_converted(self, layer: str) -> None:
+        if self.converted_graph:
+            self.converted_graph.selected = layer
 
-    def notify(self, text: str, tone: str = "", *buttons: Html) -> None:
-        with self.changing():
-            dismiss = button("Cancel" if buttons else "Close", "dismiss") if self._subject else None
-            self._notice, self._asking = note(tag("span", text), buttons, dismiss, tone=tone), bool(buttons)
+    def snapshot(self) -> Snapshot | None:
+        with self._lock:
+            if not self._linked:
+                return None
+            graphs = zip(("The graph", "The converted graph"), self._linked.views, strict=False)
+            return Snapshot(header.caption(self), {title: view.svg() for title, view in graphs}, self._last_plots)
 
     def close(self) -> None:
-        """Stop all work and let go of the networks."""
+        """Stop all work and release the networks."""
         if self.comm is not None:
             with self._lock:
-                for part in (self.drift, self.gallery, self.chores, self._still, self._views, self.layout):
-                    if part:
-                        part.close()
-                self._subject = self._views = self._taken = self.follower = self.pattern = None
-                self._data = {}
+                SnapshotWidget.close(self)  # first, since a pending snapshot still needs the state
+                ExplorerState.close(self)
+                self.layout.close()
+                if self._linked:
+                    self._linked.close()
                 if self._shell:
                     self._shell.events.unregister("post_run_cell", self._cell_ran)
-                super().close()
-                self._frame, self._pictures = {}, {}
+                self._linked, self._frame, self._pictures, self._last_plots = None, {}, {}, {}
 
     def __repr__(self) -> str:
-        return printable(f"<Explorer of {self.original.name if self._subject else 'nothing'}>")
+        return printable(f"<Explorer of {self.original.name if self.subject else 'nothing'}>")
 
-    def _ipython_display_(self) -> None:
-        self._still.display(self)
-
-    # What comes in: from the browser, from the graphs, from Python and from the background.
+    # Events from the browser, the notebook and the graphs.
 
     def _receive(self, _: object, message: Mapping[str, Any], buffers: object) -> None:
         try:
@@ -246,7 +119,7 @@ class Explorer(anywidget.AnyWidget):
             self.send({"sender": message.get("sender")})
 
     def _cell_ran(self, _: object) -> None:
-        if self.behind:
+        if self._outdated:
             self.refresh()
 
     def _fold(self, step: Step) -> None:
@@ -254,106 +127,100 @@ class Explorer(anywidget.AnyWidget):
             if step in self.stepper.pending:
                 self.act("take", number=self.stepper.steps.index(step) + 1)
 
-    def _graph_selected(self, layer: str) -> None:
-        self.layer = layer
-
-    @traitlets.validate("layer", "channel", "tab", "position")
-    def _checked(self, proposal: Any) -> Any:
-        name, value = proposal.trait.name, proposal.value
-        if name == "layer" and value and self._views:
-            return self._views.label(value)
-        if name == "tab" and value not in self.tabs:
-            raise FoldvizError(f"There is no tab {value!r}. Choose from {listed(self.tabs, 9)}.")
-        if name == "channel" and value < 0:
-            raise FoldvizError(f"Channels are counted from 0, so there is no channel {value}.")
-        if name == "position" and (value or self.folding):
-            with self._lock:
-                self.stepper.goto(value)
-        return value
-
-    @traitlets.observe("layer", "channel", "sample", "tab", "position", "coloured")
-    def _changed(self, change: Any) -> None:
-        with self.changing():
-            if change.name == "layer":
-                self._seeking = False
-                if not self._channel_chosen:
-                    self._suggest_channel(selection.telling_channel(self._subject, self.layer))
-            elif change.name == "channel" and change.new != self._suggested:
-                self._channel_chosen = True
-
-    def _work_changed(self, finished: bool) -> None:
-        if finished:
-            self.refresh()
-        elif monotonic() - self._reported > PROGRESS_INTERVAL:
-            with self._lock:
-                self._reported = monotonic()
-                self._status = header.status(self)
-
-    # What goes out.
+    # Rendering.
 
     @contextmanager
-    def changing(self) -> Iterator[None]:
-        """Everything that changes in here is shown once, at the end."""
-        with self._lock:
-            self._depth += 1
+    def _opening(self, subject: Stepper | Comparison) -> Iterator[None]:
+        """Draw the new graphs without the lock, and swap them in unless opening is stopped."""
+        spare: LinkedGraphs | None = LinkedGraphs(
+            subject, self._fold, lambda layer: self.set_trait("layer", layer), self.refresh, **self._look
+        )
+        with self.changing():
             try:
                 yield
+                self._linked, spare = spare, self._linked
             finally:
-                try:
-                    if self._depth == 1 and self.comm is not None:
-                        self._show()
-                finally:
-                    self._depth -= 1
+                if spare:
+                    spare.close()
 
-    def _show(self) -> None:
-        if self._views:
-            self._follow()
-            self._go_to_the_fault()
-            self._views.show(self.layer)  # first, since the graph is what the eye is on
-            self._views.colour(
-                self.drift if self.coloured and (self.position or not self.folding) else None, self.sample
-            )
-        page = Page(self, self.options["width"], self.options)
-        shown = frame(page, self._frame) | {"notice": self._notice, "height": self._look["height"]}
+    def _render(self) -> None:
+        if self.comm is None:
+            return
+        if linked := self._linked:
+            self._graphs = [f"anywidget:{view.model_id}" for view in linked.views]
+            linked.show(self.layer)  # first, since the user is looking at the graph
+            linked.colour(self.drift if self.coloured and (self.position or not self.folding) else None, self.sample)
+        page = Page(self)
+        shown = frame(page, self._frame) | {"height": self._look["height"]}
         self._suggest_channel(page.channel)
-        self.gallery.show(page.plots, self._views.theme if self._views else "light", self.options["scale"])
+        self.plots.show(page.plots, linked.original.resolved_theme if linked else "light", self.options["scale"])
         with self.hold_sync():
             self._frame, self._status = shown, header.status(self)
-            self._show_pictures()
+            self._render_plots()
 
-    def _show_pictures(self) -> None:
+    def _render_progress(self) -> None:
+        if monotonic() - self._reported > PROGRESS_INTERVAL:
+            with self._lock:
+                self._reported, self._status = monotonic(), header.status(self)
+
+    def _render_plots(self) -> None:
         with self._lock:
-            if self._views:
-                self._pictures = self.gallery.pictures()
-                self._still.update(header.caption(self), self._views, self._pictures)
+            if self._linked:
+                self._pictures = self.plots.pictures()
+                drawn = {title: picture["url"] for title, picture in self._pictures.items() if "url" in picture}
+                self._last_plots = drawn or self._last_plots
+                self._update_snapshot()
 
-    def _follow(self) -> None:
-        """If the stepper has moved, measure its new state, and select where that happened."""
-        if not self.follower or not self.behind:
-            return
-        before, self._taken = self._taken or [], self.stepper.taken
-        self.position, self.sample = self.stepper.position, None
-        self.marks = {mark for mark in (*self.marks, len(before)) if mark < self.position}
-        self.options.pop("latency", None)
-        if self._asking:  # the question was about another state
-            self._notice = Html()
-        self.drift.follow(self.follower, self.stepper.network)
-        if pattern := selection.after_move(self.stepper, before, bool(self.layer)):
-            self.pattern, self.layer = pattern, selection.layer_of(self.stepper, pattern)
+    def _prepare_snapshot(self) -> None:
+        try:
+            self.wait(FIRST_PLOTS_TIMEOUT)
+        except KeyboardInterrupt:
+            self.act("stop")
 
-    def _go_to_the_fault(self) -> None:
-        """Once the drift is known, unless the user has chosen what to look at."""
-        with suppress(Exception):  # it is pending, or the header shows the error
-            if self._seeking:
-                self.layer, channel = selection.first_finding(self.drift.comparison(), self.drift.findings())
-                self._suggest_channel(channel)
-            elif self.folding and self.network.inexact and not self._channel_chosen:
-                self._suggest_channel(selection.telling_channel(self.drift.comparison(), self.layer))
 
-    def _suggest_channel(self, channel: int) -> None:
-        self._suggested = self.channel = channel
+@one_bar()
+def explore(
+    subject: Any,
+    inputs: Any = None,
+    labels: Any = None,
+    *,
+    target: str | None = None,
+    tab: str | None = None,
+    layer: str | None = None,
+    height: int = 500,
+    theme: str = "auto",
+    classes: Sequence[str] = (),
+    metric: Any = None,
+    providers: Any = None,
+) -> Explorer:
+    """Step through the folds of a network, a file or a stepper; or look into a comparison.
 
-    def _opened(self) -> Stepper | Comparison:
-        if self._subject is None:
-            raise FoldvizError("This explorer shows no network: it is closed, or its file could not be opened.")
-        return self._subject
+    `inputs`, `labels`, `metric` and `providers` are those of `fv.compare`. With `target="onnx"`, a Caffe or Darknet
+    network also gets the folds that its own format cannot store. `tab` and `layer` say where to open, `height` is in
+    pixels, and `theme` is "auto", "light" or "dark". `classes` names the classes under the samples that flipped.
+    """
+    if _is_weights_file(subject, inputs):
+        subject, inputs = (subject, inputs), None
+    data = {"inputs": inputs, "labels": labels, "metric": metric, "providers": providers}
+    if isinstance(subject, Comparison) and any(value is not None for value in (*data.values(), target)):
+        raise FoldvizError("A comparison has been measured already. Give its inputs and labels to fv.compare.")
+    if isinstance(subject, Stepper) and target not in (None, subject.target):
+        raise FoldvizError("A stepper has its target already. Give target= to fv.Stepper.")
+    if theme not in ("auto", "light", "dark") or height < 160:
+        raise FoldvizError('The theme is "auto", "light" or "dark", and the height at least 160 pixels.')
+    explorer = Explorer(subject, target, height, theme, data)
+    explorer.act("option", name="classes", value=tuple(classes))
+    if explorer.tabs:
+        explorer.layer, explorer.tab = layer or explorer.layer, tab or explorer.tab
+    return explorer
+
+
+def _is_weights_file(model: Any, second: Any) -> bool:
+    """`fv.explore("deploy.prototxt", "net.caffemodel")` means what it does for `fv.load`."""
+    if not (isinstance(model, str | PathLike) and isinstance(second, str | PathLike)):
+        return False
+    path = expanded(second)
+    if path.is_dir() or path.suffix.lower() in ARRAY_SUFFIXES:
+        return False
+    require_file(path)  # a mistyped name could be that of the weights or of the data, so nothing is opened
+    return True

@@ -1,22 +1,18 @@
 """The explorer's top lines: what is shown, and in words how far it has drifted."""
 
-from typing import TYPE_CHECKING
-
 from foldviz.drift.outcomes import Outcome
 from foldviz.errors import FoldvizError
 from foldviz.report.markup import Content, Html, action, join, tag
 from foldviz.report.sections import TONES
 from foldviz.text import counted
-from foldviz.widgets.background import Pending, Stopped, explained
-
-if TYPE_CHECKING:
-    from foldviz.widgets.explorer import Explorer
+from foldviz.widgets.background import Pending, Stopped, error_message
+from foldviz.widgets.state import ExplorerState
 
 
-def head(explorer: "Explorer") -> Html:
-    original = explorer.original
-    if not explorer.folding:
-        result = explorer.comparison
+def head(state: ExplorerState) -> Html:
+    original = state.original
+    if not state.folding:
+        result = state.comparison
         return join(
             tag("span", tag("b.name", original.name), " against ", tag("b.name", result.converted.name)),
             tag("span", f"{counted(len(result.layers), 'layer')} matched"),
@@ -26,7 +22,7 @@ def head(explorer: "Explorer") -> Html:
     def change(noun: str, before: int, after: int) -> Html:
         return tag("span", f"{noun} ", f"{before:,} → " * (before != after), tag("b", f"{after:,}"))
 
-    network, blocked = explorer.network, len(explorer.stepper.refusals)
+    network, blocked = state.network, len(state.stepper.refusals)
     return join(
         tag("b.name", original.name),
         tag("span.badge.bad", "INEXACT") if network.inexact else None,
@@ -37,64 +33,64 @@ def head(explorer: "Explorer") -> Html:
     )
 
 
-def status(explorer: "Explorer") -> Html:
+def status(state: ExplorerState) -> Html:
     try:
-        text = _verdict(explorer) if explorer.tabs else None
+        text = _verdict(state) if state.tabs else None
     except Pending:
         text = None
     except Stopped as error:
-        text = _said(str(error)), _link("Measure again", "resume")
+        text = _span(str(error)), _link("Measure again", "resume")
     except Exception as error:
-        text = _said(f"No drift to show: {explained(error)}", "warning")
-    if progress := explorer.foremost.progress:
+        text = _span(f"No drift to show: {error_message(error)}", "warning")
+    if progress := state.active_worker.progress:
         bar = tag("progress", max=progress.total, value=progress.done if progress.total else None)
         return join(text, tag("span.last" if text else "span", f"{progress.label}…"), bar, _link("Stop", "stop"))
     if text is None:
-        return join(tag("span", "Comparing…"), tag("progress")) if explorer.tabs else Html()
-    colours = "Colour by type" if explorer.coloured else "Colour by drift"
-    return join(text, _link(colours, "colour", "last") if _has_drift(explorer) else None)
+        return join(tag("span", "Comparing…"), tag("progress")) if state.tabs else Html()
+    colours = "Colour by type" if state.coloured else "Colour by drift"
+    return join(text, _link(colours, "colour", "last") if _has_drift(state) else None)
 
 
-def caption(explorer: "Explorer") -> str:
+def caption(state: ExplorerState) -> str:
     """The state in one line of plain text."""
-    if not explorer.folding:
-        return f"{explorer.original.name} against {explorer.network.name}, at '{explorer.layer}'."
-    steps, mark = len(explorer.stepper.steps), " (INEXACT)" * bool(explorer.network.inexact)
-    return f"{explorer.original.name} after step {explorer.position} of {steps}{mark}, at '{explorer.layer}'."
+    if not state.folding:
+        return f"{state.original.name} against {state.network.name}, at '{state.layer}'."
+    steps, mark = len(state.stepper.steps), " (INEXACT)" * bool(state.network.inexact)
+    return f"{state.original.name} after step {state.position} of {steps}{mark}, at '{state.layer}'."
 
 
-def _verdict(explorer: "Explorer") -> Content:
-    if explorer.folding and not explorer.position:
-        explorer.original.piece().require_complete("run")
-        if not explorer.stepper.steps:
-            blocked = counted(len(explorer.stepper.refusals), "pattern")
-            return _said(
+def _verdict(state: ExplorerState) -> Content:
+    if state.folding and not state.position:
+        state.original.piece().require_complete("run")
+        if not state.stepper.steps:
+            blocked = counted(len(state.stepper.refusals), "pattern")
+            return _span(
                 f"No exact fold is possible: {blocked} blocked."
-                if explorer.stepper.refusals
+                if state.stepper.refusals
                 else "There is nothing to fold."
             )
-        return _said("Nothing is folded yet. Click a tag in the graph, or take the steps in turn.")
-    result, follower = explorer.drift.comparison(), explorer.follower
+        return _span("Nothing is folded yet. Click a tag in the graph, or take the steps in turn.")
+    result, comparer = state.drift.comparison(), state.comparer
     verdict, scores = result.verdict, result.accuracy
     text = verdict.text
     if scores and scores.agreement is not None and scores.original != scores.converted:
         form = ".1%" if scores.metric == "top-1 accuracy" else ".4g"
         text = f"{scores.metric.capitalize()} {scores.original:{form}} → {scores.converted:{form}}. {text}"
-    inexact = verdict.outcome is Outcome.SAME and explorer.folding and explorer.network.inexact
+    inexact = verdict.outcome is Outcome.SAME and state.folding and state.network.inexact
     tone = "warning" if inexact else TONES[verdict.outcome]
-    return _said(text, f"verdict.{tone}"), _link(
+    return _span(text, f"verdict.{tone}"), _link(
         "Use all the samples", "use_all"
-    ) if follower and follower.has_more else None
+    ) if comparer and comparer.has_more else None
 
 
-def _has_drift(explorer: "Explorer") -> bool:
+def _has_drift(state: ExplorerState) -> bool:
     try:
-        return not explorer.folding or bool(explorer.position and explorer.drift.comparison())
+        return not state.folding or bool(state.position and state.drift.comparison())
     except (Pending, FoldvizError):
         return False
 
 
-def _said(text: str, style: str = "") -> Html:
+def _span(text: str, style: str = "") -> Html:
     return tag(f"span.{style}", text)
 
 

@@ -1,4 +1,4 @@
-"""What the explorer selects by itself."""
+"""Choosing the layer and the channel to select: by name, after a step, or for a finding."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,13 +11,23 @@ from foldviz.errors import FoldvizError
 from foldviz.folding import Refusal, Step, Stepper
 from foldviz.report import sections
 
-LEAP = 8  # steps; a longer move to either end leaves the selection where it was
+LONG_JUMP = 8  # steps; a longer move to either end leaves the selection where it was
+
+
+def layer_named(subject: Stepper | Comparison, name: str) -> str:
+    """The layer in the original's graph that a name stands for."""
+    for network in [subject.original, *([subject.network] if isinstance(subject, Stepper) else [])]:
+        if node := network.by_name.get(name) or network.by_label.get(name):
+            return node.label
+    if isinstance(subject, Comparison):
+        return sections.label_of(subject.layer(name))
+    return subject.original.node(name).label
 
 
 def after_move(stepper: Stepper, before: Sequence[Step], has_selection: bool) -> Step | Refusal | None:
     """The step that was just taken, or just taken back. None leaves the selection alone."""
     position, steps = stepper.position, stepper.steps
-    if has_selection and abs(position - len(before)) > LEAP and position in (0, len(steps)):
+    if has_selection and abs(position - len(before)) > LONG_JUMP and position in (0, len(steps)):
         return None
     if position < len(before):
         step = before[position]
@@ -37,13 +47,13 @@ def layer_of(stepper: Stepper, pattern: Step | Refusal) -> str:
 def first_finding(result: Comparison, findings: Sequence[Finding]) -> tuple[str, int]:
     """Its layer and worst channel. With no finding, those of the largest error."""
     if findings:
-        layer, channels = sections.place_of(result, findings[0]), findings[0].channels
+        layer, channels = sections.main_layer_of(result, findings[0]), findings[0].channels
     else:
         layer, channels = sections.label_of(max(result.layers, key=lambda row: row.error)), ()
-    return layer, int(channels[0]) if len(channels) else telling_channel(result, layer)
+    return layer, int(channels[0]) if len(channels) else default_channel(result, layer)
 
 
-def telling_channel(subject: Stepper | Comparison | None, layer: str) -> int:
+def default_channel(subject: Stepper | Comparison | None, layer: str) -> int:
     """The one that drifts most, or that training weighted most. Channel 0 is often dead, and shows nothing."""
     if isinstance(subject, Comparison):
         with suppress(FoldvizError, ValueError):

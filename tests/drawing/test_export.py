@@ -6,8 +6,8 @@ from PIL import Image
 
 import foldviz as fv
 from foldviz.drawing import draw
-from foldviz.drawing.marks import clipped, text_width
 from foldviz.drawing.palette import PALETTES
+from foldviz.drawing.svg.marks import clipped, text_width
 from foldviz.text import printable
 from tests.drawing.pictures import AWKWARD, residual, texts
 

@@ -2,14 +2,14 @@ from itertools import pairwise
 
 import pytest
 
-from foldviz.drawing.boxes import Boxes
-from foldviz.drawing.layout import HEIGHT, Layout, Slot
-from foldviz.drawing.wiring import Wiring
+from foldviz.drawing.layout.boxes import Boxes
+from foldviz.drawing.layout.placement import HEIGHT, Layout, Slot
+from foldviz.drawing.layout.routing import Routing
 from tests.drawing.pictures import check_layout, residual, tangle
 
 
 def laid_out(network, collapsed=()):
-    return Wiring.fresh(Boxes(network, collapsed).shown, {}).layout
+    return Routing.fresh(Boxes(network, collapsed).shown, {}).layout
 
 
 def plain(sources):

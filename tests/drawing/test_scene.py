@@ -6,12 +6,12 @@ from onnx import helper
 
 import foldviz as fv
 from foldviz.drawing import draw
-from foldviz.drawing.boxes import Boxes
-from foldviz.drawing.details import Details
 from foldviz.drawing.heat import LEVELS, Heat
-from foldviz.drawing.picture import Picture
-from foldviz.drawing.scene import Scene
-from foldviz.drawing.wiring import Wiring
+from foldviz.drawing.layout.boxes import Boxes
+from foldviz.drawing.layout.routing import Routing
+from foldviz.drawing.svg.picture import Picture
+from foldviz.drawing.svg.scene import Scene
+from foldviz.drawing.viewer.details import Details
 from foldviz.graph import Builder, Placeholder, Source
 from tests.drawing.pictures import block, boxes, drawn_links, overlap, residual, second_reader, tangle, texts
 from tests.folding.random_graphs import RandomGraph
@@ -69,7 +69,7 @@ def test_redrawing_what_changed_gives_what_drawing_all_does(seed):
         redrawn = scene.picture()
         patterns = [*stepper.pending, *stepper.refusals]
         whole = Picture(Boxes(stepper.network, scene.collapsed), patterns, stepper.taken, scene.heat)
-        whole.draw(Wiring(redrawn.wiring.layout, whole.boxes.shown), None)
+        whole.draw(Routing(redrawn.routing.layout, whole.boxes.shown), None)
         assert redrawn.marks == whole.marks
 
 

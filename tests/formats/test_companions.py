@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import foldviz as fv
-from foldviz.lessons.specimens import write_caffe2, write_paddle
+from foldviz.lessons.batchnorm_files import write_caffe2, write_paddle
 from tests.formats.paddle.test_files import ONES, record, shifted
 from tests.networks import conv_bn_relu
 

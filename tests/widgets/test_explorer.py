@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 import threading
+import time
 import weakref
 from html import unescape
 from html.parser import HTMLParser
@@ -19,6 +20,7 @@ import foldviz as fv
 from tests.networks import Model, conv_bn_relu, error_between, run_ort
 
 IMAGES, LABELS = (array[:48] for array in fv.examples.samples())
+DEADLINE = 120  # seconds
 HOSTILE = '<img src=x onerror="alert(1)">$\\frac$&'
 
 
@@ -41,8 +43,14 @@ class Controls(HTMLParser):
             self.found[-1][2] += data
 
 
+def settle(explorer):
+    deadline = time.monotonic() + DEADLINE
+    explorer.wait(DEADLINE)
+    assert time.monotonic() < deadline, "the explorer's background work did not finish"
+
+
 def html_of(explorer):
-    explorer.wait()
+    settle(explorer)
     return "".join([explorer._frame["head"], explorer._status, explorer._frame["notice"], explorer._frame["panel"]])
 
 
@@ -130,11 +138,11 @@ def test_every_tab_shows_and_draws_only_its_own_plots(explore):
 def test_a_click_on_a_plot_selects(explore):
     explorer = explore(fv.examples.tiny(), tab="Weights")
     explorer.act("fold_all")
-    explorer.wait()
+    settle(explorer)
     explorer.act("pick", picture="Weights per channel", x=0.97, y=0.5)
     assert explorer.channel == 23
     explorer.tab = "Layers"
-    explorer.wait()
+    settle(explorer)
     explorer.act("pick", picture="Error along the depth", x=0.97, y=0.5)
     assert explorer.graph.selected == "classifier"
 
@@ -191,10 +199,10 @@ def test_a_pair_of_files_is_saved_in_its_own_format(explore, tmp_path):
     (tmp_path / "out.weights").write_text("mine")
     explorer.act("save", what="network", path="out.cfg")
     click(explorer, "Overwrite")
-    explorer.wait()
+    settle(explorer)
     assert fv.load("out.cfg").batchnorms == explorer.network.batchnorms < explorer.original.batchnorms
     click(explorer, "Fold for ONNX")
-    explorer.wait()
+    settle(explorer)
     assert explorer.stepper.target == "onnx"
 
 
@@ -207,7 +215,7 @@ def test_folding_for_onnx_lifts_a_formats_refusal(explore, tmp_path):
     explorer = explore("net.cfg")
     assert "borrows the weights" in text_of(explorer)
     click(explorer, "Fold for ONNX")
-    explorer.wait()
+    settle(explorer)
     explorer.act("fold_all")
     assert explorer.network.batchnorms == 0
 
@@ -236,7 +244,7 @@ def test_a_what_if_is_marked_needs_a_choice_to_save_and_is_cleared(explore, smal
     assert "inexact on purpose" in text_of(explorer)
     assert not (tmp_path / "wrong.onnx").exists()
     click(explorer, "Save it anyway")
-    explorer.wait()
+    settle(explorer)
     assert (tmp_path / "wrong.onnx").exists()
     explorer.act("undo")
     assert "INEXACT" not in text_of(explorer)
@@ -335,7 +343,7 @@ def test_a_slow_what_if_leaves_the_explorer_usable(explore, small, monkeypatch, 
 
 def test_clicks_that_wait_behind_an_open_do_not_mix_the_networks_up(explore, small):
     explorer, go_on = explore(small), threading.Event()
-    explorer.chores.run("Waiting", lambda: go_on.wait(60) and None)
+    explorer.tasks.run("Waiting", lambda: go_on.wait(60) and None)
     explorer.act("open", path=str(fv.examples.files("darknet")[0]))
     explorer.act("target", target="onnx")
     explorer.act("what_if", cause="weights-float16", layer=None)
@@ -345,10 +353,15 @@ def test_clicks_that_wait_behind_an_open_do_not_mix_the_networks_up(explore, sma
 
 
 def test_a_stopped_open_leaves_the_network_and_the_explorer_working(explore, small):
-    explorer, go_on = explore(small), threading.Event()
-    explorer.chores.run("Opening", lambda: go_on.wait(60) and explorer.load(fv.examples.tiny()))
-    while not explorer.chores.progress:
-        go_on.wait(0.01)
+    explorer, started, go_on = explore(small), threading.Event(), threading.Event()
+
+    def open_slowly():
+        started.set()
+        go_on.wait(60)
+        explorer.load(fv.examples.tiny())
+
+    explorer.tasks.run("Opening", open_slowly)
+    assert started.wait(60)
     explorer.act("stop")
     explorer.stepper.apply("bn1", kind="scale")
     go_on.set()
@@ -361,8 +374,8 @@ def test_a_comparison_opens_on_its_finding_with_linked_graphs(explore):
     explorer = explore(result, classes=fv.examples.CLASSES)
     assert "mean-not-subtracted" in text_of(explorer)
     assert (explorer.layer, explorer.channel) == ("block2.a.conv", result.findings[0].channels[0])
-    assert explorer.twin.selected == result.layer("block2.a.conv").converted_name
-    explorer.twin.selected = result.layer("final.conv").converted_name
+    assert explorer.converted_graph.selected == result.layer("block2.a.conv").converted_name
+    explorer.converted_graph.selected = result.layer("final.conv").converted_name
     assert explorer.graph.selected == explorer.layer == "final.conv"
 
     flip = result.accuracy.flipped[1]
@@ -371,7 +384,7 @@ def test_a_comparison_opens_on_its_finding_with_linked_graphs(explore):
     explorer.act(name, **arguments)
     assert f"sample {flip.index} alone" in text_of(explorer)
     explorer.act("save", what="repaired", path="repaired.onnx")
-    explorer.wait()
+    settle(explorer)
     feeds = {"image": IMAGES}
     assert error_between(run_ort("repaired.onnx", feeds), run_ort(result.original.to_onnx(), feeds)) < 1e-5
 
@@ -380,7 +393,7 @@ def test_recorded_activations_have_one_graph(explore, small):
     feeds = conv_bn_relu()[1]
     np.savez("device.npz", **small.run(feeds, outputs=["bn1_out", "relu1_out"]))
     explorer = explore(fv.compare(small, "device.npz", feeds))
-    assert explorer.twin is None
+    assert explorer.converted_graph is None
     for tab in explorer.tabs:
         explorer.tab = tab
         assert "No fault found" in text_of(explorer)
@@ -418,7 +431,7 @@ def test_closing_lets_go_of_the_network():
     net = fv.load(conv_bn_relu()[0])
     explorer, alive = fv.explore(net, tab="Activations"), weakref.ref(net)
     explorer.act("fold_all")
-    explorer.wait()
+    settle(explorer)
     explorer.close()
     del net
     gc.collect()

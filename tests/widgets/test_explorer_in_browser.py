@@ -37,7 +37,7 @@ def test_from_the_graph_to_a_saved_file_and_a_saved_notebook(lab):
     notebook = lab.open(CELL)
     page = notebook.page
     fold_by_click_and_back(page)
-    expect(page.locator("[data-still]")).to_be_hidden()
+    expect(page.locator("[data-snapshot]")).to_be_hidden()
 
     page.evaluate("() => { for (let i = 0; i < 7; i++) document.querySelector('[data-action=next]').click() }")
     expect(page.locator(".fx-count")).to_contain_text("step 7 of")
@@ -64,7 +64,7 @@ def test_from_the_graph_to_a_saved_file_and_a_saved_notebook(lab):
     assert error_between(run_ort(saved, feeds), run_ort(fv.examples.files()[0], feeds)) < 1e-5
     assert not notebook.errors
 
-    expect(page.locator("[data-still]")).to_contain_text("after step 18 of 18, at 'final.bn'")
+    expect(page.locator("[data-snapshot]")).to_contain_text("after step 18 of 18, at 'final.bn'")
     notebook.save()
     notebook.close()
     reopened = lab.open(name=notebook.path.name, run=False)  # a new kernel knows nothing of the old widget

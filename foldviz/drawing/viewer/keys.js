@@ -53,7 +53,7 @@ function press(viewer, event) {
     "=": () => stage.zoomBy(1.3),
     "-": () => stage.zoomBy(1 / 1.3),
     f: () => viewer.fit(),
-    "/": () => viewer.finder.focus(),
+    "/": () => viewer.search.focus(),
     "?": () => viewer.showPanel(HELP),
     i: () => viewer.togglePanel(viewer.panel.hidden),
     enter: () =>

@@ -1,4 +1,4 @@
-// The camera, and the marks that are in its sight. Only those are in the page, so a graph's size costs nothing.
+// The camera and the visible marks. Only those are in the DOM, so a large graph draws as fast as a small one.
 
 const LEVELS = "gpeb"; // frames, patterns, edges and boxes, from the bottom up
 const MOST_MARKS = 1400; // with more in sight, their text is too small to read, and a canvas sketches them

@@ -24,7 +24,7 @@ class Viewer {
       onClick: (target) => this.click(target),
     });
     this.minimap = new Minimap(this.stage, signal);
-    this.finder = new Finder(this);
+    this.search = new Search(this);
     this.panel = h("aside", { className: "fv-panel", hidden: true });
     this.notices = h("div", { className: "fv-notices" });
     this.legend = h("div", { className: "fv-legend" });
@@ -83,7 +83,7 @@ class Viewer {
       { className: "fv-bar" },
       this.title,
       this.steps,
-      this.finder.element,
+      this.search.element,
       this.gaps,
       iconButton("out", "Zoom out (−)", () => stage.zoomBy(1 / 1.3)),
       iconButton("in", "Zoom in (+)", () => stage.zoomBy(1.3)),
@@ -121,7 +121,7 @@ class Viewer {
     this.summary = summary;
     this.showSummary(before);
     this.minimap.invalidate();
-    this.finder.update();
+    this.search.update();
     if (!this.placed || !to) this.place();
     else if (summary.follow && summary.moves !== before.moves) stage.reveal(summary.follow);
     else stage.look({});
@@ -232,7 +232,7 @@ class Viewer {
   decorate(key, element) {
     const box = key[0] === "b" && key.slice(1);
     element.classList.toggle("fv-selected", box === this.selected);
-    element.classList.toggle("fv-found", this.finder.found.has(box));
+    element.classList.toggle("fv-found", this.search.found.has(box));
     element.classList.toggle("fv-lit", key[0] === "p" && element.mark.links[0] === this.lit);
   }
 

@@ -47,7 +47,7 @@ function render({ model, el }) {
     onSelect: (key) => set({ _picked: key }),
     onTheme: (theme, shown) => set({ theme, shown_theme: shown }),
   });
-  for (const part of [viewer, viewer.stage, viewer.minimap, viewer.finder]) guard(part, report);
+  for (const part of [viewer, viewer.stage, viewer.minimap, viewer.search]) guard(part, report);
 
   let turn = 0;
   async function update() {

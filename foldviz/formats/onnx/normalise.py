@@ -14,7 +14,7 @@ from onnx_ir.passes.common import InlinePass, LiftSubgraphInitializersToMainGrap
 
 from foldviz.errors import BadGraph
 from foldviz.formats.onnx.reader import CALL_KEY
-from foldviz.garbage import cycles_freed
+from foldviz.gc_pause import cycles_freed
 from foldviz.graph.names import Names
 from foldviz.limits import MAX_NESTING, MAX_NODES, require_within
 

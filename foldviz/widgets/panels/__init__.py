@@ -15,6 +15,3 @@ PANELS: dict[str, Callable[[Page], Html]] = {
     "What if": what_if.panel,
     "Save": saving.panel,
 }
-COMPARISON_TABS = ("Findings", "Weights", "Activations", "Layers", "Save")
-
-__all__ = ["COMPARISON_TABS", "PANELS", "Page"]

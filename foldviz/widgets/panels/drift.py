@@ -12,15 +12,15 @@ from foldviz.text import shape_text
 from foldviz.widgets.background import Pending
 from foldviz.widgets.panels.page import Page, button, line
 
-MOST_ROWS = 300
+MAX_ROWS = 300
 METRICS = {"error": "L2", "largest": "Largest", "cosine": "Cosine", "sqnr": "SQNR"}
 
 
 def weights(page: Page) -> Html:
-    explorer = page.explorer
-    if not explorer.original.source.has_weights:
-        raise FoldvizError(f"{explorer.original.name} is a definition with no weights. Load it with its weights file.")
-    table, layer = explorer.drift.weights(), page.layer
+    state = page.state
+    if not state.original.source.has_weights:
+        raise FoldvizError(f"{state.original.name} is a definition with no weights. Load it with its weights file.")
+    table, layer = state.drift.weights(), page.layer
     try:
         drift = table.layer(layer)
     except FoldvizError:
@@ -39,66 +39,66 @@ def weights(page: Page) -> Html:
 
 
 def activations(page: Page) -> Html:
-    explorer = page.explorer
-    result = explorer.drift.layers(explorer.sample)
+    state = page.state
+    result = state.drift.layers(state.sample)
     if (layer := _row(result, page.layer)) is None:
         return note(f"'{page.layer}' has no result of its own in both networks. Select a layer near it.")
     picker = page.channel_picker(len(layer.channels))
     metric, metrics = page.choice("metric", METRICS, "error")
     error = f"{Heat.text(layer.error)}; rounding explains up to {Heat.text(layer.expected)}"
-    sample = explorer.sample or 0
+    sample = state.sample or 0
     return join(
         _scope(page),
         line(tag("h3", layer.name, title=f"{layer.kind}, {shape_text(layer.shape)}"), metrics),
         tag("p.muted", f"Its result differs by {error}."),
         page.figures(figures.channels(result, layer.name, page.channel, metric)),
         picker,
-        page.figures(*figures.one_channel(explorer.drift.comparison(), layer.name, page.channel, sample), columns=2),
+        page.figures(*figures.one_channel(state.drift.comparison(), layer.name, page.channel, sample), columns=2),
         tag("p.muted", f"These two show sample {sample}."),
     )
 
 
 def layers(page: Page) -> Html:
-    explorer = page.explorer
-    result, own = explorer.drift.layers(explorer.sample), None
-    if not explorer.folding or not explorer.drift.comparison().verdict.same:
+    state = page.state
+    result, own = state.drift.layers(state.sample), None
+    if not state.folding or not state.drift.comparison().verdict.same:
         with suppress(Pending):
-            own = explorer.drift.own_errors(explorer.sample)
-    layer = _row(result, explorer.layer)
+            own = state.drift.own_errors(state.sample)
+    layer = _row(result, state.layer)
     name, rows = layer.name if layer else None, result.layers
-    start = max(0, min(rows.index(layer) - MOST_ROWS // 2, len(rows) - MOST_ROWS)) if layer else 0
-    part = f"Layers {start:,} to {start + MOST_ROWS - 1:,} of {len(rows):,}, around the selected one."
+    start = max(0, min(rows.index(layer) - MAX_ROWS // 2, len(rows) - MAX_ROWS)) if layer else 0
+    part = f"Layers {start:,} to {start + MAX_ROWS - 1:,} of {len(rows):,}, around the selected one."
     return join(
         _scope(page),
         page.figures(figures.depth(result, name), figures.heatmap(result, name)),
-        tag("p.muted", part) if len(rows) > MOST_ROWS else None,
-        sections.layers(rows[start : start + MOST_ROWS], own, name or ""),
+        tag("p.muted", part) if len(rows) > MAX_ROWS else None,
+        sections.layers(rows[start : start + MAX_ROWS], own, name or ""),
         sections.unmatched(result),
     )
 
 
 def findings(page: Page) -> Html:
-    explorer = page.explorer
-    result = explorer.drift.comparison()
+    state = page.state
+    result = state.drift.comparison()
     try:
-        found = sections.findings(result, explorer.drift.findings(), explorer.layer)
+        found = sections.findings(result, state.drift.findings(), state.layer)
     except Pending:
         found = tag("p.muted", "Looking for the cause…")
-    accuracy = sections.accuracy(result, explorer.sample, clickable=True, classes=page.options.get("classes", ()))
-    return join(sections.verdict(result) if explorer.folding else None, found, accuracy, depth(page))
+    accuracy = sections.accuracy(result, state.sample, clickable=True, classes=page.options.get("classes", ()))
+    return join(sections.verdict(result) if state.folding else None, found, accuracy, depth(page))
 
 
 def depth(page: Page) -> Html | None:
     with suppress(Pending):
-        result = page.explorer.drift.layers()
-        layer = _row(result, page.explorer.layer)
+        result = page.state.drift.layers()
+        layer = _row(result, page.state.layer)
         return page.figures(figures.depth(result, layer.name if layer else None))
     return None
 
 
 def error_per_channel(page: Page) -> Html | None:
     with suppress(Pending, FoldvizError):  # the header says why there is none
-        result = page.explorer.drift.layers()
+        result = page.state.drift.layers()
         plot = figures.channels(result, result.layer(page.layer).name, page.channel)
         return join(
             page.figures(plot), tag("button.link", "See where it differs", **action("select", tab="Activations"))
@@ -113,9 +113,9 @@ def _row(result: Comparison, layer: str) -> LayerDrift | None:
 
 
 def _unfolded(page: Page, layer: str) -> Html | None:
-    if not page.explorer.folding:
+    if not page.state.folding:
         return None
-    stepper = page.explorer.stepper
+    stepper = page.state.stepper
     for number, step in enumerate(stepper.pending, stepper.position + 1):
         if any(change.node.label == layer for change in step.changes):
             return tag(
@@ -125,9 +125,9 @@ def _unfolded(page: Page, layer: str) -> Html | None:
 
 
 def _scope(page: Page) -> Html | None:
-    if page.explorer.folding and not page.explorer.position:
+    if page.state.folding and not page.state.position:
         hint = tag("span", "Nothing is folded yet, so nothing drifts.")
         return tag("div.note.line", hint, button("Take a step", "next"))
-    if (sample := page.explorer.sample) is None:
+    if (sample := page.state.sample) is None:
         return None
     return note(f"This is sample {sample} alone. ", tag("button.link", "Show all samples", **action("sample")))

@@ -1,30 +1,28 @@
-"""What a panel writes on: the explorer's state, and the plots that the panel asks for."""
+"""`Page`, the argument of each panel: it gives the state, and collects the plots that the panel asks for."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from foldviz.errors import FoldvizError
 from foldviz.report.figures import Plot
 from foldviz.report.markup import Content, Html, action, tag
-
-if TYPE_CHECKING:
-    from foldviz.widgets.explorer import Explorer
+from foldviz.widgets.state import ExplorerState
 
 NARROWEST_PLOT = 400  # pixels
 MARGINS = 24
 
 
 class Page:
-    def __init__(self, explorer: "Explorer", width: int, options: Mapping[str, Any]) -> None:
-        self.explorer, self.options = explorer, options
-        self.width, self.channel = max(width - MARGINS, 280), explorer.channel
+    def __init__(self, state: ExplorerState) -> None:
+        self.state, self.options = state, state.options
+        self.width, self.channel = max(state.options["width"] - MARGINS, 280), state.channel
         self.plots: list[tuple[Plot, int]] = []  # with their widths
 
     @property
     def layer(self) -> str:
-        if not self.explorer.layer:
+        if not self.state.layer:
             raise FoldvizError("Select a layer in the graph.")
-        return str(self.explorer.layer)
+        return str(self.state.layer)
 
     def figures(self, *plots: Plot, columns: int = 0) -> Html:
         """Room for plots, which are drawn afterwards. By default, as many stand side by side as fit."""

@@ -10,12 +10,12 @@ from foldviz.report.markup import Content, Html, action, join, tag
 from foldviz.widgets.background import Pending
 from foldviz.widgets.panels.page import Page, button, line
 
-MOST_SCRIPT_LINES = 500
+MAX_SCRIPT_LINES = 500
 
 
 def panel(page: Page) -> Html:
-    explorer = page.explorer
-    stem = Path(explorer.original.name).stem
+    state = page.state
+    stem = Path(state.original.name).stem
     rest = (
         tag("h3", "A report"),
         tag("p.muted", "The comparison as one HTML file that needs no network and no kernel."),
@@ -25,11 +25,11 @@ def panel(page: Page) -> Html:
         tag("h3", "Latency"),
         _latency(page),
     )
-    return join(_folded(page, stem) if explorer.folding else _repaired(page), rest)
+    return join(_folded(page, stem) if state.folding else _repaired(page), rest)
 
 
 def _folded(page: Page, stem: str) -> Content:
-    stepper = page.explorer.stepper
+    stepper = page.state.stepper
     network, origin = stepper.network, stepper.original.source.format
     own = origin if origin in WRITTEN and not stepper.target else "onnx"
     pair = f"It is saved as {' and '.join(WRITTEN[own])}, or exported if its name ends in .onnx."
@@ -40,7 +40,7 @@ def _folded(page: Page, stem: str) -> Content:
     )
     try:
         lines = stepper.script().splitlines()
-        shown = lines if len(lines) <= MOST_SCRIPT_LINES else [*lines[:20], "# … The file has all the steps."]
+        shown = lines if len(lines) <= MAX_SCRIPT_LINES else [*lines[:20], "# … The file has all the steps."]
         script: Content = tag("pre.code", "\n".join(shown)), _form("script", f"fold_{stem}.py", "Save the script")
     except FoldvizError as error:
         script = tag("p.muted", str(error))
@@ -55,7 +55,7 @@ def _folded(page: Page, stem: str) -> Content:
 
 
 def _repaired(page: Page) -> Content:
-    result = page.explorer.drift.comparison()
+    result = page.state.drift.comparison()
     if result.verdict.outcome is not Outcome.DIFFERENT or not isinstance(result.converted, Graph):
         return None
     name = _name(Path(result.converted.name).stem, "repaired", "onnx")
@@ -76,7 +76,7 @@ def _latency(page: Page) -> Html:
         hint = tag("span.muted", "Time both networks in ONNX Runtime, with its own folding off.")
         return line(hint, button("Measure", "option", name="latency", value=True))
     try:
-        return tag("p", f"{page.explorer.drift.latency()!r}.")
+        return tag("p", f"{page.state.drift.latency()!r}.")
     except Pending:
         return tag("p.muted", "Timing…")
     except FoldvizError as error:

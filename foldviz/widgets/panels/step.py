@@ -20,10 +20,10 @@ OFFERS = {"copy": "Fold a copy", "scale": "Make a Scale", "forced": "Force it"}
 
 
 def panel(page: Page) -> Html:
-    explorer = page.explorer
-    stepper, layer = explorer.stepper, explorer.layer
+    state = page.state
+    stepper, layer = state.stepper, state.layer
     found = stepper.patterns_at(layer)
-    chosen = next((each for each in found if each is explorer.pattern), found[0] if found else None)
+    chosen = next((each for each in found if each is state.pattern), found[0] if found else None)
     notes = note(ALREADY_FOLDED) if not stepper.position and ALREADY_FOLDED in summary(stepper) else None
     if chosen is None:
         return join(notes, _plain_layer(page), offers(page, ("copy", "scale")))
@@ -39,7 +39,7 @@ def panel(page: Page) -> Html:
 
 def offers(page: Page, kinds: tuple[str, ...]) -> Html:
     """The steps of these kinds that can be asked for at the selected layer, or at a BatchNorm that belongs to it."""
-    stepper, layer = page.explorer.stepper, page.explorer.layer
+    stepper, layer = page.state.stepper, page.state.layer
     subjects = {layer, *(each.subject[0].label for each in stepper.patterns_at(layer))}
     present = subjects & stepper.network.by_label.keys()
     steps = {step.title: step for name in sorted(present) for step in stepper.offers(name) if step.kind in kinds}
@@ -63,7 +63,7 @@ def offers(page: Page, kinds: tuple[str, ...]) -> Html:
 
 
 def _step(page: Page, step: Step) -> Html:
-    stepper = page.explorer.stepper
+    stepper = page.state.stepper
     number = stepper.steps.index(step) + 1
     taken = number <= stepper.position
     badge = tag("span.badge.good", f"done: step {number}") if taken else tag("span.badge", "preview")
@@ -101,7 +101,7 @@ def _scale_arrays(page: Page, step: Step) -> Html:
         row(c, *(f"{values[c]:.6g}" for values in arrays), aria_selected=c == page.channel)
         for c in range(first, min(first + SCALE_ROWS, step.channels))
     )
-    index = page.explorer.stepper.steps.index(step)
+    index = page.state.stepper.steps.index(step)
     code = f"shift, scale, power = explorer.stepper.steps[{index}].channel_scale"
     return join(table(("channel", *arrays._fields), rows, "numbers"), tag("pre.code", code))
 
@@ -109,11 +109,11 @@ def _scale_arrays(page: Page, step: Step) -> Html:
 def _plot(page: Page, step: Step) -> Html | None:
     if not (changes := [change for change in step.changes if change.kernel]):
         return None
-    change = next((each for each in changes if each.node.label == page.explorer.layer), changes[0])
+    change = next((each for each in changes if each.node.label == page.state.layer), changes[0])
     # Concat and Slice renumber channels on the way, and a forward fold scales the inputs.
     marked = page.channel if change.side == "output" and len(change.scale) == step.channels else None
     assert change.kernel
-    plot = figures.spread(_Spread(change.kernel, change), marked)
+    plot = figures.weight_ranges(_Spread(change.kernel, change), marked)
     which = tag("p.muted", f"Of the {len(changes)} layers, this is '{change.node.label}'.") if changes[1:] else None
     return join(page.figures(plot), which)
 
@@ -158,7 +158,7 @@ def _refusal(page: Page, refusal: Refusal) -> Html:
 
 
 def _plain_layer(page: Page) -> Html:
-    network, layer = page.explorer.stepper.original, page.explorer.layer
+    network, layer = page.state.stepper.original, page.state.layer
     nodes = [node for node in network.nodes if node.label == layer]
     if not nodes:
         return tag("p.muted", "Select a layer or a pattern in the graph.")

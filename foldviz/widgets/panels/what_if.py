@@ -1,4 +1,4 @@
-"""The What if tab: mistakes that can be made on purpose, and the drift that answers them."""
+"""The What if tab: mistakes that can be made on purpose, and the drift that they cause."""
 
 from contextlib import suppress
 
@@ -12,18 +12,18 @@ from foldviz.widgets.panels.page import Page, button
 
 
 def panel(page: Page) -> Html:
-    explorer = page.explorer
-    network, layer = explorer.original, explorer.layer
+    state = page.state
+    network, layer = state.original, state.layer
     if not network.source.has_weights:
         raise FoldvizError(f"{network.name} has no weights, so there is nothing to get wrong.")
-    possible = explorer.drift.mistakes(network, layer) if layer in network.by_label else []
+    possible = state.drift.mistakes(network, layer) if layer in network.by_label else []
     roundings = (
         button(cause.removeprefix("weights-").replace("-", " "), "what_if", cause=cause, layer=None)
         for cause in ROUNDINGS
     )
     forced = step.offers(page, ("forced",))
     return join(
-        _answer(page) if explorer.network.inexact else tag("p.muted", "Do something wrong, and watch the drift."),
+        _effect(page) if state.network.inexact else tag("p.muted", "Do something wrong, and watch the drift."),
         tag("h3", "Round all the weights, as they are folded by now"),
         tag("div.choices", roundings),
         (tag("h3", "Force a blocked fold"), forced) if forced else None,
@@ -40,13 +40,13 @@ def _buttons(choices: list[mistakes.Mistake], layer: str) -> Html:
     return tag("div.menu", buttons)
 
 
-def _answer(page: Page) -> Html:
-    explorer = page.explorer
-    done = tag("span", "\n".join(explorer.network.inexact))
+def _effect(page: Page) -> Html:
+    state = page.state
+    done = tag("span", "\n".join(state.network.inexact))
     cleared = tag("div.note.bad.line", done, button("Clear", "clear"))
     try:
         with suppress(Pending):
-            scores = explorer.drift.comparison().accuracy
+            scores = state.drift.comparison().accuracy
             return join(cleared, drift.depth(page), tag("p", repr(scores)) if scores else None)
     except FoldvizError as error:
         return join(cleared, note(str(error)))

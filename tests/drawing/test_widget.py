@@ -10,8 +10,8 @@ from nbconvert import HTMLExporter
 from playwright.sync_api import expect
 
 import foldviz as fv
-from foldviz.widgets import graph
-from foldviz.widgets.graph import GraphView
+from foldviz.drawing.viewer import widget
+from foldviz.drawing.viewer.widget import GraphView
 from tests.drawing.pictures import residual, second_reader, texts
 from tests.lab import jupyter
 
@@ -28,7 +28,7 @@ def received(view):
 
 @pytest.mark.parametrize("most_changes", [3, 2000])
 def test_the_browser_gets_each_state(monkeypatch, most_changes):
-    monkeypatch.setattr(graph, "_MOST_CHANGES", most_changes)
+    monkeypatch.setattr(widget, "_MAX_CHANGES", most_changes)
     view = GraphView(residual())
     for message, position in [
         (("fold", "b1.relu"), 2),  # with the fold that it builds on
@@ -106,8 +106,8 @@ def test_colours_come_and_go():
     assert received(view)[0] == plain
 
 
-def test_the_bundle_holds_a_small_picture_however_deep_the_network():
-    data, _ = residual(200)._repr_mimebundle_()
+def test_the_snapshot_is_small_however_deep_the_network():
+    data = GraphView(residual(200)).snapshot().bundle("id")
     assert "b0.conv" in texts(data["image/svg+xml"])
     assert len(json.dumps(data)) < 50_000
 
@@ -123,9 +123,9 @@ def test_a_closed_view_lets_go_of_its_network():
 
 def test_in_jupyterlab_and_without_a_kernel(tmp_path):
     residual(8).save(tmp_path / "model.onnx")
-    cell = "import foldviz as fv\nview = fv.widgets.show(fv.load('model.onnx'))\nview"
+    cell = "from foldviz.drawing.viewer.widget import show\nview = show(fv.load('model.onnx'))\nview"
     with jupyter(tmp_path) as lab:
-        notebook = lab.open("import foldviz.widgets, ipywidgets", cell, name="saved.ipynb")
+        notebook = lab.open("import foldviz as fv, ipywidgets", cell, name="saved.ipynb")
         page = notebook.page
         page.locator('[data-key="bb0.bn"] .fv-badge').click()
         page.wait_for_selector("text=step 1 of 16")
@@ -138,7 +138,8 @@ def test_in_jupyterlab_and_without_a_kernel(tmp_path):
         page.wait_for_selector('.fv-selected[data-key="bb7.relu"]')
         notebook.set_theme("dark")
         assert notebook.evaluate("(view.shown_theme, view.error)") == ("dark", "")
-        expect(page.locator(".fv-still")).to_be_hidden()
+        page.wait_for_selector("[data-snapshot]", state="attached")
+        expect(page.locator("[data-snapshot]")).to_be_hidden()
         with page.expect_console_message(lambda message: message.type == "error"):
             notebook.execute("view._change = b'damaged'")
         assert "Error" in notebook.evaluate("view.error")
@@ -148,13 +149,13 @@ def test_in_jupyterlab_and_without_a_kernel(tmp_path):
         notebook.run_all()
         page.wait_for_selector(".fv-box")
         assert notebook.evaluate(widgets) == before
-        page.wait_for_selector(".fv-still", state="attached")
+        page.wait_for_selector("[data-snapshot]", state="attached")
         notebook.save()
         assert notebook.errors == []
         notebook.close()
 
         page = lab.open(name="saved.ipynb", run=False).page
-        page.wait_for_selector(".fv-still img")
+        page.wait_for_selector("[data-snapshot] img")
         expect(page.get_by_text("model not found")).to_be_hidden()
     exported, _ = HTMLExporter().from_notebook_node(nbformat.read(tmp_path / "saved.ipynb", 4))
-    assert exported.count("A saved picture of this view") == 2  # one of them is the hidden twin
+    assert exported.count('alt="The graph"') == 1

@@ -1,4 +1,4 @@
-"""The SVG of each thing in the picture. Colours come from classes, so the same markup serves every theme and front."""
+"""The SVG of each box, edge, outline and frame. Colours come from CSS classes, so one markup serves both themes."""
 
 import re
 import textwrap
@@ -11,7 +11,7 @@ from unicodedata import east_asian_width
 
 from msgspec import Struct
 
-from foldviz.drawing.layout import GAP, HEIGHT, WIDTH, Point, Rect
+from foldviz.drawing.layout.placement import GAP, HEIGHT, WIDTH, Point, Rect
 from foldviz.text import printable
 
 STRIP, LINE = 15, 12  # the heights of a folded layer's row and of a line of a reason
@@ -47,7 +47,7 @@ class Mark(Struct, frozen=True, array_like=True, gc=False):
     links: tuple[str, ...] = ()  # an edge's ends, a pattern's subject, or the box that a folded one has joined
 
 
-class Face(Struct, frozen=True, gc=False):
+class BoxContent(Struct, frozen=True, gc=False):
     """All that shows on a box besides its name."""
 
     role: str
@@ -150,77 +150,82 @@ class _Card(NamedTuple):
     free: float  # the width that is left for the second line
 
 
-def box(slot: Rect, name: str, face: Face) -> Mark:
-    if face.role == "layer":
-        card = _card(face, face.kind, slot.height)
-        second = _second_line(name, card.free, face)
-    elif face.role == "group":
-        card = _card(face, f"+ {name}", slot.height)
-        second = _second_line(face.hint, card.free, face)
+def box(slot: Rect, name: str, content: BoxContent) -> Mark:
+    if content.role == "layer":
+        card = _card(content, content.kind, slot.height)
+        second = _second_line(name, card.free, content)
+    elif content.role == "group":
+        card = _card(content, f"+ {name}", slot.height)
+        second = _second_line(content.hint, card.free, content)
     else:
-        card = _card(face, name, slot.height)
-        kind = clipped(f"{face.kind} · {face.hint}" if face.hint else face.kind, 10, _TEXT - 10, 1)
+        card = _card(content, name, slot.height)
+        kind = clipped(f"{content.kind} · {content.hint}" if content.hint else content.kind, 10, _TEXT - 10, 1)
         second = label(kind, WIDTH / 2, 30, "fv-name fv-centre")
-    style = f"fv-box fv-{face.state}" if face.state else "fv-box"
-    svg = f'<g class="{style}">{_title(f"{face.kind} {name}")}{card.svg}{second}</g>'
-    text = " ".join((name, face.kind, *(strip[2] for strip in face.strips)))
+    style = f"fv-box fv-{content.state}" if content.state else "fv-box"
+    svg = f'<g class="{style}">{_title(f"{content.kind} {name}")}{card.svg}{second}</g>'
+    text = " ".join((name, content.kind, *(strip[2] for strip in content.strips)))
     return Mark(slot.x, slot.y, WIDTH, card.height, svg, card.tone, text)
 
 
 @lru_cache(1024)
-def _card(face: Face, heading: str, slot_height: float) -> _Card:
+def _card(content: BoxContent, heading: str, slot_height: float) -> _Card:
     """A box without its second line, which is all that tells most layers of a type apart."""
-    strips, room = face.strips, max(face.room, int(slot_height - face.height) // STRIP)
+    strips, room = content.strips, max(content.room, int(slot_height - content.height) // STRIP)
     if len(strips) > room:
         rest = strips[room - 1 :]
         strips = (*strips[: room - 1], (rest[0][0], " + ".join(kind or name for _, kind, name in rest), ""))
-    height = face.height + len(strips) * STRIP
-    tone = face.family if face.heat is None else f"heat{face.heat}"
-    aside = " ".join(filter(None, ("shared" * face.shared, face.value)))
+    height = content.height + len(strips) * STRIP
+    tone = content.family if content.heat is None else f"heat{content.heat}"
+    aside = " ".join(filter(None, ("shared" * content.shared, content.value)))
     parts = []
     if height < slot_height:
         parts.append(f'<path class="fv-wire" d="M{WIDTH / 2:g} {height}V{slot_height:g}"/>')
-    if face.role == "group":
+    if content.role == "group":
         parts.append(rectangle(Rect(4, 4, WIDTH, HEIGHT), 7, "fv-stack"))
-    port = face.role in ("input", "output")
-    style = f"fv-card fv-line-{face.family if face.heat is None else 'other'} fv-soft-{tone}" + " fv-port" * port
+    port = content.role in ("input", "output")
+    style = f"fv-card fv-line-{content.family if content.heat is None else 'other'} fv-soft-{tone}" + " fv-port" * port
     parts.append(rectangle(Rect(0, 0, WIDTH, height), HEIGHT / 2 if port else 7, style))
-    if face.role == "opaque":
+    if content.role == "opaque":
         stripes = "".join(f"M{x} {HEIGHT - 1}l{HEIGHT - 2} {2 - HEIGHT}" for x in range(4, WIDTH - HEIGHT, 9))
         parts.append(f'<path class="fv-hatch" d="{stripes}"/>')
     if port:
         parts.append(label(clipped(heading, 12.5, _TEXT - 14), WIDTH / 2, 17, "fv-kind fv-centre"))
     else:
-        parts += _first_line(heading, face)
+        parts += _first_line(heading, content)
         parts += [label(aside, WIDTH - 9, 30.5, "fv-value")] * bool(aside)
-    if face.reason:
+    if content.reason:
         parts.append(f'<path class="fv-rule" d="M0 {HEIGHT}H{WIDTH}"/>')
-        parts += (label(line, 10, HEIGHT + 14 + LINE * i, "fv-reason") for i, line in enumerate(face.reason))
+        parts += (label(line, 10, HEIGHT + 14 + LINE * i, "fv-reason") for i, line in enumerate(content.reason))
     for index, strip in enumerate(strips):
-        parts.append(_strip(face.height + index * STRIP, *strip, last=index == len(strips) - 1))
+        parts.append(_strip(content.height + index * STRIP, *strip, last=index == len(strips) - 1))
     parts.append(rectangle(Rect(0, 0, WIDTH, height), HEIGHT / 2 if port else 7, "fv-ring"))
-    if face.shape:
+    if content.shape:
         below = max(height + 12, slot_height + GAP / 2 + 3.5)
-        parts.append(label(clipped(face.shape, 9.5, 104, 1), WIDTH / 2 + 7, below, "fv-shape"))
-    tone = face.badge if face.badge and face.heat is None else tone
+        parts.append(label(clipped(content.shape, 9.5, 104, 1), WIDTH / 2 + 7, below, "fv-shape"))
+    tone = content.badge if content.badge and content.heat is None else tone
     return _Card("".join(parts), height, tone, _TEXT - text_width(aside, 11))
 
 
-def _first_line(heading: str, face: Face) -> list[str]:
+def _first_line(heading: str, content: BoxContent) -> list[str]:
     parts, free = [], float(_TEXT)
-    if face.badge:
-        tag, width = badge(face.badge, WIDTH - 6, 5)
+    if content.badge:
+        tag, width = badge(content.badge, WIDTH - 6, 5)
         parts.append(tag)
         free -= width
     heading = clipped(heading, 12.6, free, 0.6)
-    if face.hint and face.role == "layer" and not face.badge and (spare := free - text_width(heading, 12.6) - 6) > 24:
-        style = "fv-hint fv-strong" if face.heat else "fv-hint"
-        parts.append(label(clipped(face.hint, 9.5, spare, 1), WIDTH - 9, 16, style))
+    if (
+        content.hint
+        and content.role == "layer"
+        and not content.badge
+        and (spare := free - text_width(heading, 12.6) - 6) > 24
+    ):
+        style = "fv-hint fv-strong" if content.heat else "fv-hint"
+        parts.append(label(clipped(content.hint, 9.5, spare, 1), WIDTH - 9, 16, style))
     return [*parts, label(heading, 10, 16.5, "fv-kind")]
 
 
-def _second_line(text: str, free: float, face: Face) -> str:
-    return label(clipped(text, 10, free), 10, 30.5, "fv-name fv-strong" if face.heat else "fv-name")
+def _second_line(text: str, free: float, content: BoxContent) -> str:
+    return label(clipped(text, 10, free), 10, 30.5, "fv-name fv-strong" if content.heat else "fv-name")
 
 
 def _strip(top: float, step: str, kind: str, name: str, last: bool) -> str:
@@ -233,8 +238,8 @@ def _strip(top: float, step: str, kind: str, name: str, last: bool) -> str:
     return f'<path class="fv-strip fv-soft-{step}" d="{outline}"/>{text}{named}'
 
 
-def trace(slot: Rect, entry: float, host: str, name: str) -> Mark:
-    """Where a layer was before it folded: the edge runs straight through. `name` is given if its host is far off."""
+def gap(slot: Rect, entry: float, host: str, name: str) -> Mark:
+    """The place that a folded layer left, with the edge running through. `name` is given if its host is far away."""
     parts = [f'<path class="fv-wire" d="{_curve(((entry - slot.x, 0), (WIDTH / 2, slot.height)))}"/>']
     if name:
         parts.append(f'<circle class="fv-was" cx="{(WIDTH / 2 + entry - slot.x) / 2:g}" cy="{slot.height / 2}" r="3"/>')

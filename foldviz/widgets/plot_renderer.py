@@ -1,4 +1,4 @@
-"""The plots of the visible tab, drawn in the background and handed over one by one."""
+"""The plots of the visible tab, drawn in the background and sent to the browser one by one."""
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
@@ -8,33 +8,35 @@ from typing import TYPE_CHECKING
 
 from foldviz.report.figures import Plot
 from foldviz.report.markup import png_url
-from foldviz.widgets.background import Jobs, explained
+from foldviz.widgets.background import Worker, error_message
 
 if TYPE_CHECKING:
-    from foldviz.plots.picture import Picture
+    from foldviz.plots.png import RenderedPlot
 
 
-class Gallery:
+class PlotRenderer:
     def __init__(self, drawn: Callable[[], None]) -> None:
-        self.jobs = Jobs(lambda finished: drawn() if finished else None)
+        self.worker = Worker(lambda finished: drawn() if finished else None)
         self.started = False
-        self._shown: dict[str, tuple[Plot, Future[Picture]]] = {}
+        self._shown: dict[str, tuple[Plot, Future[RenderedPlot]]] = {}
 
     def start(self) -> None:
         """Nothing is drawn until now, so that the graph does not wait for matplotlib to be imported."""
-        import_module("foldviz.plots.picture")
+        import_module("foldviz.plots.png")
         self.started = True
 
     def show(self, plots: Iterable[tuple[Plot, int]], theme: str, scale: float) -> None:
         """Draw these plots at their widths, unless they are drawn already, and drop all others."""
         wanted = [(plot, width, theme, scale) for plot, width in plots if self.started]
-        self.jobs.forget(keep=lambda key, _: key in wanted)
-        self._shown = {key[0].title: (key[0], self.jobs.start(key, "", partial(Plot.render, *key))) for key in wanted}
+        self.worker.forget(keep=lambda key, _: key in wanted)
+        self._shown = {key[0].title: (key[0], self.worker.start(key, "", partial(Plot.render, *key))) for key in wanted}
 
     def pictures(self) -> dict[str, dict[str, str]]:
         """By title, the address of each finished picture, or the problem that it met."""
         return {
-            title: {"problem": explained(error)} if (error := job.exception()) else {"url": png_url(job.result().png)}
+            title: {"problem": error_message(error)}
+            if (error := job.exception())
+            else {"url": png_url(job.result().png)}
             for title, (_, job) in self._shown.items()
             if job.done()
         }
@@ -48,5 +50,5 @@ class Gallery:
         return plot.picks, x, y
 
     def close(self) -> None:
-        self.jobs.close()
+        self.worker.close()
         self._shown = {}

@@ -17,16 +17,16 @@ from foldviz.errors import FoldvizError
 from foldviz.graph import Graph
 from foldviz.mistakes import Mistake, applicable
 from foldviz.runtime.data import Data
-from foldviz.widgets.background import Jobs
+from foldviz.widgets.background import Worker
 
-FIRST_BATCHES, LARGE = 4, 2e6  # a network with so many parameters is followed on one batch only
+FIRST_BATCHES, LARGE_NETWORK = 4, 2e6  # a network with so many parameters is measured on one batch only
 COUNTED_BATCHES = 65
-LITTLE_WORK = 3e8  # samples times parameters, up to which every step is measured on all the data
+MAX_FULL_WORK = 3e8  # samples times parameters, up to which every step is measured on all the data
 # Seconds after a step before it is measured. Its plot is drawn first, and for a large network the next click may come.
 PAUSE, LARGE_PAUSE = 0.1, 0.3
 
 
-class Follower:
+class StepComparer:
     """Compares one original with each state of its folding."""
 
     def __init__(self, original: Graph, inputs: Any, labels: Any, **options: Any) -> None:
@@ -39,7 +39,7 @@ class Follower:
         """On the first few samples; on all of them if that is little work, or `uses_all` is set."""
         self.original.piece().require_complete("compared")
         size = self._size
-        if self.uses_all or (not self.generated and size and size * self.original.parameters <= LITTLE_WORK):
+        if self.uses_all or (not self.generated and size and size * self.original.parameters <= MAX_FULL_WORK):
             self.has_more = False
             return compare(self.original, network, self._replayed(), labels=self._labels, **self._options)
         result = self._on_first_samples(network)
@@ -66,7 +66,7 @@ class Follower:
         """Each side runs once. Later states run only from where they differ."""
         if self._first:
             return self._first.against(network)
-        batches = FIRST_BATCHES if self.original.parameters < LARGE else 1
+        batches = FIRST_BATCHES if self.original.parameters < LARGE_NETWORK else 1
         self._first = compare_first(self.original, network, self._replayed(), batches, self._options["providers"])
         return self._first
 
@@ -77,18 +77,18 @@ class Follower:
         return copy
 
 
-class Drift:
+class Measurements:
     """Each method raises `Pending` until its result is there. Weights need no run, so they do not queue behind one."""
 
     def __init__(self, changed: Callable[[bool], None]) -> None:
-        self.runs, self.matches = Jobs(changed), Jobs(changed)
+        self.runs, self.matches = Worker(changed), Worker(changed)
 
     def show(self, result: Comparison) -> None:
         self._start(lambda: result, lambda: result.weights, 0)
 
-    def follow(self, follower: Follower, network: Graph) -> None:
-        pause = PAUSE if follower.original.parameters < LARGE else LARGE_PAUSE
-        self._start(partial(follower.compare, network), partial(follower.weights, network), pause)
+    def follow(self, comparer: StepComparer, network: Graph) -> None:
+        pause = PAUSE if comparer.original.parameters < LARGE_NETWORK else LARGE_PAUSE
+        self._start(partial(comparer.compare, network), partial(comparer.weights, network), pause)
 
     def close(self) -> None:
         self.runs.close()

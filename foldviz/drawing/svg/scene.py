@@ -2,20 +2,18 @@
 
 from collections.abc import Collection, Iterable
 
-from foldviz.drawing.boxes import Boxes
 from foldviz.drawing.heat import Heat
-from foldviz.drawing.layout import Layout
-from foldviz.drawing.picture import Pattern, Picture
-from foldviz.drawing.wiring import Wiring
+from foldviz.drawing.layout.boxes import Boxes
+from foldviz.drawing.layout.placement import Layout
+from foldviz.drawing.layout.routing import Routing
+from foldviz.drawing.svg.picture import Pattern, Picture
 from foldviz.errors import FoldvizError
 from foldviz.folding import Stepper
-from foldviz.garbage import collection_paused
 from foldviz.graph import Graph
 from foldviz.text import suggestion
 
 
 class Scene:
-    @collection_paused()
     def __init__(self, source: Graph | Stepper, patterns: bool = True, collapsed: Iterable[str] = ()) -> None:
         self.stepper = source if isinstance(source, Stepper) else Stepper(source)
         self.patterns = patterns
@@ -24,7 +22,7 @@ class Scene:
         self._last: Picture | None = None
         self._first: Layout | None = None  # the original's
         self._other: Layout | None = None  # for a state that the first cannot show, or one with its gaps closed
-        self._tight = False
+        self._compact = False
         self.collapsed = self._groups_named(collapsed)
 
     def collapse(self, groups: Collection[str]) -> None:
@@ -37,14 +35,13 @@ class Scene:
 
     def close_gaps(self) -> None:
         """Lay the present state out afresh. That layout lasts until a step brings a box back."""
-        self._tight, self._other = True, None
+        self._compact, self._other = True, None
 
-    @collection_paused()
     def picture(self) -> Picture:
         stepper = self.stepper
         patterns: list[Pattern] = [*stepper.pending, *stepper.refusals] if self.patterns else []
         picture = Picture(self._boxes(stepper.network), patterns, stepper.taken, self.heat)
-        picture.draw(self._wiring(picture), self._last)
+        picture.draw(self._routing(picture), self._last)
         self._last = picture
         return picture
 
@@ -56,20 +53,20 @@ class Scene:
             else Boxes(network, self.collapsed, self._last.boxes if self._last else self._original)
         )
 
-    def _wiring(self, picture: Picture) -> Wiring:
+    def _routing(self, picture: Picture) -> Routing:
         boxes, needed = picture.boxes.shown, picture.heights(strips=False)
-        if self._tight:
-            wiring = Wiring(self._other, boxes) if self._other else Wiring.fresh(boxes, picture.heights(strips=True))
-            self._other, self._tight = wiring.layout, wiring.fits(needed)
-            if self._tight:
-                return wiring
+        if self._compact:
+            routing = Routing(self._other, boxes) if self._other else Routing.fresh(boxes, picture.heights(strips=True))
+            self._other, self._compact = routing.layout, routing.fits(needed)
+            if self._compact:
+                return routing
         if self._first is None:
             original = self._boxes(self.stepper.original).shown if self.stepper.position else boxes
-            self._first = Wiring.fresh(original, picture.heights(strips=not self.stepper.position)).layout
-        if (wiring := Wiring(self._first, boxes)).fits(needed):
-            return wiring
-        if not (self._other and (other := Wiring(self._other, boxes)).fits(needed)):
-            other = wiring.extended(needed)
+            self._first = Routing.fresh(original, picture.heights(strips=not self.stepper.position)).layout
+        if (routing := Routing(self._first, boxes)).fits(needed):
+            return routing
+        if not (self._other and (other := Routing(self._other, boxes)).fits(needed)):
+            other = routing.extended(needed)
             self._other = other.layout
         return other
 

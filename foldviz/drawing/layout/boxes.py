@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from foldviz.drawing.changes import differing
+from foldviz.drawing.diff import changed_keys
 from foldviz.folding.activations import FORMULAS
 from foldviz.graph import OPAQUE, Graph, Node
 from foldviz.graph.constants import RANDOM
@@ -22,7 +22,7 @@ _FAMILIES = {
     "nonlinear": (*FORMULAS, "PRelu", "Elu", "Selu", "Gelu", "HardSigmoid", "Softplus", "Softmax", "LogSoftmax"),
 }
 _FAMILY_OF = {op: family for family, ops in _FAMILIES.items() for op in ops}
-_MOST_ROOTS = 16  # weights remembered behind one constant expression
+_MAX_ROOTS = 16  # weights remembered behind one constant expression
 _contents = attrgetter("path", "nodes", "sources", "results", "weights")
 
 
@@ -70,7 +70,7 @@ class Box(Struct, eq=False, gc=False):
 class Boxes:
     """The boxes in running order. Each group in `collapsed` is one box; expressions over weights get none.
 
-    A layer that is just as it was `before` keeps its very `Box`, so that comparing two states is quick.
+    A layer that is unchanged since `before` keeps the same `Box` object, so that comparing two states is quick.
     """
 
     def __init__(self, network: Graph, collapsed: Collection[str] = (), before: "Boxes | None" = None) -> None:
@@ -81,7 +81,7 @@ class Boxes:
         self._found = self._read(before if before and before._paths == self._paths else None)
         self.layers = _without_cycles(self._found)
         self.depth = max(map(len, map(attrgetter("path"), self.layers.values())), default=0)  # of nested groups
-        _make_groups_whole(self.layers, self.depth)
+        _split_reentered_groups(self.layers, self.depth)
         self._collapsed = collapsed
         self.shown: dict[str, Box] = self._collapse(before.shown if before else {}) if collapsed else self.layers
         users = Counter(chain.from_iterable(map(attrgetter("weights"), self.layers.values())))
@@ -139,7 +139,7 @@ class Boxes:
         for node in network.nodes:
             if self._is_constant(node) and exposed.isdisjoint(node.outputs):
                 roots = tuple(dict.fromkeys(root for name in node.inputs if name for root in self.roots[name]))
-                self.roots.update(dict.fromkeys(filter(None, node.outputs), roots[:_MOST_ROOTS]))
+                self.roots.update(dict.fromkeys(filter(None, node.outputs), roots[:_MAX_ROOTS]))
                 continue
             for name in node.reads() if carried else ():
                 if name in carried and name not in writers:
@@ -158,7 +158,7 @@ class Boxes:
     def _touched_since(self, before: "Boxes") -> set[str]:
         """The tensors that have got or lost a reader, or come from somewhere else."""
         nodes = set(before.network.nodes).symmetric_difference(self.network.nodes)
-        moved = differing(before._writers, self._writers) | differing(before.roots, self.roots)
+        moved = changed_keys(before._writers, self._writers) | changed_keys(before.roots, self.roots)
         return moved.union(*(node.reads() for node in nodes)) - {""}
 
     def _layer(self, key: str, nodes: list[Node]) -> Box:
@@ -225,7 +225,7 @@ def _inside(path: tuple[Group, ...], title: str) -> tuple[Group, ...]:
 
 
 def _without_cycles(boxes: Mapping[str, Box]) -> dict[str, Box]:
-    """Layers whose nodes interleave could read from each other."""
+    """Drop edges from later boxes. They arise where the nodes of two layers interleave."""
     earlier: dict[str, Box] = {}
     keys = earlier.keys()
     for key, box in boxes.items():
@@ -235,7 +235,7 @@ def _without_cycles(boxes: Mapping[str, Box]) -> dict[str, Box]:
     return earlier
 
 
-def _make_groups_whole(boxes: dict[str, Box], deepest: int) -> None:
+def _split_reentered_groups(boxes: dict[str, Box], deepest: int) -> None:
     """A frame has one top and one bottom, so groups that data leaves and enters again are split into their runs."""
     for depth in range(deepest):
         unit = {key: box.path[depth].key if len(box.path) > depth else key for key, box in boxes.items()}

@@ -1,9 +1,9 @@
-"""The few words that fit on a box."""
+"""The short texts on a box: shapes, kernel sizes and what a group contains."""
 
 from collections.abc import Sequence
 from functools import lru_cache
 
-from foldviz.drawing.boxes import Box
+from foldviz.drawing.layout.boxes import Box
 from foldviz.graph import OPAQUE, Node, Shape, Tensor
 from foldviz.graph.shapes import Shapes
 from foldviz.text import counted, shape_text

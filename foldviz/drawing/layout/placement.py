@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct, field
 
-from foldviz.drawing.boxes import Group
-from foldviz.drawing.rows import Edge, Rows
+from foldviz.drawing.layout.boxes import Group
+from foldviz.drawing.layout.rows import Edge, Rows
 from foldviz.progress import checkpoint
 
 WIDTH, HEIGHT = 196, 38  # of a box
@@ -79,7 +79,7 @@ class Layout:
         edges = [(source, key) for key, slot in slots.items() for source in slot.sources]
         self._waypoints: dict[Edge, list[tuple[float, float | str]]] = defaultdict(list)
         if slots:
-            self._settle(self._arrange(list(slots), edges, None, 0), 0, 0)
+            self._place(self._arrange(list(slots), edges, None, 0), 0, 0)
         self.routes = {edge: self._route(edge) for edge in edges}
         self.order = sorted(self.boxes, key=lambda key: self.boxes[key].y)
         del self._waypoints
@@ -106,7 +106,7 @@ class Layout:
                     y += previous.height
                 bottom = max(bottom, y)
             row_bottoms.append(bottom)
-            row_tops.append(bottom + GAP + BEND + min(round(rows.swing(rank) / 12), 90))
+            row_tops.append(bottom + GAP + BEND + min(round(rows.sideways_shift(rank) / 12), 90))
         block.height = row_bottoms[-1] + FRAME_BOTTOM
 
         for edge, a, b in links:
@@ -144,14 +144,14 @@ class Layout:
                 blocks[item] = self._arrange(inside, touching[item], slot.path[depth], depth + 1)
         return blocks, unit
 
-    def _settle(self, block: _Block, x: float, y: float) -> None:
+    def _place(self, block: _Block, x: float, y: float) -> None:
         if block.group:
             width = block.width - 2 * MARGIN
             self.frames[block.group] = Rect(x - width / 2, y, width, block.height)
         elif not block.items:
             self.boxes[block.key] = Rect(x - WIDTH / 2, y, WIDTH, block.height)
         for item, dx, dy in block.items:
-            self._settle(item, x + dx, y + dy)
+            self._place(item, x + dx, y + dy)
         for edge, dy, where in block.points:
             self._waypoints[edge].append((y + dy, where if isinstance(where, str) else x + where))
 

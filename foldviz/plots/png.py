@@ -5,25 +5,25 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.transforms import Affine2D, BboxTransform
 from PIL import Image
 
 from foldviz.drawing.palette import palette
-from foldviz.plots.lettering import Renderer
 
 DPI = 96  # so that sizes are CSS pixels
-ABOVE, BELOW = 26, 36  # the axes: for the title, and for the ticks and their label
+ABOVE, BELOW = 26, 36  # pixels above the axes for the title, and below them for the ticks and their label
 
 
-class Picture(NamedTuple):
+class RenderedPlot(NamedTuple):
     png: bytes
     to_data: Affine2D  # from shares of the picture's width and height to the plot's values, on linear axes
 
 
 def render(
     draw: Callable[..., object], size: tuple[int, int], margins: tuple[int, int], theme: str, scale: float, small: bool
-) -> Picture:
+) -> RenderedPlot:
     """`draw` takes `ax` and `theme`. The margins are given, because fitting them would draw everything twice.
 
     `scale` is the screen's pixels per CSS pixel. `small` takes longer, and makes a smaller file.
@@ -37,11 +37,11 @@ def render(
     ax.xaxis.set_label_coords(0.5, -20 / inner_height)
     ax.yaxis.set_label_coords((15 - left) / inner_width, 0.5)
 
-    renderer = Renderer(round(width * scale), round(height * scale), figure.dpi)
-    figure.draw(renderer)
-    image, buffer = Image.fromarray(np.asarray(renderer.buffer_rgba())).convert("RGB"), io.BytesIO()
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    image, buffer = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"), io.BytesIO()
     if small:
         image.quantize(64, Image.Quantize.MAXCOVERAGE).save(buffer, "png")
     else:
         image.save(buffer, "png", compress_level=1)
-    return Picture(buffer.getvalue(), Affine2D(BboxTransform(ax.get_position(), ax.viewLim).get_matrix()))
+    return RenderedPlot(buffer.getvalue(), Affine2D(BboxTransform(ax.get_position(), ax.viewLim).get_matrix()))

@@ -1,26 +1,26 @@
-"""Showing a later state of a network in the layout of an earlier one."""
+"""Routing the edges of a later state through the layout of an earlier one, so that no box moves."""
 
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from foldviz.drawing.boxes import Box
-from foldviz.drawing.layout import HEIGHT, Layout, Slot
-from foldviz.drawing.rows import Edge
+from foldviz.drawing.layout.boxes import Box
+from foldviz.drawing.layout.placement import HEIGHT, Layout, Slot
+from foldviz.drawing.layout.rows import Edge
 
 _LONGEST_RUN = 8  # boxes between two members of a pattern that one outline still goes around
 
 
 @dataclass
-class Wiring:
+class Routing:
     """The edges between `boxes`, led through the empty places of folded boxes wherever the layout has them."""
 
     layout: Layout
     boxes: Mapping[str, Box]
 
     @classmethod
-    def fresh(cls, boxes: Mapping[str, Box], heights: Mapping[str, int]) -> "Wiring":
+    def fresh(cls, boxes: Mapping[str, Box], heights: Mapping[str, int]) -> "Routing":
         slots = {key: Slot(tuple(box.sources), box.path, heights.get(key, HEIGHT)) for key, box in boxes.items()}
         return cls(Layout(slots), boxes)
 
@@ -59,7 +59,7 @@ class Wiring:
             and all(edge in self.layout.routes for edge in self.edges)
         )
 
-    def extended(self, heights: Mapping[str, int]) -> "Wiring":
+    def extended(self, heights: Mapping[str, int]) -> "Routing":
         """A layout with room for new boxes and edges. It keeps the empty places, so that little moves."""
         old, sources = self.layout.slots, defaultdict(list)
         for source, reader in self.edges:
@@ -69,7 +69,7 @@ class Wiring:
             if key in self.boxes or key in sources:
                 height = max(heights.get(key, HEIGHT), old[key].height if key in old else 0)
                 slots[key] = Slot(tuple(sources.get(key, ())), (self.boxes.get(key) or old[key]).path, height)
-        return Wiring(Layout(slots), self.boxes)
+        return Routing(Layout(slots), self.boxes)
 
     def vacated(self, key: str) -> list[str]:
         """The empty places directly below a box."""

@@ -27,10 +27,10 @@ def test_a_wrong_wiring_is_named(layers, words):
 
 
 @pytest.mark.parametrize("write", [write_paddle, write_caffe2])
-def test_a_specimen_loads_as_the_batchnorm_that_was_written(write, tmp_path):
+def test_a_file_loads_as_the_batchnorm_that_was_written(write, tmp_path):
     arrays = [NET.weights[name].array() for name in NET.node("stem.bn").inputs[1:]]
-    specimen = fv.load(*write(tmp_path, *arrays, 1e-5), inputs=STEM["stem.conv"])
-    np.testing.assert_allclose(specimen.run(STEM["stem.conv"])["y"], STEM["stem.bn"], atol=1e-6)
+    loaded = fv.load(*write(tmp_path, *arrays, 1e-5), inputs=STEM["stem.conv"])
+    np.testing.assert_allclose(loaded.run(STEM["stem.conv"])["y"], STEM["stem.bn"], atol=1e-6)
 
 
 def test_the_converter_leaves_no_name_and_no_clue(tmp_path):

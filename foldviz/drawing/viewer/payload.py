@@ -1,4 +1,4 @@
-"""What the viewer gets, in a notebook and in an HTML file alike."""
+"""The data that is sent to the viewer, in a notebook or in an HTML file."""
 
 import base64
 import zlib
@@ -7,17 +7,17 @@ from typing import Any
 
 import msgspec
 
-from foldviz.drawing.details import Details
-from foldviz.drawing.heat import ENDS, LEVELS
+from foldviz.drawing.heat import LEVELS, SCALE_LABELS
 from foldviz.drawing.palette import palette
-from foldviz.drawing.picture import Picture
-from foldviz.drawing.viewer import script, stylesheet
+from foldviz.drawing.svg.picture import Picture
+from foldviz.drawing.viewer.assets import script, stylesheet
+from foldviz.drawing.viewer.details import Details
 from foldviz.progress import track
 from foldviz.text import printable
 
 
 def packed(data: Any) -> bytes:
-    """Markup repeats itself, so it shrinks tenfold. Packed, no name can be taken for HTML either."""
+    """Compressed JSON. The markup shrinks tenfold, and no layer name in it can be read as HTML."""
     return zlib.compress(msgspec.json.encode(data), 1)
 
 
@@ -29,7 +29,7 @@ def summary(picture: Picture) -> dict[str, Any]:
         "legend": picture.legend,
         "notes": [printable(note) for note in picture.notes],
         "inexact": picture.network.inexact,
-        "heat": heat and {"title": heat.title, "low": ENDS[0], "high": ENDS[1], "n": LEVELS},
+        "heat": heat and {"title": heat.title, "low": SCALE_LABELS[0], "high": SCALE_LABELS[1], "n": LEVELS},
         "gaps": picture.gaps,
         "latest": picture.latest,
         "grouped": boxes.depth > 0,

@@ -1,4 +1,4 @@
-"""What the node panel says of a box, as plain data."""
+"""The contents of the viewer's node panel, as plain data."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from foldviz.drawing.boxes import Box
 from foldviz.drawing.heat import Heat
-from foldviz.drawing.picture import Picture, kind_of
+from foldviz.drawing.layout.boxes import Box
+from foldviz.drawing.svg.picture import Picture, kind_of
 from foldviz.graph import OPAQUE, Tensor
 from foldviz.text import counted, listed, printable, shape_text
 
 Row = tuple[str, str, str]  # a term, its value, and the box that a click on it selects
-_MOST_ROWS, _MOST_CHARACTERS = 40, 240
+_MAX_ROWS, _MAX_CHARACTERS = 40, 240
 
 
 class Details:
@@ -105,7 +105,7 @@ def _value(value: Any) -> str:
     if isinstance(value, np.ndarray):
         return _value(value.ravel().tolist()) if value.size <= 8 else f"{value.dtype} {shape_text(value.shape)}"
     if isinstance(value, list | tuple):
-        return ", ".join(map(_value, value[:_MOST_CHARACTERS]))
+        return ", ".join(map(_value, value[:_MAX_CHARACTERS]))
     return f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
@@ -126,7 +126,7 @@ def _statistics(tensor: Tensor) -> str:
 
 def _cut(rows: list[Row]) -> list[Row]:
     def short(text: str) -> str:
-        return text if len(text) <= _MOST_CHARACTERS else f"{text[:_MOST_CHARACTERS]}…"
+        return text if len(text) <= _MAX_CHARACTERS else f"{text[:_MAX_CHARACTERS]}…"
 
-    kept = [(short(printable(term)), short(value), link) for term, value, link in rows[:_MOST_ROWS]]
-    return kept + [("…", f"{len(rows) - _MOST_ROWS:,} more", "")] * (len(rows) > _MOST_ROWS)
+    kept = [(short(printable(term)), short(value), link) for term, value, link in rows[:_MAX_ROWS]]
+    return kept + [("…", f"{len(rows) - _MAX_ROWS:,} more", "")] * (len(rows) > _MAX_ROWS)

@@ -1,4 +1,4 @@
-"""One state of a network as marks to draw."""
+"""`Picture`: the marks of one state of a network. It reuses the previous state's marks where they are unchanged."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -6,28 +6,28 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from foldviz.drawing import marks
-from foldviz.drawing.boxes import Box, Boxes
-from foldviz.drawing.changes import differing
+from foldviz.drawing.diff import changed_keys
 from foldviz.drawing.heat import Heat
-from foldviz.drawing.layout import Rect
-from foldviz.drawing.marks import Face, Mark, Strip
-from foldviz.drawing.rows import Edge
-from foldviz.drawing.wiring import Wiring
-from foldviz.drawing.words import group_hint, hint, shapes_text
+from foldviz.drawing.layout.boxes import Box, Boxes
+from foldviz.drawing.layout.placement import Rect
+from foldviz.drawing.layout.routing import Routing
+from foldviz.drawing.layout.rows import Edge
+from foldviz.drawing.svg import marks
+from foldviz.drawing.svg.captions import group_hint, hint, shapes_text
+from foldviz.drawing.svg.marks import BoxContent, Mark, Strip
 from foldviz.folding import KINDS, Refusal, Step
 from foldviz.graph import Graph
 from foldviz.progress import track
 
 Pattern = Step | Refusal
-_MOST_STRIPS = 4
+_MAX_STRIPS = 4
 
 
 class _Outline(Struct, gc=False):
     pattern: Pattern
     marks: dict[str, Mark]  # one for each column that it stands in
     ties: list[Edge]  # the edges between those
-    places: set[str]  # all that it was worked out from
+    places: set[str]  # the boxes and gaps that it depends on
 
 
 class Picture:
@@ -35,11 +35,11 @@ class Picture:
 
     def __init__(self, boxes: Boxes, patterns: Sequence[Pattern], taken: Sequence[Step], heat: Heat | None) -> None:
         self.boxes, self.heat = boxes, heat
-        self.wiring: Wiring | None = None
+        self.routing: Routing | None = None
         self._outlines: dict[str, _Outline] = {}
-        self._tints: dict[Edge, str] = {}
+        self._edge_kinds: dict[Edge, str] = {}
         self._room: dict[str, int] = {}  # the empty places below each box that has strips
-        self._traces: dict[str, tuple[Edge, str, str]] = {}  # of each empty place: its edge, its host and its caption
+        self._gaps: dict[str, tuple[Edge, str, str]] = {}  # of each empty place: its edge, its host and its caption
         self.marks: dict[str, Mark] = {}
         self.patterns: dict[str, Pattern] = {}  # the first one at each box
         self._hidden: dict[str, list[Pattern]] = defaultdict(list)  # those inside each collapsed group
@@ -50,12 +50,12 @@ class Picture:
             elif home:
                 self._hidden[home].append(pattern)
         self._folded = {node.label: (step.kind, node.kind) for step in taken for node in step.subject}
-        self._spelled = {step.subject[-1].label: step.what for step in taken if step.kind == "activation"}
+        self._activation_names = {step.subject[-1].label: step.what for step in taken if step.kind == "activation"}
         self.hosts: dict[str, str] = {}  # a layer that has folded -> the layer that it joined
         self.strips: dict[str, tuple[Strip, ...]] = {}  # what each layer has taken in
         joined = (box for box in boxes.layers.values() for node in box.nodes if node.absorbed or node.fused_into)
         for box in dict.fromkeys(joined):
-            self._note_joined(box.key, box)
+            self._add_strips(box.key, box)
         self._badges = {key: kind_of(pattern) for key, pattern in self.patterns.items()}
         self._reasons = {
             key: marks.wrapped(pattern.obstacle.reason)
@@ -75,7 +75,7 @@ class Picture:
     @property
     def gaps(self) -> int:
         """The places that folded layers have left empty."""
-        return len(self._traces)
+        return len(self._gaps)
 
     @cached_property
     def bounds(self) -> Rect:
@@ -91,8 +91,8 @@ class Picture:
     @property
     def notes(self) -> tuple[str, ...]:
         source = self.network.source
-        unsaid = not source.has_weights and not any("weights" in note for note in source.notes)
-        return ("No weights: this is the definition alone.",) * unsaid + source.notes
+        needs_note = not source.has_weights and not any("weights" in note for note in source.notes)
+        return ("No weights: this is the definition alone.",) * needs_note + source.notes
 
     def locate(self, name: str) -> str:
         """The box in which a layer or node shows now, or "" if there is none."""
@@ -104,51 +104,51 @@ class Picture:
 
     def heights(self, strips: bool) -> dict[str, int]:
         """Of the boxes that are taller than usual."""
-        rows = {key: min(len(rows), _MOST_STRIPS) for key, rows in self.strips.items()} if strips else {}
+        rows = {key: min(len(rows), _MAX_STRIPS) for key, rows in self.strips.items()} if strips else {}
         tall = (key for key in (*self._reasons, *rows) if key in self.boxes.shown)
         return {key: marks.height_with(self._reasons.get(key, ())) + rows.get(key, 0) * marks.STRIP for key in tall}
 
-    def draw(self, wiring: Wiring, before: "Picture | None") -> None:
+    def draw(self, routing: Routing, before: "Picture | None") -> None:
         """Make the marks. Those that would come out as they were `before` are taken from there."""
-        layout, shown = wiring.layout, self.boxes.shown
-        last = before and before.wiring
+        layout, shown = routing.layout, self.boxes.shown
+        last = before and before.routing
         if not (before and last and last.layout is layout and before.network.shapes is self.network.shapes):
             before = None
-        self.wiring = wiring
-        self._note_gaps(wiring)
+        self.routing = routing
+        self._find_gaps(routing)
         if before and last:
-            self.marks, rewired = dict(before.marks), set(last.edges).symmetric_difference(wiring.edges)
+            self.marks, rewired = dict(before.marks), set(last.edges).symmetric_difference(routing.edges)
             moved = self._moved_since(before).union(*rewired)
             stale = sorted(moved | self._restyled_since(before))
         else:
             self.marks = {f"g{group.key}": marks.frame(rect, group.title) for group, rect in layout.frames.items()}
-            rewired, moved, stale = set(), set(), [*shown, *self._traces]
+            rewired, moved, stale = set(), set(), [*shown, *self._gaps]
         for key in stale if before else track(stale, "Drawing", len(stale)):
             if key in shown:
-                self.marks[f"b{key}"] = marks.box(layout.boxes[key], shown[key].name, self._face(shown[key]))
-            elif key in self._traces:
-                edge, host, caption = self._traces[key]
-                self.marks[f"b{key}"] = marks.trace(layout.boxes[key], layout.routes[edge][-1][0], host, caption)
+                self.marks[f"b{key}"] = marks.box(layout.boxes[key], shown[key].name, self._content(shown[key]))
+            elif key in self._gaps:
+                edge, host, caption = self._gaps[key]
+                self.marks[f"b{key}"] = marks.gap(layout.boxes[key], layout.routes[edge][-1][0], host, caption)
             else:
                 self.marks.pop(f"b{key}", None)
-        self._outline_patterns(wiring, before._outlines if before else {}, moved)
+        self._outline_patterns(routing, before._outlines if before else {}, moved)
         for edge in rewired:
             self.marks.pop(_edge_key(edge), None)
-        tinted = differing(before._tints, self._tints) if before else set()
-        for edge in wiring.edges:
-            if not before or edge[1] in moved or edge in tinted:
-                style = edge[1] in shown, self._tints.get(edge, ""), edge in layout.far
+        recoloured = changed_keys(before._edge_kinds, self._edge_kinds) if before else set()
+        for edge in routing.edges:
+            if not before or edge[1] in moved or edge in recoloured:
+                style = edge[1] in shown, self._edge_kinds.get(edge, ""), edge in layout.far
                 self.marks[_edge_key(edge)] = marks.edge(edge, layout.routes[edge], *style)
 
     def _moved_since(self, before: "Picture") -> set[str]:
         """The places whose box may have come, gone or changed its size."""
         return set().union(
-            differing(before.boxes.shown, self.boxes.shown),
-            differing(before.hosts, self.hosts),
-            differing(before.strips, self.strips),
-            differing(before._reasons, self._reasons),
-            differing(before._room, self._room),
-            differing(before._traces, self._traces),
+            changed_keys(before.boxes.shown, self.boxes.shown),
+            changed_keys(before.hosts, self.hosts),
+            changed_keys(before.strips, self.strips),
+            changed_keys(before._reasons, self._reasons),
+            changed_keys(before._room, self._room),
+            changed_keys(before._gaps, self._gaps),
         )
 
     def _restyled_since(self, before: "Picture") -> set[str]:
@@ -157,26 +157,26 @@ class Picture:
             return set(shown)
         sharing = {key for key, box in shown.items() if not shared.isdisjoint(box.weights)} if shared else set()
         return sharing.union(
-            differing(before._badges, self._badges),
-            differing(before._states, self._states),
-            differing(before.values, self.values),
+            changed_keys(before._badges, self._badges),
+            changed_keys(before._states, self._states),
+            changed_keys(before.values, self.values),
         )
 
-    def _note_gaps(self, wiring: Wiring) -> None:
+    def _find_gaps(self, routing: Routing) -> None:
         shown = self.boxes.shown
-        vacated = {key: wiring.vacated(key) for key in self.strips if key in shown}
+        vacated = {key: routing.vacated(key) for key in self.strips if key in shown}
         self._room = {key: len(places) for key, places in vacated.items()}
         docked = {place for key, places in vacated.items() for place in places if self.hosts.get(place) == key}
-        for edge in wiring.edges:
+        for edge in routing.edges:
             if (key := edge[1]) not in shown:
                 caption = self._folded[key][1] if key in self._folded and key not in docked else ""
-                self._traces[key] = edge, self.locate(key), caption
+                self._gaps[key] = edge, self.locate(key), caption
 
-    def _note_joined(self, key: str, box: Box) -> None:
+    def _add_strips(self, key: str, box: Box) -> None:
         absorbed = dict.fromkeys(name for node in box.nodes for name in node.absorbed)
         strips = [(*self._folded.get(name, ("backward", "")), name) for name in absorbed]
         if fused := [node for node in box.nodes if node.fused_into]:
-            kind = self._spelled.get(fused[-1].label) or "·".join(dict.fromkeys(node.kind for node in fused))
+            kind = self._activation_names.get(fused[-1].label) or "·".join(dict.fromkeys(node.kind for node in fused))
             strips.append(("activation", kind, fused[-1].label))
         self.strips[key] = tuple(strips)
         names = (*absorbed, *(node.label for node in fused))
@@ -189,7 +189,7 @@ class Picture:
             nodes = tuple(node for node in step.edit.added if node.name in step.edit.anchors)
         return list(filter(None, dict.fromkeys(self.locate(node.label) for node in nodes)))
 
-    def _face(self, box: Box) -> Face:
+    def _content(self, box: Box) -> BoxContent:
         key, network = box.key, self.network
         if box.role == "group":
             words = group_hint(box, [pattern.status for pattern in self._hidden.get(key, ())])
@@ -197,7 +197,7 @@ class Picture:
             weight = network.weights.get(box.weights[0]) if box.weights else None
             words = hint(network.shapes, box.role, box.name, box.nodes, weight)
         family = box.family
-        return Face(
+        return BoxContent(
             "opaque" if family == "opaque" else box.role,
             "other" if family == "opaque" else family,
             box.kind,
@@ -205,7 +205,7 @@ class Picture:
             shapes_text(network.shapes, box.results),
             family in ("linear", "norm") and not self.boxes.shared.isdisjoint(box.weights),
             self.strips.get(key, ()),
-            _MOST_STRIPS if self._room.get(key) else 1,
+            _MAX_STRIPS if self._room.get(key) else 1,
             self._badges.get(key, ""),
             self._reasons.get(key, ()),
             self.heat.level(self.values.get(key, 0)) if self.heat else None,
@@ -213,8 +213,8 @@ class Picture:
             self._states.get(key, ""),
         )
 
-    def _outline_patterns(self, wiring: Wiring, old: dict[str, _Outline], moved: set[str]) -> None:
-        """One in several columns is always outlined anew, since a change anywhere between them may join them."""
+    def _outline_patterns(self, routing: Routing, old: dict[str, _Outline], moved: set[str]) -> None:
+        """A pattern that spans several columns is always redrawn, since any change between them may join them."""
         for key, outline in old.items():
             if (
                 outline.pattern is self.patterns.get(key)
@@ -227,24 +227,24 @@ class Picture:
                     del self.marks[name]
         for key, pattern in self.patterns.items():
             if key not in self._outlines:
-                self._outlines[key] = self._outline(key, pattern, wiring)
+                self._outlines[key] = self._outline(key, pattern, routing)
                 self.marks |= self._outlines[key].marks
             for edge in self._outlines[key].ties:
-                self._tints[edge] = self._badges[key]
+                self._edge_kinds[edge] = self._badges[key]
 
-    def _outline(self, key: str, pattern: Pattern, wiring: Wiring) -> _Outline:
+    def _outline(self, key: str, pattern: Pattern, routing: Routing) -> _Outline:
         nodes = pattern.subject + (pattern.targets + pattern.through if isinstance(pattern, Step) else ())
         labels = {node.label for node in nodes}
         members, title = set(map(self.locate, labels)) - {""}, _tooltip(pattern)
         outline = _Outline(pattern, {}, [], labels)
-        for index, run in enumerate(wiring.runs(members)):
+        for index, run in enumerate(routing.runs(members)):
             top, end = self.marks[f"b{run[0]}"], self.marks[f"b{run[-1]}"]
             # A longer pattern may hold a shorter one, so it keeps more distance.
             inside = sum(place in self.boxes.shown for place in run)
             depth = min(max(inside - 2 + (inside > 1 and not self._reasons.keys().isdisjoint(run)), 0), 2)
             rect = Rect(top.x, top.y, top.width, end.y + end.height - top.y).grown(3.5 + 3 * depth)
             outline.marks[f"p{index}\t{key}"] = marks.outline(rect, self._badges[key], key, title)
-            sources = wiring.layout.slots[run[0]].sources
+            sources = routing.layout.slots[run[0]].sources
             outline.ties.extend((source, run[0]) for source in sources if self.locate(source) in members)
             outline.places.update(run, sources)
         return outline

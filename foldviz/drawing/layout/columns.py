@@ -6,11 +6,11 @@ from functools import lru_cache
 from itertools import accumulate, pairwise
 from statistics import fmean
 
-MOST_CELLS = 1000  # of one segment: Graphviz holds the interpreter, and its time grows faster than the size
+MAX_CELLS = 1000  # of one segment: Graphviz holds the GIL, and its time grows faster than the size
 SPACING = 14
 
 Row = tuple[int, ...]  # the widths of its cells
-Links = tuple[tuple[int, int, int], ...]  # from a cell of one row to a cell of the next, with its pull
+Links = tuple[tuple[int, int, int], ...]  # from a cell of one row to a cell of the next, with its weight
 
 
 def place(rows: Sequence[Row], links: Sequence[Links]) -> list[list[float]]:
@@ -31,7 +31,7 @@ def place(rows: Sequence[Row], links: Sequence[Links]) -> list[list[float]]:
 def _segment(rows: tuple[Row, ...], links: tuple[Links, ...]) -> list[list[float]]:
     if all(len(row) == 1 for row in rows):
         return [[0.0] for _ in rows]
-    if sum(map(len, rows)) > MOST_CELLS or sum(map(len, links)) > 2 * MOST_CELLS:
+    if sum(map(len, rows)) > MAX_CELLS or sum(map(len, links)) > 2 * MAX_CELLS:
         return _under_sources(rows, links)
     import pygraphviz  # slow to import, and a plain chain never needs it
 
@@ -41,7 +41,7 @@ def _segment(rows: tuple[Row, ...], links: tuple[Links, ...]) -> list[list[float
         cells = " ".join(f"c{r}_{c} [width={width / 72}];" for c, width in enumerate(row))
         lines.append(f"{{ rank=same; {cells} }}")
     for r, between in enumerate(links):
-        lines += (f"c{r}_{a} -> c{r + 1}_{b} [weight={pull}]" for a, b, pull in between or [(0, 0, 1)])
+        lines += (f"c{r}_{a} -> c{r + 1}_{b} [weight={weight}]" for a, b, weight in between or [(0, 0, 1)])
     graph = pygraphviz.AGraph(string="\n".join(lines) + "}")
     plain = graph.draw(format="plain", prog="dot").decode()
     graph.close()
@@ -50,7 +50,7 @@ def _segment(rows: tuple[Row, ...], links: tuple[Links, ...]) -> list[list[float
 
 
 def _under_sources(rows: tuple[Row, ...], links: tuple[Links, ...]) -> list[list[float]]:
-    """For what is too tangled to wait for: each row in the order of the cells above it."""
+    """For a segment too large for Graphviz: order each row by the positions of the cells above it."""
     centres = [_side_by_side(rows[0])]
     for row, between in zip(rows[1:], links, strict=True):
         above = defaultdict(list)

@@ -1,6 +1,6 @@
 // The search box. It finds layers by name or type, and folded ones in the box that took them in.
 
-class Finder {
+class Search {
   found = new Set();
 
   constructor(viewer) {

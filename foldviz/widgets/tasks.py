@@ -1,12 +1,12 @@
-"""What a click sets off in the background: opening or saving a file, or making a mistake."""
+"""`Tasks`: actions that run in the background and end with a notice, such as opening or saving a file."""
 
 from collections.abc import Callable
 from concurrent.futures import Future
 
-from foldviz.widgets.background import Jobs, explained
+from foldviz.widgets.background import Worker, error_message
 
 
-class Chores(Jobs):
+class Tasks(Worker):
     def __init__(self, changed: Callable[[bool], None], notify: Callable[[str, str], None]) -> None:
         super().__init__(changed)
         self._notify = notify
@@ -18,7 +18,7 @@ class Chores(Jobs):
             if outcome.cancelled():
                 self._notify(f"{label} was stopped.", "warning")
             elif error := outcome.exception():
-                self._notify(explained(error), "bad")
+                self._notify(error_message(error), "bad")
             elif sentence := outcome.result():
                 self._notify(sentence, "good")
             self.forget(keep=lambda key, _: key is not work)

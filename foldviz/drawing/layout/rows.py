@@ -1,15 +1,15 @@
-"""Items in rows. Each chain of items is one cell, and an edge that skips rows gets a lane, shared by its source."""
+"""Assigning items to rows. A chain of items is one cell, and edges that skip rows share one lane per source."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from graphlib import TopologicalSorter
 from itertools import accumulate, pairwise
 
-from foldviz.drawing.columns import MOST_CELLS, place
+from foldviz.drawing.layout.columns import MAX_CELLS, place
 
 LANE = 2
-_PATIENCE = 8  # rows
-_REACHES = (10**9, 32, 8)  # rows that an edge may span, as the graph's size allows
+_MAX_IDLE_ROWS = 8  # rows
+_MAX_SPANS = (10**9, 32, 8)  # rows that an edge may span, as the graph's size allows
 
 Edge = tuple[str, str]
 Link = tuple[Edge, str | None, str | None]  # an edge, and the items at its ends; None is outside the group
@@ -25,21 +25,23 @@ class Rows:
         ranks = _ranks(len(chains), between)
         count = max(ranks) + 1
         spans = {edge: (ranks[a] if a >= 0 else -1, ranks[b] if b >= 0 else count) for edge, a, b in between}
-        reach = _reach(ranks, spans)
+        reach = _max_span(ranks, spans)
         self.spans = {edge: (start, end) for edge, (start, end) in spans.items() if end - start <= reach}
         self.far = spans.keys() - self.spans.keys()
 
         self.cells: list[dict[Cell, int]] = [{} for _ in range(count)]  # each with its index in the row
         for index, rank in enumerate(ranks):
             self.cells[rank][index] = len(self.cells[rank])
-        self._pulls: list[dict[tuple[int, int], int]] = [{} for _ in range(count)]
+        self._link_weights: list[dict[tuple[int, int], int]] = [{} for _ in range(count)]
         for edge, a, b in between:
             if edge in self.spans:
                 start, end = self.spans[edge]
-                self._thread(start, [a, *[edge[0]] * (end - start - 1), b])
+                self._add_lane(start, [a, *[edge[0]] * (end - start - 1), b])
         wide = [max(widths[key] for key in chain) for chain in chains]
         rows = [tuple(wide[cell] if isinstance(cell, int) else LANE for cell in row) for row in self.cells]
-        self.xs = place(rows, [tuple((a, b, pull) for (a, b), pull in row.items()) for row in self._pulls[:-1]])
+        self.xs = place(
+            rows, [tuple((a, b, weight) for (a, b), weight in row.items()) for row in self._link_weights[:-1]]
+        )
         extents = [(x, width / 2) for row in zip(self.xs, rows, strict=True) for x, width in zip(*row, strict=True)]
         self.left, self.right = min(x - half for x, half in extents), max(x + half for x, half in extents)
 
@@ -50,11 +52,11 @@ class Rows:
     def lane(self, rank: int, edge: Edge) -> float:
         return self.xs[rank][self.cells[rank][edge[0]]]
 
-    def swing(self, rank: int) -> float:
+    def sideways_shift(self, rank: int) -> float:
         """How far edges move sideways below a row."""
-        return max((abs(self.xs[rank][a] - self.xs[rank + 1][b]) for a, b in self._pulls[rank]), default=0)
+        return max((abs(self.xs[rank][a] - self.xs[rank + 1][b]) for a, b in self._link_weights[rank]), default=0)
 
-    def _thread(self, start: int, way: list[Cell]) -> None:
+    def _add_lane(self, start: int, way: list[Cell]) -> None:
         """Lead an edge through one cell of each row from `start` on."""
         stops = [
             (rank, cell, self.cells[rank].setdefault(cell, len(self.cells[rank])))
@@ -62,7 +64,7 @@ class Rows:
             if 0 <= rank < len(self.cells)
         ]
         for (rank, upper, a), (_, lower, b) in pairwise(stops):
-            self._pulls[rank][a, b] = _pull(upper, lower, self.chains)
+            self._link_weights[rank][a, b] = _link_weight(upper, lower, self.chains)
 
 
 def _chains(keys: list[str], edges: list[Link]) -> list[list[str]]:
@@ -81,7 +83,7 @@ def _chains(keys: list[str], edges: list[Link]) -> list[list[str]]:
 
 
 def _ranks(count: int, links: list[tuple[Edge, int, int]]) -> list[int]:
-    """Each chain's row: as early as it can be, unless it reads nothing or its result would long lie idle."""
+    """Each chain's row: as early as it can be, unless it reads nothing or its result is read only much later."""
     before, after = ({chain: list[int]() for chain in range(count)} for _ in range(2))
     for _, a, b in links:
         if a >= 0 and b >= 0:
@@ -92,15 +94,15 @@ def _ranks(count: int, links: list[tuple[Edge, int, int]]) -> list[int]:
         ranks[chain] = max((ranks[source] + 1 for source in before[chain]), default=0)
     for chain in reversed(order):
         latest = min((ranks[reader] - 1 for reader in after[chain]), default=ranks[chain])
-        idle = latest - ranks[chain] > _PATIENCE and len(set(before[chain])) <= len(set(after[chain]))
+        idle = latest - ranks[chain] > _MAX_IDLE_ROWS and len(set(before[chain])) <= len(set(after[chain]))
         if idle or not before[chain]:
             ranks[chain] = latest
     return ranks
 
 
-def _reach(ranks: list[int], spans: Mapping[Edge, tuple[int, int]]) -> int:
+def _max_span(ranks: list[int], spans: Mapping[Edge, tuple[int, int]]) -> int:
     """The longest span that still leaves segments small enough for Graphviz."""
-    for reach in _REACHES:
+    for reach in _MAX_SPANS:
         lanes: dict[str, tuple[int, int]] = {}
         for (source, _), (start, end) in spans.items():
             if end - start <= reach:
@@ -109,13 +111,13 @@ def _reach(ranks: list[int], spans: Mapping[Edge, tuple[int, int]]) -> int:
         for start, end in (*lanes.values(), *((rank - 1, rank + 1) for rank in ranks)):
             changes[start + 1] += 1
             changes[end] -= 1
-        if max(accumulate(accumulate(changes), lambda cells, row: cells + row if row > 1 else 0)) < MOST_CELLS - 2:
+        if max(accumulate(accumulate(changes), lambda cells, row: cells + row if row > 1 else 0)) < MAX_CELLS - 2:
             break
     return reach
 
 
-def _pull(upper: Cell, lower: Cell, chains: list[list[str]]) -> int:
-    """How much a link wants to be straight: lanes and long chains most."""
+def _link_weight(upper: Cell, lower: Cell, chains: list[list[str]]) -> int:
+    """Graphviz keeps heavy links straight. Lanes and long chains weigh most."""
     if isinstance(upper, int) and isinstance(lower, int):
         return 2 + min(len(chains[upper]) + len(chains[lower]), 16)
     return 24 if upper == lower else 1

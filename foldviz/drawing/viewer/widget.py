@@ -8,28 +8,29 @@ from typing import Any
 import anywidget
 import traitlets
 
-from foldviz.drawing import Drawing
-from foldviz.drawing.changes import differing
-from foldviz.drawing.details import Details
+from foldviz.drawing.diff import changed_keys
+from foldviz.drawing.drawing import Drawing
 from foldviz.drawing.heat import Heat
-from foldviz.drawing.marks import Mark
-from foldviz.drawing.payload import packed, summary
-from foldviz.drawing.picture import Picture
-from foldviz.drawing.scene import Scene
-from foldviz.drawing.sheet import sheet
-from foldviz.drawing.viewer import script, stylesheet
+from foldviz.drawing.svg.export import export_svg
+from foldviz.drawing.svg.marks import Mark
+from foldviz.drawing.svg.picture import Picture
+from foldviz.drawing.svg.scene import Scene
+from foldviz.drawing.viewer.assets import script, stylesheet
+from foldviz.drawing.viewer.details import Details
+from foldviz.drawing.viewer.notebook import close_on_rerun
+from foldviz.drawing.viewer.payload import packed, summary
+from foldviz.drawing.viewer.snapshot import Snapshot, SnapshotWidget
 from foldviz.errors import FoldvizError
 from foldviz.folding import Step, Stepper
 from foldviz.graph import Graph
 from foldviz.progress import one_bar
 from foldviz.text import suggestion
-from foldviz.widgets.notebook import close_on_rerun, with_still
 
 _TIP = "Click a tag to fold it. fv.explore(net) adds formulas and drift."
-_MOST_CHANGES = 2000  # marks that differ from those last sent whole, before all are sent again
+_MAX_CHANGES = 2000  # marks that differ from those last sent whole, before all are sent again
 
 
-class GraphView(anywidget.AnyWidget):
+class GraphView(SnapshotWidget, anywidget.AnyWidget):
     """The graph of a network, or of a stepper's present state, with its patterns.
 
     A click on a pattern calls `on_fold(step)`, which takes the step and calls `refresh`. Without `on_fold`, the view
@@ -93,9 +94,9 @@ class GraphView(anywidget.AnyWidget):
             return
         undone = self._picture.latest if taken == before[:-1] else ""
         self._taken, self._picture = taken, self._scene.picture()
-        # After a leap, such as Fold all, the camera stays where the user has put it.
-        leap = abs(len(taken) - len(before)) > 8 and len(taken) in (0, len(self.stepper.steps))
-        self._moves, self._follow = self._moves + 1, "" if leap else undone or self._picture.latest
+        # After a long jump, such as Fold all, the camera stays where the user has put it.
+        jump = abs(len(taken) - len(before)) > 8 and len(taken) in (0, len(self.stepper.steps))
+        self._moves, self._follow = self._moves + 1, "" if jump else undone or self._picture.latest
         self._publish()
 
     def colour_by(self, values: Mapping[str, float] | None, title: str = "drift") -> None:
@@ -110,11 +111,14 @@ class GraphView(anywidget.AnyWidget):
 
     def draw(self) -> Drawing:
         """What is shown, to save as SVG, PNG, DOT or HTML."""
-        return Drawing(self._picture, self._still_theme)
+        return Drawing(self._picture, self.resolved_theme)
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self.network.name, {"The graph": self.svg()})
 
     def svg(self) -> str:
-        """A small still of the part around the last step."""
-        return sheet(self._picture, self._still_theme, still=True)
+        """The part of the graph around the last step."""
+        return export_svg(self._picture, self.resolved_theme, cropped=True)
 
     def close(self) -> None:
         if getattr(self, "comm", None) is not None:
@@ -123,7 +127,7 @@ class GraphView(anywidget.AnyWidget):
         super().close()
 
     @property
-    def _still_theme(self) -> str:
+    def resolved_theme(self) -> str:
         return str(self.shown_theme if self.theme == "auto" else self.theme)
 
     def _known(self, layer: str) -> str:
@@ -163,8 +167,8 @@ class GraphView(anywidget.AnyWidget):
 
     def _payload(self, problem: str = "") -> dict[str, bytes]:
         marks, sent, traits = self._picture.marks, self._sent, {}
-        changed = {key: marks.get(key) for key in differing(sent, marks)} if sent else {}
-        if not sent or len(changed) > _MOST_CHANGES:
+        changed = {key: marks.get(key) for key in changed_keys(sent, marks)} if sent else {}
+        if not sent or len(changed) > _MAX_CHANGES:
             self._sent, changed, traits = marks, {}, {"_base": packed(marks)}
         facts = summary(self._picture) | {"moves": self._moves, "follow": self._follow, "problem": problem}
         if self._on_fold is None and self._scene.patterns:
@@ -208,9 +212,6 @@ class GraphView(anywidget.AnyWidget):
         elif self._on_fold is None:
             stepper.goto({"start": 0, "back": max(stepper.position - 1, 0), "end": len(stepper.steps)}[where])
             self.refresh()
-
-    def _repr_mimebundle_(self, **options: Any) -> Any:
-        return with_still(super()._repr_mimebundle_(**options), [self.svg()])
 
     def __repr__(self) -> str:
         return f"<GraphView of {self.network!r}>"

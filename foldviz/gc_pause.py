@@ -1,4 +1,4 @@
-"""When Python's cycle collector runs. A network is in no cycle, so its weights go as soon as it is dropped."""
+"""Pausing Python's cycle collector. A network is in no reference cycle, so its weights are freed without it."""
 
 import gc
 from collections.abc import Iterator

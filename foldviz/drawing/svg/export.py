@@ -3,22 +3,22 @@
 import re
 import textwrap
 
-from foldviz.drawing import marks
-from foldviz.drawing.heat import ENDS, LEVELS, Heat
-from foldviz.drawing.layout import Rect
+from foldviz.drawing.heat import LEVELS, SCALE_LABELS, Heat
+from foldviz.drawing.layout.placement import Rect
 from foldviz.drawing.palette import palette
-from foldviz.drawing.picture import Picture
-from foldviz.drawing.viewer import picture_css
+from foldviz.drawing.svg import marks
+from foldviz.drawing.svg.picture import Picture
+from foldviz.drawing.svg.style import marks_css
 from foldviz.text import counted, printable
 
 _PAD, _NARROWEST = 20, 560
-STILL = (820, 640)  # the most that a notebook's saved picture shows
+CROPPED_SIZE = (820, 640)  # the largest width and height of a cropped export
 
 
-def sheet(picture: Picture, theme: str, still: bool = False) -> str:
-    """All of the graph; or, as a `still`, the part around the latest step."""
+def export_svg(picture: Picture, theme: str, cropped: bool = False) -> str:
+    """All of the graph; or, if `cropped`, the part around the latest step."""
     whole = picture.bounds.grown(_PAD)
-    window = _window(picture, whole) if still else whole
+    window = _window(picture, whole) if cropped else whole
     width = max(window.width, _NARROWEST)
     window = Rect(window.middle - width / 2, window.y, width, window.height)
     inside = [
@@ -44,7 +44,7 @@ def sheet(picture: Picture, theme: str, still: bool = False) -> str:
     # Variables are resolved and unused rules dropped: few programs other than browsers know variables.
     colours = palette(theme).variables()
     used = {name for names in set(re.findall(r'class="([^"]*)"', content)) for name in names.split()}
-    rules = (rule for rule in picture_css().splitlines() if used.issuperset(re.findall(r"\.(fv-[\w-]+)", rule)))
+    rules = (rule for rule in marks_css().splitlines() if used.issuperset(re.findall(r"\.(fv-[\w-]+)", rule)))
     style = re.sub(r"var\(([\w-]+)\)", lambda variable: colours[variable[1]], "".join(rules))
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width:.0f}" height="{height:.0f}" '
@@ -54,15 +54,15 @@ def sheet(picture: Picture, theme: str, still: bool = False) -> str:
 
 
 def _window(picture: Picture, whole: Rect) -> Rect:
-    height, y = min(whole.height, STILL[1]), whole.y
+    height, y = min(whole.height, CROPPED_SIZE[1]), whole.y
     if latest := picture.marks.get(f"b{picture.latest}"):
         y = min(max(latest.y - height / 3, y), whole.bottom - height)
     near = [mark for mark in picture.marks.values() if y <= mark.y < y + height]
     across = Rect.around(near or [whole]).grown(_PAD)
-    if across.width <= STILL[0]:
+    if across.width <= CROPPED_SIZE[0]:
         return Rect(across.x, y, across.width, height)
     centre = latest or min(near, key=lambda mark: mark.y, default=whole)
-    return Rect(centre.x + (centre.width - STILL[0]) / 2, y, STILL[0], height)
+    return Rect(centre.x + (centre.width - CROPPED_SIZE[0]) / 2, y, CROPPED_SIZE[0], height)
 
 
 def _header(picture: Picture, width: float, extent: str) -> tuple[str, float]:
@@ -93,8 +93,8 @@ def _pattern_entry(kind: str, words: str) -> tuple[str, float]:
 
 
 def _heat_entry(heat: Heat) -> tuple[str, float]:
-    words = f"{heat.title}: {ENDS[0]}"
+    words = f"{heat.title}: {SCALE_LABELS[0]}"
     start = marks.text_width(words, 11) + 6
     scale = "".join(marks.rectangle(Rect(start + 14 * i, 2, 14, 11), 0, f"fv-soft-heat{i}") for i in range(LEVELS))
-    end = marks.label(ENDS[1], start + 14 * LEVELS + 6, 11, "fv-caption")
+    end = marks.label(SCALE_LABELS[1], start + 14 * LEVELS + 6, 11, "fv-caption")
     return marks.label(words, 0, 11, "fv-caption") + scale + end, start + 14 * LEVELS + 40

@@ -1,0 +1,94 @@
+"""The static picture of a widget that a saved notebook shows without a kernel.
+
+It is an output of its own after the widget, because JupyterLab prefers a widget to the other forms of an output even
+when no kernel is left to run it. CSS hides the snapshot while its widget is on the page, and otherwise the widget.
+"""
+
+from base64 import b64encode
+from collections.abc import Mapping
+from html import escape
+from threading import Timer
+from typing import Any, NamedTuple
+
+import ipywidgets
+from IPython.core.getipython import get_ipython
+
+from foldviz.drawing.viewer.notebook import running_cell
+from foldviz.text import html_text, printable
+
+DELAY = 1.0  # seconds without a change, after which the snapshot is published
+_STYLE = (
+    'body:has(.fv-live-{id}) :is([data-snapshot="{id}"],.jp-OutputArea-child:has([data-snapshot="{id}"])),'
+    "body:not(:has(.fv-live-{id})) .jp-OutputArea-child:has(.lm-Panel.jp-OutputArea-output)"
+    ':has(+ * [data-snapshot="{id}"]){{display:none}}'
+)
+
+
+class Snapshot(NamedTuple):
+    caption: str
+    svgs: Mapping[str, str]  # by title; they stand side by side
+    plots: Mapping[str, str] = {}  # data URLs by title; they fill a column on the right
+
+    def bundle(self, widget_id: str) -> dict[str, str]:
+        def image(title: str, url: str, style: str) -> str:
+            return f'<img alt="{escape(title)}" src="{url}" style="{style}">'
+
+        size = f"max-width:{46 // len(self.svgs)}%;max-height:560px" if self.plots else "min-width:0"
+        urls = {title: b64encode(svg.encode()).decode() for title, svg in self.svgs.items()}
+        left = "".join(image(title, f"data:image/svg+xml;base64,{data}", size) for title, data in urls.items())
+        right = "".join(image(title, url, "max-width:100%;max-height:230px") for title, url in self.plots.items())
+        html = (
+            f'<style>{_STYLE.format(id=widget_id)}</style><div data-snapshot="{widget_id}">'
+            f"<p><code>{html_text(printable(self.caption))}</code> Run the cell to explore it.</p>"
+            f'<div style="display:flex;gap:12px;align-items:flex-start">{left}<div style="flex:1">{right}</div></div>'
+            "</div>"
+        )
+        return {"text/html": html, "image/svg+xml": next(iter(self.svgs.values())), "text/plain": self.caption}
+
+
+class SnapshotWidget(ipywidgets.DOMWidget):  # type: ignore[misc]
+    """A widget that is displayed with a snapshot. A subclass defines `snapshot`, and may call `_update_snapshot`."""
+
+    _snapshot_id = ""  # set once it is displayed
+    _snapshot_timer: Timer | None = None
+
+    def snapshot(self) -> Snapshot | None:
+        """What the widget shows now. It is called on another thread too."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        if self._snapshot_timer and not self._snapshot_timer.finished.is_set():
+            self._snapshot_timer.cancel()
+            self._publish_snapshot()
+        super().close()
+
+    def _ipython_display_(self) -> None:
+        shell: Any = get_ipython()
+        if self.comm is not None:
+            self.add_class(f"fv-live-{self.model_id}")
+        bundle = self._repr_mimebundle_() or {"text/plain": repr(self)}
+        shell.display_pub.publish(*bundle if isinstance(bundle, tuple) else (bundle,))
+        if self.comm is not None and hasattr(shell, "kernel"):
+            self._prepare_snapshot()
+            self._snapshot_id = self.model_id
+            shell.display_pub.publish({}, transient={"display_id": self._snapshot_id})
+            if running_cell():  # any HTML makes JupyterLab load MathJax, which would delay the live widget
+                self._update_snapshot()
+            else:
+                self._publish_snapshot()
+
+    def _prepare_snapshot(self) -> None:
+        """Wait for whatever the first snapshot needs. The live widget has been sent by now."""
+
+    def _update_snapshot(self) -> None:
+        if self._snapshot_timer:
+            self._snapshot_timer.cancel()
+        if self._snapshot_id:
+            self._snapshot_timer = Timer(DELAY, self._publish_snapshot)
+            self._snapshot_timer.start()
+
+    def _publish_snapshot(self) -> None:
+        shell: Any = get_ipython()
+        if snapshot := self.snapshot():
+            bundle = snapshot.bundle(self._snapshot_id)
+            shell.display_pub.publish(bundle, transient={"display_id": self._snapshot_id}, update=True)
