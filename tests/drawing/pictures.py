@@ -34,7 +34,7 @@ def residual(blocks=3, grouped=False, prefix="b"):
         y = block(b, x, f"{prefix}{i}.", group)
         with b.layer(f"{prefix}{i}.add", "Eltwise", group=group):
             x = b.add("Add", x, y)
-    return b.build([x])
+    return fv.load(b.build([x]))
 
 
 def second_reader():
@@ -55,7 +55,7 @@ def tangle(seed, size=40):
         else:
             with b.layer(f"n{i}", "Eltwise", group=group):
                 tensors.append(b.add("Add", first, second))
-    return b.build(tensors[-2:])
+    return fv.load(b.build(tensors[-2:]))
 
 
 def texts(svg):
