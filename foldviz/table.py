@@ -77,9 +77,8 @@ class Table(Sequence[Row]):
 
     def _repr_html_(self) -> str:
         def row(tag: str, cells: list[str]) -> str:
-            return (
-                "<tr>" + "".join(f'<{tag} style="{_style(cell)}">{html_text(cell)}</{tag}>' for cell in cells) + "</tr>"
-            )
+            inner = "".join(f'<{tag} style="{_style(cell)}">{html_text(cell)}</{tag}>' for cell in cells)
+            return f"<tr>{inner}</tr>"
 
         body = "".join(row("td", cells) for cells in self[:SHOWN_ROWS]._cells())
         table = f"<table><thead>{row('th', self._headings())}</thead><tbody>{body}</tbody></table>" if body else ""

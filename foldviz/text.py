@@ -1,5 +1,6 @@
 """Helpers that format names, numbers and lists for messages."""
 
+from base64 import b64encode
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from html import escape
@@ -15,6 +16,10 @@ def printable(text: str) -> str:
 def html_text(text: str) -> str:
     # MathJax pairs dollar signs and brackets only within one run of text.
     return escape(text).replace("$", "<span>$</span>").replace("\\", "<span>\\</span>")
+
+
+def data_url(content: bytes, media_type: str = "image/png") -> str:
+    return f"data:{media_type};base64,{b64encode(content).decode()}"
 
 
 def counted(number: int, noun: str) -> str:

@@ -83,9 +83,7 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     compare.add_argument("--latency", action="store_true", help="also time both networks")
     compare.add_argument("--html", type=Path, metavar="FILE", help="write a report that opens offline")
     compare.add_argument("--csv", type=Path, metavar="FILE", help="write the table of layers")
-    compare.add_argument(
-        "--repair", type=Path, metavar="OUT", help="write the converted model with its faults repaired"
-    )
+    compare.add_argument("--repair", type=Path, metavar="OUT", help="write the converted model, repaired")
 
     for command in (lab, show, fold, compare):
         about = "an input's shape, which Caffe2 files lack; repeat it for each input"

@@ -4,7 +4,6 @@ from argparse import Namespace
 from collections import Counter
 from dataclasses import asdict
 
-from foldviz.api.network import Network
 from foldviz.cli.models import counts, data_of, load_model
 from foldviz.cli.output import SAME, report
 from foldviz.errors import FoldvizError
@@ -31,7 +30,7 @@ def run(arguments: Namespace) -> int:
     files = files_written(network, *arguments.output)
     require_writable(*files, overwrite=arguments.force, sources=sources, models=arguments.output)
     stepper = Stepper(network, arguments.kinds, arguments.layers, target)
-    folded, check = Network.of(stepper.finish()), None
+    folded, check = stepper.finish(), None
     if not arguments.no_check:
         from foldviz.drift.verify import verify
 

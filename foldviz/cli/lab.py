@@ -20,6 +20,10 @@ OFFLINE = {
     "--LabApp.check_for_updates_class": "jupyterlab.NeverCheckForUpdate",
     "--LabApp.extension_manager": "readonly",
 }
+INTRODUCTION = (
+    "Run the cells with **Shift+Enter**. Click a pattern in the graph to fold it. Drift is measured on "
+    "seeded random inputs; for your own data, use `fv.explore(net, inputs)`."
+)
 
 
 def run(arguments: Namespace) -> int:
@@ -68,24 +72,17 @@ def _load_call(arguments: Namespace) -> str:
 
 
 def _notebook(call: str) -> dict[str, Any]:
-    texts = {
-        "start": "Run the cells with **Shift+Enter**. Click a pattern in the graph to fold it. Drift is measured on "
-        "seeded random inputs; for your own data, use `fv.explore(net, inputs)`.",
-        "reasons": "Every pattern, and the reason for each that is blocked:",
-    }
-    code = {"explore": f"import foldviz as fv\n\nnet = {call}\nfv.explore(net)", "patterns": "fv.patterns(net)"}
-    cells: list[dict[str, Any]] = []
-    for (text_id, text), (code_id, source) in zip(texts.items(), code.items(), strict=True):
-        cells += [
-            {"id": text_id, "cell_type": "markdown", "metadata": {}, "source": text},
-            {
-                "id": code_id,
-                "cell_type": "code",
-                "metadata": {},
-                "source": source,
-                "outputs": [],
-                "execution_count": None,
-            },
-        ]
+    def text(name: str, source: str) -> dict[str, Any]:
+        return {"id": name, "cell_type": "markdown", "metadata": {}, "source": source}
+
+    def code(name: str, source: str) -> dict[str, Any]:
+        return text(name, source) | {"cell_type": "code", "outputs": [], "execution_count": None}
+
+    cells = [
+        text("start", INTRODUCTION),
+        code("explore", f"import foldviz as fv\n\nnet = {call}\nfv.explore(net)"),
+        text("reasons", "Every pattern, and the reason for each that is blocked:"),
+        code("patterns", "fv.patterns(net)"),
+    ]
     kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
     return {"cells": cells, "metadata": {"kernelspec": kernel}, "nbformat": 4, "nbformat_minor": 5}

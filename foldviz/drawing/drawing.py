@@ -77,9 +77,8 @@ class Drawing:
         return export_svg(self.picture, self.theme, cropped=len(self.picture.boxes.shown) > 400)
 
     def __repr__(self) -> str:
-        return printable(
-            f"<Drawing of {self.picture.network.name}: {counted(len(self.picture.network.nodes), 'node')}>"
-        )
+        network = self.picture.network
+        return printable(f"<Drawing of {network.name}: {counted(len(network.nodes), 'node')}>")
 
 
 @one_bar()

@@ -1,6 +1,5 @@
 """`OneChannel`: a filter, its BatchNorm on sliders, and their fold side by side."""
 
-import base64
 import io
 from typing import Any
 
@@ -15,6 +14,7 @@ from foldviz.drawing.viewer.notebook import close_on_rerun
 from foldviz.drawing.viewer.snapshot import Snapshot, SnapshotWidget
 from foldviz.errors import FoldvizError
 from foldviz.graph import Array
+from foldviz.text import data_url
 
 SIDE = 112  # of a picture, in pixels
 COLUMNS = 0, 155, 395, 635  # the image, the filter, and the two results
@@ -143,13 +143,9 @@ def _frame(x: int) -> str:
 def _tile(x: int, values: Array, limit: float, caption: str = "") -> str:
     pixels = np.stack([np.interp(values, (-limit, 0, limit), part) for part in _COLOURS.T], axis=-1)
     Image.fromarray(pixels.astype(np.uint8)).save(png := io.BytesIO(), "png")
-    source = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
+    source, caption = data_url(png.getvalue()), caption or f"{_number(values.min())} to {_number(values.max())}"
     picture = f'<image x="{x}" width="{SIDE}" height="{SIDE}" style="image-rendering:pixelated" href="{source}"/>'
-    return (
-        picture
-        + _frame(x)
-        + _text(x + SIDE / 2, SIDE + 18, caption or f"{_number(values.min())} to {_number(values.max())}")
-    )
+    return picture + _frame(x) + _text(x + SIDE / 2, SIDE + 18, caption)
 
 
 def _filter(x: int, weights: Array, bias: float, weights_name: str, bias_name: str) -> str:

@@ -23,7 +23,7 @@ def channels(
     style.require_choice(metric, METRICS, "metric")
     row = result.layer(layer)
     values = getattr(row.channels, metric)
-    ax, colours = style.make_axes(ax, theme, "error per channel", "channel", METRICS[metric], row.name)
+    ax, colours = style.prepare(ax, theme, "error per channel", "channel", METRICS[metric], row.name)
     style.index_axis(ax, colours, len(values), channel)
     if metric == "sqnr":
         style.dots(ax, values, colours.accent)
@@ -41,7 +41,7 @@ def histograms(
 ) -> Axes:
     """The values of one channel in both networks."""
     sides = [array[np.isfinite(array)].astype(np.float64) for array in result.channel(layer, channel, sample)]
-    ax, colours = style.make_axes(ax, theme, "values", "value", "count", _name(result, layer, channel))
+    ax, colours = style.prepare(ax, theme, "values", "value", "count", _name(result, layer, channel))
     values = np.concatenate(sides)
     low, high = (values.min(), values.max()) if values.size else (0, 0)
     margin = max(abs(high), 1) / 20 if np.isclose(low, high, atol=0) else 0
@@ -60,7 +60,7 @@ def error_map(
 ) -> Axes:
     """Where in the image one channel differs. Further axes, such as depth, show their largest difference."""
     original, converted = result.channel(layer, channel, sample)
-    ax, colours = style.make_axes(ax, theme, "where it differs", "x", "y", _name(result, layer, channel))
+    ax, colours = style.prepare(ax, theme, "where it differs", "x", "y", _name(result, layer, channel))
     if original.shape != converted.shape or not original.size:
         style.centred_note(ax, colours, "the shapes differ" if original.shape != converted.shape else "it is empty")
         return ax

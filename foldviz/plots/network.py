@@ -23,7 +23,7 @@ def depth(result: Comparison, ax: Axes | None = None, *, layer: str | None = Non
     The first layer clearly above the band is named, and `layer` is marked.
     """
     rows = result.layers
-    ax, colours = style.make_axes(ax, theme, "error along the depth", "layer, in running order", "relative L2")
+    ax, colours = style.prepare(ax, theme, "error along the depth", "layer, in running order", "relative L2")
     style.index_axis(ax, colours, len(rows), _index(result, layer))
     errors, expected = np.array([(row.error, row.expected) for row in rows], np.float64).reshape(-1, 2).T
     style.errors(ax, colours, errors, expected, ls="-", linewidth=1)
@@ -47,9 +47,7 @@ def depth(result: Comparison, ax: Axes | None = None, *, layer: str | None = Non
 def heatmap(result: Comparison, ax: Axes | None = None, *, layer: str | None = None, theme: str = "light") -> Axes:
     """Every channel's error, one row per layer. Each row is stretched to the full width, and `layer` is marked."""
     rows = result.layers
-    ax, colours = style.make_axes(
-        ax, theme, "error by layer and channel", "channel, as % of the layer's width", "layer"
-    )
+    ax, colours = style.prepare(ax, theme, "error by layer and channel", "channel, as % of the layer's width", "layer")
     if not rows:
         style.centred_note(ax, colours, "no layers match")
         return ax

@@ -24,7 +24,7 @@ def weights(
     count = row.before.shape[1]
     kind = kind or ("box" if count <= style.MAX_MARKERS else "range")
     style.require_choice(kind, ("range", "box"), "kind of plot")
-    ax, colours = style.make_axes(ax, theme, "weights per channel", "output channel", "weight", row.name)
+    ax, colours = style.prepare(ax, theme, "weights per channel", "output channel", "weight", row.name)
     x, room = style.index_axis(ax, colours, count, channel), style.points_per_mark(ax, count)
     sides = [(row.before, colours.before, "before", -0.2), (row.after, colours.accent, "after", 0.2)]
     narrower = min(sides, key=lambda side: np.nan_to_num(side[0][4] - side[0][0]).mean())[2]
@@ -46,12 +46,11 @@ def factors(
 ) -> Axes:
     """The factor by which each output channel's weights were multiplied."""
     row = _row(result, layer)
-    ax, colours = style.make_axes(ax, theme, "the factor of each channel", "output channel", "factor", row.name)
+    ax, colours = style.prepare(ax, theme, "the factor of each channel", "output channel", "factor", row.name)
     x = style.index_axis(ax, colours, len(row.factor), channel)
     ax.axhline(1, color=colours.muted, linewidth=0.8, linestyle=(0, (4, 3)), label="unchanged")
-    style.vertical_lines(
-        ax, x, 0, row.factor, colours.accent, linewidth=min(1, style.points_per_mark(ax, len(x))), alpha=0.4
-    )
+    width = min(1, style.points_per_mark(ax, len(x)))
+    style.vertical_lines(ax, x, 0, row.factor, colours.accent, linewidth=width, alpha=0.4)
     style.dots(ax, row.factor, colours.accent)
     style.legend(ax, colours)
     return ax
@@ -62,7 +61,7 @@ def bias(
 ) -> Axes:
     """Each channel's bias before and after. The line between the two is its shift."""
     row = _row(result, layer)
-    ax, colours = style.make_axes(ax, theme, "the shift of each bias", "output channel", "bias", row.name)
+    ax, colours = style.prepare(ax, theme, "the shift of each bias", "output channel", "bias", row.name)
     x = style.index_axis(ax, colours, len(row.bias_after), channel)
     width = min(1, style.points_per_mark(ax, len(x)))
     style.vertical_lines(ax, x, row.bias_before, row.bias_after, colours.accent, linewidth=width, alpha=0.4)
@@ -77,7 +76,7 @@ def weight_error(
 ) -> Axes:
     """Each channel's distance from the exact float64 fold, over the band that its number type explains."""
     row = _row(result, layer)
-    ax, colours = style.make_axes(ax, theme, "distance from the exact fold", "output channel", "relative L2", row.name)
+    ax, colours = style.prepare(ax, theme, "distance from the exact fold", "output channel", "relative L2", row.name)
     style.index_axis(ax, colours, len(row.error), channel)
     style.errors(ax, colours, row.error, row.expected)
     style.legend(ax, colours)

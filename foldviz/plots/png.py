@@ -11,13 +11,14 @@ from matplotlib.transforms import Affine2D, BboxTransform
 from PIL import Image
 
 from foldviz.drawing.palette import palette
+from foldviz.text import data_url
 
 DPI = 96  # so that sizes are CSS pixels
 ABOVE, BELOW = 26, 36  # pixels above the axes for the title, and below them for the ticks and their label
 
 
 class RenderedPlot(NamedTuple):
-    png: bytes
+    url: str  # the PNG as a data URL
     to_data: Affine2D  # from shares of the picture's width and height to the plot's values, on linear axes
 
 
@@ -44,4 +45,5 @@ def render(
         image.quantize(64, Image.Quantize.MAXCOVERAGE).save(buffer, "png")
     else:
         image.save(buffer, "png", compress_level=1)
-    return RenderedPlot(buffer.getvalue(), Affine2D(BboxTransform(ax.get_position(), ax.viewLim).get_matrix()))
+    to_data = Affine2D(BboxTransform(ax.get_position(), ax.viewLim).get_matrix())
+    return RenderedPlot(data_url(buffer.getvalue()), to_data)

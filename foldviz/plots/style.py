@@ -21,7 +21,7 @@ MAX_MARKERS = 64  # up to this many channels or layers, each gets a mark of its 
 SMALLEST = 1e-20  # where a logarithmic axis ends
 
 
-def make_axes(ax: Axes | None, theme: str, title: str, x: str, y: str, layer: str = "") -> tuple[Axes, Palette]:
+def prepare(ax: Axes | None, theme: str, title: str, x: str, y: str, layer: str = "") -> tuple[Axes, Palette]:
     """Titled and labelled axes: the given ones, or those of a new pyplot figure."""
     colours = palette(theme)
     if ax is None:

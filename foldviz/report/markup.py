@@ -1,7 +1,6 @@
 """Building HTML so that every name stays text: whatever is not `Html` already gets escaped."""
 
 import json
-from base64 import b64encode
 from collections.abc import Iterable
 from html import escape
 from typing import Any, TypeAlias
@@ -61,7 +60,3 @@ def row(*cells: Content, **attributes: Any) -> Html:
 def facts(*pairs: tuple[str, Content]) -> Html:
     """Labelled values in two columns. One with no value is left out."""
     return tag("dl.facts", ((tag("dt", label), tag("dd", value)) for label, value in pairs if value))
-
-
-def png_url(png: bytes) -> str:
-    return f"data:image/png;base64,{b64encode(png).decode()}"

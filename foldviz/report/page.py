@@ -13,7 +13,7 @@ from foldviz.graph import Graph
 from foldviz.progress import one_bar, track
 from foldviz.report import figures, sections
 from foldviz.report.figures import Plot
-from foldviz.report.markup import Html, facts, join, note, png_url, tag
+from foldviz.report.markup import Html, facts, join, note, tag
 from foldviz.saving import PathLike, require_writable, write_file
 from foldviz.text import counted, listed
 
@@ -130,7 +130,7 @@ def _detail(result: Comparison, row: LayerDrift, found: Iterable[Finding]) -> Ht
 
 def _figures(plots: list[Plot], halves: list[Plot] | None = None) -> Html:
     def figure(plot: Plot, width: int) -> Html:
-        url = png_url(plot.render(width, "light", SCALE, small=True).png)
+        url = plot.render(width, "light", SCALE, small=True).url
         return tag("figure.figure.half" if width < WIDTH else "figure.figure", tag("img", src=url, alt=plot.title))
 
     return tag(

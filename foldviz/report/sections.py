@@ -17,8 +17,8 @@ from foldviz.drift.outcomes import Outcome
 from foldviz.drift.results import LayerDrift
 from foldviz.errors import FoldvizError
 from foldviz.graph import Array
-from foldviz.report.markup import Content, Html, action, facts, join, note, png_url, row, table, tag
-from foldviz.text import counted
+from foldviz.report.markup import Content, Html, action, facts, join, note, row, table, tag
+from foldviz.text import counted, data_url
 
 MAX_LINKS, MAX_UNMATCHED = 8, 200
 TONES = {Outcome.SAME: "good", Outcome.LOSSY: "lossy", Outcome.DIFFERENT: "bad", Outcome.CANNOT_TELL: "unsure"}
@@ -55,16 +55,14 @@ def main_layer_of(result: Comparison, finding: Finding) -> str:
 def _finding(result: Comparison, finding: Finding, selected: str) -> Html:
     layers, channels = layers_of(result, finding), [int(channel) for channel in finding.channels]
     first = main_layer_of(result, finding)
+    to_channels = {str(c): action("select", layer=first, channel=c, tab="Activations") for c in channels}
     return tag(
         "article.card",
         tag("h3", tag("span.badge.bad", finding.cause), first),
         tag("p", finding.explanation),
         facts(
             ("Where", _links({layer: action("select", layer=layer) for layer in layers})),
-            (
-                "Channels",
-                _links({str(c): action("select", layer=first, channel=c, tab="Activations") for c in channels}),
-            ),
+            ("Channels", _links(to_channels)),
             ("Evidence", finding.evidence),
             ("Effect", finding.effect),
             ("Fix", finding.fix),
@@ -92,7 +90,7 @@ def accuracy(
     def card(flip: Flip) -> Html:
         picture = _thumbnail(next(iter(result.sample(flip.index).values())))
         content = (
-            picture and tag("img", src=png_url(picture), alt=f"sample {flip.index}"),
+            picture and tag("img", src=data_url(picture), alt=f"sample {flip.index}"),
             tag("span", f"{named(flip.original)} → {named(flip.converted)}"),
             tag("span.muted", f"#{flip.index}", "" if flip.label is None else f", label {named(flip.label)}"),
         )

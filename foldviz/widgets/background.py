@@ -1,4 +1,4 @@
-"""`Worker`: a background thread, so that a click never waits for a network to run or a plot to be drawn."""
+"""Background threads, so that a click never waits for a network to run, a plot to be drawn or a file to be saved."""
 
 import logging
 from collections.abc import Callable, Hashable
@@ -125,3 +125,26 @@ class Worker:
 
     def _wanted(self, result: Future[Any]) -> bool:
         return result in list(self._results.values())
+
+
+class Tasks(Worker):
+    """Runs the actions that take long and end with a notice, such as opening or saving a file."""
+
+    def __init__(self, changed: Callable[[bool], None], notify: Callable[[str, str], None]) -> None:
+        super().__init__(changed)
+        self._notify = notify
+
+    def run(self, label: str, work: Callable[[], str | None]) -> None:
+        """Show the sentence that `work` returns, if any, or its error."""
+
+        def report(outcome: Future[str | None]) -> None:
+            if outcome.cancelled():
+                self._notify(f"{label} was stopped.", "warning")
+            elif error := outcome.exception():
+                self._notify(error_message(error), "bad")
+            elif sentence := outcome.result():
+                self._notify(sentence, "good")
+            self.forget(keep=lambda key, _: key is not work)
+            self._changed(True)
+
+        self.start(work, label, work).add_done_callback(report)

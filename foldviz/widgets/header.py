@@ -62,14 +62,11 @@ def caption(state: ExplorerState) -> str:
 def _verdict(state: ExplorerState) -> Content:
     if state.folding and not state.position:
         state.original.piece().require_complete("run")
-        if not state.stepper.steps:
-            blocked = counted(len(state.stepper.refusals), "pattern")
-            return _span(
-                f"No exact fold is possible: {blocked} blocked."
-                if state.stepper.refusals
-                else "There is nothing to fold."
-            )
-        return _span("Nothing is folded yet. Click a tag in the graph, or take the steps in turn.")
+        if state.stepper.steps:
+            return _span("Nothing is folded yet. Click a tag in the graph, or take the steps in turn.")
+        if blocked := len(state.stepper.refusals):
+            return _span(f"No exact fold is possible: {counted(blocked, 'pattern')} blocked.")
+        return _span("There is nothing to fold.")
     result, comparer = state.drift.comparison(), state.comparer
     verdict, scores = result.verdict, result.accuracy
     text = verdict.text
@@ -78,9 +75,8 @@ def _verdict(state: ExplorerState) -> Content:
         text = f"{scores.metric.capitalize()} {scores.original:{form}} → {scores.converted:{form}}. {text}"
     inexact = verdict.outcome is Outcome.SAME and state.folding and state.network.inexact
     tone = "warning" if inexact else TONES[verdict.outcome]
-    return _span(text, f"verdict.{tone}"), _link(
-        "Use all the samples", "use_all"
-    ) if comparer and comparer.has_more else None
+    more = _link("Use all the samples", "use_all") if comparer and comparer.has_more else None
+    return _span(text, f"verdict.{tone}"), more
 
 
 def _has_drift(state: ExplorerState) -> bool:

@@ -21,6 +21,7 @@ class LinkedGraphs:
         **look: Any,
     ) -> None:
         self._subject, self._on_select = subject, on_select
+        self._rows = subject.layers if isinstance(subject, Comparison) else ()
         self._syncing, self._layer = False, ""
         self._coloured_by: object = None
         self.converted: GraphView | None = None
@@ -41,12 +42,8 @@ class LinkedGraphs:
         try:
             self.original.refresh()
             self.original.selected = layer
-            if (
-                self.converted
-                and layer != self._layer
-                and self._partner(self.converted.selected, to_converted=False) != layer
-            ):
-                self.converted.selected = self._partner(layer, to_converted=True)
+            if self.converted and layer != self._layer and self._to_original(self.converted.selected) != layer:
+                self.converted.selected = self._to_converted(layer)
             self._layer = layer
         finally:
             self._syncing = False
@@ -74,15 +71,10 @@ class LinkedGraphs:
 
     def _clicked(self, change: Any) -> None:
         if not self._syncing:
-            self._on_select(
-                self._partner(change.new, to_converted=False) if change.owner is self.converted else change.new
-            )
+            self._on_select(self._to_original(change.new) if change.owner is self.converted else change.new)
 
-    def _partner(self, layer: str, to_converted: bool) -> str:
-        assert isinstance(self._subject, Comparison)
-        for row in self._subject.layers:
-            if to_converted and layer in row.labels:
-                return sections.converted_label_of(row)
-            if not to_converted and layer in row.converted_labels:
-                return sections.label_of(row)
-        return ""
+    def _to_original(self, layer: str) -> str:
+        return next((sections.label_of(row) for row in self._rows if layer in row.converted_labels), "")
+
+    def _to_converted(self, layer: str) -> str:
+        return next((sections.converted_label_of(row) for row in self._rows if layer in row.labels), "")

@@ -7,7 +7,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from foldviz.report.figures import Plot
-from foldviz.report.markup import png_url
 from foldviz.widgets.background import Worker, error_message
 
 if TYPE_CHECKING:
@@ -32,13 +31,11 @@ class PlotRenderer:
         self._shown = {key[0].title: (key[0], self.worker.start(key, "", partial(Plot.render, *key))) for key in wanted}
 
     def pictures(self) -> dict[str, dict[str, str]]:
-        """By title, the address of each finished picture, or the problem that it met."""
+        """By title, the data URL of each finished plot, or its error."""
+        done = {title: job for title, (_, job) in self._shown.items() if job.done()}
         return {
-            title: {"problem": error_message(error)}
-            if (error := job.exception())
-            else {"url": png_url(job.result().png)}
-            for title, (_, job) in self._shown.items()
-            if job.done()
+            title: {"problem": error_message(error)} if (error := job.exception()) else {"url": job.result().url}
+            for title, job in done.items()
         }
 
     def locate(self, title: str, x: float, y: float) -> tuple[str, float, float]:

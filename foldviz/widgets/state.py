@@ -17,10 +17,9 @@ from foldviz.progress import checkpoint
 from foldviz.saving import SourceFile
 from foldviz.text import listed
 from foldviz.widgets import selection
-from foldviz.widgets.background import Pending, Worker
+from foldviz.widgets.background import Pending, Tasks, Worker
 from foldviz.widgets.measurements import Measurements, StepComparer
 from foldviz.widgets.plot_renderer import PlotRenderer
-from foldviz.widgets.tasks import Tasks
 
 FOLDING_TABS = ("Step", "Weights", "Activations", "Layers", "Findings", "What if", "Save")
 COMPARISON_TABS = ("Findings", "Weights", "Activations", "Layers", "Save")
@@ -41,7 +40,7 @@ class Notice(NamedTuple):
 
 
 class ExplorerState(traitlets.HasTraits):
-    """Setting one of its traits does what the matching click does."""
+    """Actions change it inside `changing()`, and panels read it. Its traits are the selection."""
 
     layer = traitlets.Unicode(help='The selected layer\'s name, or "".')
     channel = traitlets.CInt(help="The selected channel.")

@@ -32,16 +32,14 @@ class Rows:
         self.cells: list[dict[Cell, int]] = [{} for _ in range(count)]  # each with its index in the row
         for index, rank in enumerate(ranks):
             self.cells[rank][index] = len(self.cells[rank])
-        self._link_weights: list[dict[tuple[int, int], int]] = [{} for _ in range(count)]
+        self._weights: list[dict[tuple[int, int], int]] = [{} for _ in range(count)]
         for edge, a, b in between:
             if edge in self.spans:
                 start, end = self.spans[edge]
                 self._add_lane(start, [a, *[edge[0]] * (end - start - 1), b])
         wide = [max(widths[key] for key in chain) for chain in chains]
         rows = [tuple(wide[cell] if isinstance(cell, int) else LANE for cell in row) for row in self.cells]
-        self.xs = place(
-            rows, [tuple((a, b, weight) for (a, b), weight in row.items()) for row in self._link_weights[:-1]]
-        )
+        self.xs = place(rows, [tuple((*link, weight) for link, weight in row.items()) for row in self._weights[:-1]])
         extents = [(x, width / 2) for row in zip(self.xs, rows, strict=True) for x, width in zip(*row, strict=True)]
         self.left, self.right = min(x - half for x, half in extents), max(x + half for x, half in extents)
 
@@ -54,7 +52,7 @@ class Rows:
 
     def sideways_shift(self, rank: int) -> float:
         """How far edges move sideways below a row."""
-        return max((abs(self.xs[rank][a] - self.xs[rank + 1][b]) for a, b in self._link_weights[rank]), default=0)
+        return max((abs(self.xs[rank][a] - self.xs[rank + 1][b]) for a, b in self._weights[rank]), default=0)
 
     def _add_lane(self, start: int, way: list[Cell]) -> None:
         """Lead an edge through one cell of each row from `start` on."""
@@ -64,7 +62,7 @@ class Rows:
             if 0 <= rank < len(self.cells)
         ]
         for (rank, upper, a), (_, lower, b) in pairwise(stops):
-            self._link_weights[rank][a, b] = _link_weight(upper, lower, self.chains)
+            self._weights[rank][a, b] = _link_weight(upper, lower, self.chains)
 
 
 def _chains(keys: list[str], edges: list[Link]) -> list[list[str]]:

@@ -213,12 +213,8 @@ def _first_line(heading: str, content: BoxContent) -> list[str]:
         parts.append(tag)
         free -= width
     heading = clipped(heading, 12.6, free, 0.6)
-    if (
-        content.hint
-        and content.role == "layer"
-        and not content.badge
-        and (spare := free - text_width(heading, 12.6) - 6) > 24
-    ):
+    spare = free - text_width(heading, 12.6) - 6
+    if content.hint and content.role == "layer" and not content.badge and spare > 24:
         style = "fv-hint fv-strong" if content.heat else "fv-hint"
         parts.append(label(clipped(content.hint, 9.5, spare, 1), WIDTH - 9, 16, style))
     return [*parts, label(heading, 10, 16.5, "fv-kind")]

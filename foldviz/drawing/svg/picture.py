@@ -216,11 +216,8 @@ class Picture:
     def _outline_patterns(self, routing: Routing, old: dict[str, _Outline], moved: set[str]) -> None:
         """A pattern that spans several columns is always redrawn, since any change between them may join them."""
         for key, outline in old.items():
-            if (
-                outline.pattern is self.patterns.get(key)
-                and len(outline.marks) == 1
-                and moved.isdisjoint(outline.places)
-            ):
+            same = outline.pattern is self.patterns.get(key) and moved.isdisjoint(outline.places)
+            if same and len(outline.marks) == 1:
                 self._outlines[key] = outline
             else:
                 for name in outline.marks:

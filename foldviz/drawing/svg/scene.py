@@ -46,12 +46,9 @@ class Scene:
         return picture
 
     def _boxes(self, network: Graph) -> Boxes:
-        plain = network is self.stepper.original and not self.collapsed
-        return (
-            self._original
-            if plain
-            else Boxes(network, self.collapsed, self._last.boxes if self._last else self._original)
-        )
+        if network is self.stepper.original and not self.collapsed:
+            return self._original
+        return Boxes(network, self.collapsed, self._last.boxes if self._last else self._original)
 
     def _routing(self, picture: Picture) -> Routing:
         boxes, needed = picture.boxes.shown, picture.heights(strips=False)

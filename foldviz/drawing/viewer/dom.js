@@ -8,7 +8,7 @@ function h(tag, properties = {}, ...children) {
 
 const svgElement = (tag) => document.createElementNS("http://www.w3.org/2000/svg", tag);
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
-const calm = () => matchMedia("(prefers-reduced-motion: reduce)").matches;
+const reducedMotion = () => matchMedia("(prefers-reduced-motion: reduce)").matches;
 
 const ICONS = {
   first: "M4 3.5v9M12 3.5 7.5 8l4.5 4.5",

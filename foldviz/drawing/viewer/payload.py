@@ -40,12 +40,11 @@ def embedded(picture: Picture, height: int | str, theme: str, selected: str) -> 
     if theme != "auto":
         palette(theme)
     details, names = Details(picture), (*picture.boxes.layers, *picture.hosts, *picture.network.by_name)
+    shown = picture.boxes.shown
     data = {
         "marks": picture.marks,
         "summary": summary(picture),
-        "details": [
-            details.of(key) for key in track(picture.boxes.shown, "Describing layers", len(picture.boxes.shown))
-        ],
+        "details": [details.of(key) for key in track(shown, "Describing layers", len(shown))],
         "homes": [(name, home) for name in names if (home := picture.locate(name)) != name],
         "theme": theme,
         "selected": selected,

@@ -4,7 +4,6 @@ It is an output of its own after the widget, because JupyterLab prefers a widget
 when no kernel is left to run it. CSS hides the snapshot while its widget is on the page, and otherwise the widget.
 """
 
-from base64 import b64encode
 from collections.abc import Mapping
 from html import escape
 from threading import Timer
@@ -14,7 +13,7 @@ import ipywidgets
 from IPython.core.getipython import get_ipython
 
 from foldviz.drawing.viewer.notebook import running_cell
-from foldviz.text import html_text, printable
+from foldviz.text import data_url, html_text, printable
 
 DELAY = 1.0  # seconds without a change, after which the snapshot is published
 _STYLE = (
@@ -34,8 +33,7 @@ class Snapshot(NamedTuple):
             return f'<img alt="{escape(title)}" src="{url}" style="{style}">'
 
         size = f"max-width:{46 // len(self.svgs)}%;max-height:560px" if self.plots else "min-width:0"
-        urls = {title: b64encode(svg.encode()).decode() for title, svg in self.svgs.items()}
-        left = "".join(image(title, f"data:image/svg+xml;base64,{data}", size) for title, data in urls.items())
+        left = "".join(image(title, data_url(svg.encode(), "image/svg+xml"), size) for title, svg in self.svgs.items())
         right = "".join(image(title, url, "max-width:100%;max-height:230px") for title, url in self.plots.items())
         html = (
             f'<style>{_STYLE.format(id=widget_id)}</style><div data-snapshot="{widget_id}">'

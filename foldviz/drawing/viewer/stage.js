@@ -63,7 +63,7 @@ class Stage {
       if (["svg", "x", "y"].every((field) => mark?.[field] === before.get(key)[field])) continue;
       this.mounted.delete(key);
       const host = key[0] === "b" && before.get(key).text && marks.get(`b${mark?.links[0]}`);
-      if (host && !calm()) this.merge(element, before.get(key), host);
+      if (host && !reducedMotion()) this.merge(element, before.get(key), host);
       else element.remove();
     }
   }
@@ -137,7 +137,7 @@ class Stage {
       zoom,
     };
     const near = Math.abs(this.goal.y - this.camera.y) * zoom < 3 * this.height && zoom === this.camera.zoom;
-    const [start, began, duration] = [this.camera, performance.now(), glide && near && !calm() ? 220 : 0];
+    const [start, began, duration] = [this.camera, performance.now(), glide && near && !reducedMotion() ? 220 : 0];
     if (!duration) this.camera = this.goal;
     const advance = () => {
       const t = duration ? 1 - Math.max(1 - (performance.now() - began) / duration, 0) ** 3 : 1;

@@ -1,7 +1,5 @@
 """The What if tab: mistakes that can be made on purpose, and the drift that they cause."""
 
-from contextlib import suppress
-
 from foldviz import mistakes
 from foldviz.errors import FoldvizError
 from foldviz.mistakes.precision import ROUNDINGS
@@ -45,9 +43,9 @@ def _effect(page: Page) -> Html:
     done = tag("span", "\n".join(state.network.inexact))
     cleared = tag("div.note.bad.line", done, button("Clear", "clear"))
     try:
-        with suppress(Pending):
-            scores = state.drift.comparison().accuracy
-            return join(cleared, drift.depth(page), tag("p", repr(scores)) if scores else None)
+        scores = state.drift.comparison().accuracy
+        return join(cleared, drift.depth(page), tag("p", repr(scores)) if scores else None)
+    except Pending:
+        return cleared
     except FoldvizError as error:
         return join(cleared, note(str(error)))
-    return cleared
