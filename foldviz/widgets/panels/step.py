@@ -5,9 +5,10 @@ from functools import cached_property
 
 from foldviz.drift.weights import quartiles
 from foldviz.folding import Change, Refusal, Step
+from foldviz.folding.affine.kernel import Kernel
 from foldviz.folding.formula import Formula, Line
-from foldviz.folding.kernel import Kernel
-from foldviz.folding.stepper import ALREADY_FOLDED, summary
+from foldviz.folding.overview import ALREADY_FOLDED, summary
+from foldviz.folding.rules import DEFAULT_KINDS, EXACT_KINDS
 from foldviz.graph import Array
 from foldviz.report import figures
 from foldviz.report.markup import Html, action, facts, join, note, row, table, tag
@@ -16,7 +17,7 @@ from foldviz.widgets.panels import drift
 from foldviz.widgets.panels.page import Page, button, line
 
 SCALE_ROWS = 6
-OFFERS = {"copy": "Fold a copy", "scale": "Make a Scale", "forced": "Force it"}
+OPT_IN = tuple(name for name in EXACT_KINDS if name not in DEFAULT_KINDS)
 
 
 def panel(page: Page) -> Html:
@@ -26,14 +27,14 @@ def panel(page: Page) -> Html:
     chosen = next((each for each in found if each is state.pattern), found[0] if found else None)
     notes = note(ALREADY_FOLDED) if not stepper.position and ALREADY_FOLDED in summary(stepper) else None
     if chosen is None:
-        return join(notes, _plain_layer(page), offers(page, ("copy", "scale")))
+        return join(notes, _plain_layer(page), offers(page, OPT_IN))
     body = _step(page, chosen) if isinstance(chosen, Step) else _refusal(page, chosen)
     others = [
         tag("p", tag("button.link", other.title, **action("pattern", index=index)))
         for index, other in enumerate(found)
         if other is not chosen
     ]
-    more = offers(page, ("copy", "scale")) if isinstance(chosen, Step) else None
+    more = offers(page, OPT_IN) if isinstance(chosen, Step) else None
     return join(notes, body, [tag("h3", "Also at this layer"), others] if others else None, more)
 
 
@@ -55,7 +56,11 @@ def offers(page: Page, kinds: tuple[str, ...]) -> Html:
                 ),
             ),
             button(
-                OFFERS[step.kind], "take", "" if step.exact else "danger", layer=step.subject[0].name, kind=step.kind
+                step.definition.button,
+                "take",
+                "" if step.exact else "danger",
+                layer=step.subject[0].name,
+                kind=step.kind,
             ),
         )
         for step in steps.values()
@@ -67,7 +72,7 @@ def _step(page: Page, step: Step) -> Html:
     number = stepper.steps.index(step) + 1
     taken = number <= stepper.position
     badge = tag("span.badge.good", f"done: step {number}") if taken else tag("span.badge", "preview")
-    fold = None if taken else button("Fuse" if step.kind == "activation" else "Fold", "take", "primary", number=number)
+    fold = None if taken else button(step.definition.button, "take", "primary", number=number)
     picker = page.channel_picker(step.channels) if step.channels and stepper.original.source.has_weights else None
     formula = step.formula(page.channel if picker else 0)
     return join(
@@ -151,7 +156,7 @@ def _refusal(page: Page, refusal: Refusal) -> Html:
     barred = any(obstacle.code == "format" for obstacle in refusal.obstacles)
     ways = join(
         tag("div.card.line", lift, button("Fold for ONNX", "target", target="onnx")) if barred else None,
-        offers(page, tuple(OFFERS)),
+        offers(page, (*OPT_IN, "forced")),
     )
     heading = line(tag("h3", tag("span.badge.warning", "blocked"), refusal.title))
     return join(heading, reasons, (tag("h3", "What you can do"), ways) if ways else None)

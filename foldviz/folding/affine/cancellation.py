@@ -14,13 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from foldviz.folding.affine import Affine
-from foldviz.folding.draft import Draft
-from foldviz.folding.kernel import Kernel
-from foldviz.folding.maps import LONGEST_CHAIN, Map, constant_map, parameter_type
-from foldviz.folding.passing import RULES
+from foldviz.folding.affine.kernel import Kernel
+from foldviz.folding.affine.maps import LONGEST_CHAIN, Map, constant_map, parameter_type
+from foldviz.folding.affine.passing import PASSING
+from foldviz.folding.draft import StepDraft
 from foldviz.folding.steps import Blocked, Side
 from foldviz.graph import Array, Editor, Node
+from foldviz.graph.affine import Affine
 from foldviz.graph.tensor import float_range
 
 LEEWAY = 8  # for single channels on an output side: in trained networks they reach five times float16's limit
@@ -32,7 +32,7 @@ def largest_offset(dtype: np.dtype[Any]) -> float:
     return float(float_range(dtype).epsilon ** -0.4)
 
 
-def require_no_cancelling(draft: Draft, subject: Map, side: Side) -> None:
+def require_no_cancelling(draft: StepDraft, subject: Map, side: Side) -> None:
     """Check a finished sweep, in the number types of the layers that took the map in."""
     changes = draft.changes
     only_a_bias = side == "output" and len(subject.nodes) == 1 and subject.nodes[0].op in ("Add", "Sub")
@@ -42,8 +42,8 @@ def require_no_cancelling(draft: Draft, subject: Map, side: Side) -> None:
     # A scale that went alone would hide how large the shift ahead of it is, and that shift would go next.
     if side == "input" and (arriving := _arriving(draft.editor, subject.source)).shifts:
         found.append(_summed([arriving, Affine(subject.affine.scale)]))
-    takers = [(change.node, change.weight_after.dtype) for change in changes]
-    for node, dtype in takers or [(subject.nodes[-1], parameter_type(draft.editor, subject))]:
+    absorbers = [(change.node, change.weight_after.dtype) for change in changes]
+    for node, dtype in absorbers or [(subject.nodes[-1], parameter_type(draft.editor, subject))]:
         for each in found:
             require_small_offsets(node, each, dtype, side)
 
@@ -89,12 +89,12 @@ def _summed(links: Sequence[Affine]) -> Array:
     return reduce(Affine.then, (Affine(np.abs(link.scale), np.abs(link.shift)) for link in links)).shift
 
 
-def _arriving(editor: Editor, tensor: str, patience: int = LONGEST_CHAIN) -> Affine:
+def _arriving(editor: Editor, tensor: str, depth: int = LONGEST_CHAIN) -> Affine:
     """The map that constants have applied to a tensor since the last layer."""
-    if patience and (node := editor.producers.get(tensor)):
+    if depth and (node := editor.producers.get(tensor)):
         if link := constant_map(editor, node):
-            return _arriving(editor, link.source, patience - 1).then(link.affine)
-        if node.is_op(*RULES) and (before := _arriving(editor, node.inputs[0], patience - 1)).shifts:
+            return _arriving(editor, link.source, depth - 1).then(link.affine)
+        if node.is_op(*PASSING) and (before := _arriving(editor, node.inputs[0], depth - 1)).shifts:
             with suppress(Blocked):
-                return RULES[node.op](Draft(editor), node, before, True)
+                return PASSING[node.op](StepDraft(editor), node, before, True)
     return Affine()

@@ -1,23 +1,21 @@
-"""Reading the affine map out of a BatchNorm, or out of a Mul, Div, Add or Sub by a constant."""
+"""Finding the maps that can fold: a BatchNorm, or a run of Mul, Div, Add and Sub by constants."""
 
 import math
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from msgspec import Struct
 
-from foldviz.folding.affine import MAX_ELEMENTS, Affine
-from foldviz.folding.draft import Draft
-from foldviz.folding.linear import Linear
+from foldviz.folding.affine.linear import Linear
+from foldviz.folding.draft import StepDraft
 from foldviz.folding.steps import Blocked
 from foldviz.graph import Array, Editor, Node, Shape
+from foldviz.graph.affine import MAX_ELEMENTS, Affine
+from foldviz.graph.channel_maps import ARITHMETIC, arithmetic_map, epsilon_of, is_training
 from foldviz.graph.tensor import is_float
 
-ARITHMETIC = ("Mul", "Div", "Add", "Sub")
 _KEEP_CHANNELS = ("BatchNormalization", "Relu", "MaxPool", "AveragePool", "GlobalAveragePool", "Identity")
 PARAMETERS = ("gamma", "beta", "mean", "variance")
-DEFAULT_EPSILON = float(np.float32(1e-5))
 LONGEST_CHAIN = 16  # a longer one takes several steps
 
 
@@ -45,19 +43,19 @@ class Map(Struct, frozen=True):
         return "Scale" if self.affine.scales else "Bias"
 
 
-def batchnorm_map(draft: Draft, node: Node) -> Map:
-    if node.attrs.get("training_mode") or any(node.outputs[1:]):
+def batchnorm_map(draft: StepDraft, node: Node) -> Map:
+    if is_training(node):
         reason = f"{node.title} is in training mode: it uses each batch's own statistics, which no weight can hold."
         raise Blocked("training-mode", node, reason)
     numbers = {}
     for role, name in zip(PARAMETERS, node.inputs[1:], strict=True):
-        if not is_float((tensor := draft.constant(node, name, role)).dtype):
+        if not is_float((tensor := draft.require_constant(node, name, role)).dtype):
             raise Blocked("not-finite", node, f"The parameters of {node.title} are no floating-point numbers.")
         numbers[role] = tensor.exact()
     gamma, beta, mean, variance = numbers.values()
     if not (gamma.shape == beta.shape == mean.shape == variance.shape and gamma.ndim and gamma.size):
         raise Blocked("wrong-axis", node, f"The parameters of {node.title} are not one per channel.")
-    epsilon = node.attrs.get("epsilon", DEFAULT_EPSILON)
+    epsilon = epsilon_of(node)
     affine = Affine.batchnorm(gamma, beta, mean, variance, epsilon)
     if not math.isfinite(np.vdot(affine.shift, np.sqrt(variance))):  # any NaN or infinity spreads to the sum
         raise Blocked("not-finite", node, _bad_number(node, numbers))
@@ -96,17 +94,14 @@ def constant_map(editor: Editor, node: Node) -> Map | None:
         values = values.reshape((1,) * (len(shape) - values.ndim) + values.shape)
         if any(size not in (1, own) for size, own in zip(values.shape, shape, strict=True)):
             return None
-    if node.op in ("Mul", "Div"):
-        affine = Affine(values if node.op == "Mul" else 1 / values)
-    else:
-        affine = Affine(1, values) if node.op == "Add" else Affine(-1, values) if on_left else Affine(1, -values)
+    affine = arithmetic_map(node.op, values, on_left)
     # An infinite constant is a mask, not a parameter.
     return Map((node,), source, affine) if _all_finite(affine.scale + affine.shift) else None
 
 
 def chain(editor: Editor, head: Map) -> Map:
     """`head` with the constant maps that follow it along the same axis, such as a Scale's Mul and Add."""
-    while len(head.nodes) < LONGEST_CHAIN and (reader := sole_reader(editor, head.result)):
+    while len(head.nodes) < LONGEST_CHAIN and (reader := editor.sole_reader(head.result)):
         link = constant_map(editor, reader) if reader.scope == head.nodes[0].scope else None
         if link is None or (head.affine.axes and link.affine.axes and head.affine.axes != link.affine.axes):
             break
@@ -119,20 +114,10 @@ def parameter_type(editor: Editor, subject: Map) -> np.dtype[Any]:
     return next(filter(None, map(editor.constant, subject.nodes[0].inputs))).dtype
 
 
-def value_readers(editor: Editor, tensor: str) -> Iterable[Node]:
-    """The readers that would notice if the tensor's values changed."""
-    return (node for node in editor.readers(tensor) if not node.is_op("Shape", "Size"))
-
-
-def sole_reader(editor: Editor, tensor: str) -> Node | None:
-    readers = editor.readers(tensor)
-    return next(iter(readers)) if len(readers) == 1 and tensor not in editor.exposed else None
-
-
-def shape_of(editor: Editor, tensor: str, patience: int = 6) -> Shape | None:
+def shape_of(editor: Editor, tensor: str, depth: int = 6) -> Shape | None:
     """The inferred shape. Where inference lost track, the layers just ahead still tell the rank and the channels."""
     shape, producer = editor.shape(tensor), editor.producers.get(tensor)
-    if (shape is not None and (len(shape) < 2 or isinstance(shape[1], int))) or not producer or not patience:
+    if (shape is not None and (len(shape) < 2 or isinstance(shape[1], int))) or not producer or not depth:
         return shape
     if producer.is_op("Conv", "ConvTranspose", "Gemm"):
         weight = editor.constant(producer.inputs[1])
@@ -142,7 +127,7 @@ def shape_of(editor: Editor, tensor: str, patience: int = 6) -> Shape | None:
         return (shape[0], *gamma.shape[:1], *shape[2:]) if gamma.shape else shape
     elif producer.is_op(*_KEEP_CHANNELS, *ARITHMETIC):
         names = producer.inputs if producer.op in ARITHMETIC else producer.inputs[:1]
-        known = [found for name in names if (found := shape_of(editor, name, patience - 1)) is not None]
+        known = [found for name in names if (found := shape_of(editor, name, depth - 1)) is not None]
         widest = max(known, key=len) if len(known) == len(names) else ()
         if len(widest) > 1 and isinstance(widest[1], int) and widest[1] > 1:
             return (shape[0] if shape else None, widest[1], *(shape or [None] * len(widest))[2:])

@@ -1,7 +1,7 @@
 """Carrying an affine map through the graph until layers have absorbed all of it.
 
 Going backward, each tensor on the way takes the map on: it becomes `affine(tensor)`. Going forward, each tensor on
-the way sheds it: its old value is `affine` of its new one. Nodes are visited in order, so that one with several
+the way loses it: its old value is `affine` of its new one. Nodes are visited in order, so that one with several
 inputs or outputs sees all of its maps at once.
 """
 
@@ -10,23 +10,22 @@ from functools import reduce
 
 import numpy as np
 
-from foldviz.folding.absorb import absorb, absorb_constant
-from foldviz.folding.affine import Affine
-from foldviz.folding.draft import Draft
-from foldviz.folding.linear import LINEAR_OPS, weight_slot
-from foldviz.folding.maps import value_readers
-from foldviz.folding.passing import RULES, impassable, indices, known_shape, known_size, sliced
+from foldviz.folding.affine.absorbing import absorb, absorb_constant
+from foldviz.folding.affine.linear import LINEAR_OPS, weight_slot
+from foldviz.folding.affine.passing import PASSING, impassable, indices, known_shape, known_size, sliced
+from foldviz.folding.draft import StepDraft
 from foldviz.folding.steps import Blocked
 from foldviz.graph import Array, Node
+from foldviz.graph.affine import Affine
 
 ABSORBERS = (*LINEAR_OPS, "BatchNormalization")
 SUMS = ("Add", "Sub", "Sum")
-KNOWN = frozenset((*ABSORBERS, *SUMS, *RULES, "Concat", "Split"))
+KNOWN = frozenset((*ABSORBERS, *SUMS, *PASSING, "Concat", "Split"))
 REACH = 256  # nodes that one map may cross; it bounds the time that each refusal takes
 
 
 class Sweep:
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: StepDraft) -> None:
         self.draft, self.editor = draft, draft.editor
         self.waiting: dict[Node, dict[str, Affine]] = {}
 
@@ -108,7 +107,7 @@ class Backward(Sweep):
                 for slot, part in enumerate(self._divide(node, carried, node.inputs)):
                     self.push_operand(node, slot, part)
             else:
-                self._push(node.inputs[0], RULES[node.op](self.draft, node, carried, False), node)
+                self._push(node.inputs[0], PASSING[node.op](self.draft, node, carried, False), node)
 
     def push_operand(self, node: Node, slot: int, affine: Affine) -> None:
         tensor = node.inputs[slot]
@@ -122,11 +121,11 @@ class Backward(Sweep):
     def _through_sum(self, node: Node, affine: Affine) -> None:
         """a*(x + z) + b = (a*x + b) + a*z: all operands take the scale, and the one best placed takes the shift."""
 
-        def aptness(slot: int) -> tuple[bool, bool]:
+        def preference(slot: int) -> tuple[bool, bool]:
             producer = self.editor.producers.get(node.inputs[slot])
             return self.editor.is_constant(node.inputs[slot]), bool(producer and producer.is_op(*ABSORBERS))
 
-        chosen = max(range(len(node.inputs)), key=aptness)
+        chosen = max(range(len(node.inputs)), key=preference)
         for slot, sign in enumerate(_signs(node)):
             self.push_operand(node, slot, Affine(affine.scale, sign * affine.shift if slot == chosen else 0))
 
@@ -137,11 +136,11 @@ class Backward(Sweep):
         if producer.domain or producer.op not in KNOWN:
             raise impassable(producer)
         if producer.op in ("Relu", "LeakyRelu", "PRelu"):  # this says more than a second reader would
-            RULES[producer.op](self.draft, producer, affine, False)
+            PASSING[producer.op](self.draft, producer, affine, False)
         self._require_hidden(tensor)
         if reader.inputs.count(tensor) > 1:
             raise Blocked("second-reader", reader, f"{reader.title} reads the result of {producer.title} twice.")
-        for other in value_readers(self.editor, tensor):
+        for other in self.editor.value_readers(tensor):
             if other.name != reader.name and (spared := self._sparing(affine, reader, other)) is not None:
                 affine = spared
             elif other.name != reader.name:
@@ -180,7 +179,7 @@ class Forward(Sweep):
                 for output, part in zip(node.outputs, self._divide(node, carried, node.outputs), strict=True):
                     self._push(output, part)
             else:
-                self._push(node.outputs[0], RULES[node.op](self.draft, node, carried, True))
+                self._push(node.outputs[0], PASSING[node.op](self.draft, node, carried, True))
         for node, maps in layers:
             self._into_layer(node, maps)
 
@@ -222,7 +221,7 @@ class Forward(Sweep):
             return
         self._require_hidden(tensor)
         self.draft.revalue(tensor)
-        for reader in value_readers(self.editor, tensor):
+        for reader in self.editor.value_readers(tensor):
             if reader.domain or reader.op not in KNOWN:
                 raise impassable(reader)
             self.waiting.setdefault(reader, {})[tensor] = affine
