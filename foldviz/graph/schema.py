@@ -11,8 +11,6 @@ from foldviz.graph.node import Node
 _REMEDY = "Download or export the model again."
 Signature = tuple[range, range, dict[str, int], frozenset[str], tuple[int, ...]]
 
-onnx.defs.has("Conv")  # ONNX builds its table of operators on first use; like ONNX Runtime, pay for that on import
-
 
 def require_valid(network: Graph) -> None:
     """Every tensor is written once before it is read, and every standard operator has the operands that it needs."""
