@@ -1,4 +1,4 @@
-"""`foldviz fold`."""
+"""`foldviz fold`: fold a model, check the result by running it, and write it."""
 
 from argparse import Namespace
 from collections import Counter

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from foldviz.folding.planner import Planner
 from foldviz.folding.steps import Refusal, Step
-from foldviz.garbage import collection_paused
+from foldviz.gc_pause import collection_paused
 from foldviz.graph import Editor, Graph
 
 

@@ -1,4 +1,4 @@
-// The camera, and the marks that are in its sight. Only those are in the page, so a graph's size costs nothing.
+// The camera and the visible marks. Only those are in the DOM, so a large graph draws as fast as a small one.
 
 const LEVELS = "gpeb"; // frames, patterns, edges and boxes, from the bottom up
 const MOST_MARKS = 1400; // with more in sight, their text is too small to read, and a canvas sketches them
@@ -63,7 +63,7 @@ class Stage {
       if (["svg", "x", "y"].every((field) => mark?.[field] === before.get(key)[field])) continue;
       this.mounted.delete(key);
       const host = key[0] === "b" && before.get(key).text && marks.get(`b${mark?.links[0]}`);
-      if (host && !calm()) this.merge(element, before.get(key), host);
+      if (host && !reducedMotion()) this.merge(element, before.get(key), host);
       else element.remove();
     }
   }
@@ -137,7 +137,7 @@ class Stage {
       zoom,
     };
     const near = Math.abs(this.goal.y - this.camera.y) * zoom < 3 * this.height && zoom === this.camera.zoom;
-    const [start, began, duration] = [this.camera, performance.now(), glide && near && !calm() ? 220 : 0];
+    const [start, began, duration] = [this.camera, performance.now(), glide && near && !reducedMotion() ? 220 : 0];
     if (!duration) this.camera = this.goal;
     const advance = () => {
       const t = duration ? 1 - Math.max(1 - (performance.now() - began) / duration, 0) ** 3 : 1;
