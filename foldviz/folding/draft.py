@@ -45,17 +45,26 @@ class StepDraft(Draft):
         if tensor not in self.renames:
             self.renames[tensor] = self.new_name_like(tensor, "_folded")
 
-    def step(self, kind: Kind, **details: Any) -> Step:
+    def step(self, kind: Kind, targets: tuple[Node, ...] = (), note: str = "", **details: Any) -> Step:
         """Finish: the subject goes unless it was put back."""
         editor = self.editor
         for node in self.subject:
             if node.name not in self.nodes:
                 self.remove(node)
         edit, source = self.edit(), editor.original.source
-        targets = tuple(details.pop("targets", {change.node.name: change.node for change in self.changes}.values()))
+        targets = targets or tuple({change.node.name: change.node for change in self.changes}.values())
         if kind.stage < Stage.INEXACT and (objection := source.objection(editor.nodes, edit)):
             reason = f'{objection} Folding for ONNX (target="onnx") lifts this.'
             raise Blocked("format", (targets or self.subject)[0], reason)
-        details.setdefault("note", " ".join(dict.fromkeys(self.overruled)))
-        details |= {"through": tuple(self.through), "changes": tuple(self.changes), "has_numbers": source.has_weights}
-        return Step(kind, self.subject, edit, editor.original.shapes, targets, **details)
+        return Step(
+            kind,
+            self.subject,
+            edit,
+            editor.original.shapes,
+            targets,
+            tuple(self.through),
+            changes=tuple(self.changes),
+            note=" ".join(dict.fromkeys(self.overruled)) if self.overruled else note,
+            has_numbers=source.has_weights,
+            **details,
+        )

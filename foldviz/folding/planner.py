@@ -1,5 +1,6 @@
 """Taking every step there is, in a good order, and collecting the reasons for what is left."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 
 import numpy as np
@@ -51,10 +52,13 @@ class Planner:
         editor, self.refusals = self.editor, []
         explained: set[str] = set()
         nodes = editor.sorted_nodes()
-        starts = {node for test in {kind.starts_at for kind in chosen} for node in nodes if test(editor, node)}
-        names = [node.name for node in nodes if node in starts]
-        for name in track(names, "Matching patterns", len(names)):
-            outcome = self._best(name, chosen) if name in editor.nodes else None
+        passed = {test: [node for node in nodes if test(editor, node)] for test in {kind.starts_at for kind in chosen}}
+        kinds_at = defaultdict(list)
+        for kind in chosen:
+            for node in passed[kind.starts_at]:
+                kinds_at[node.name].append(kind)
+        for name in track(sorted(kinds_at, key=editor.order.__getitem__), "Matching patterns", len(kinds_at)):
+            outcome = self._best(name, kinds_at[name]) if name in editor.nodes else None
             if isinstance(outcome, Step):
                 editor.apply(outcome.edit)
                 yield outcome
@@ -62,7 +66,7 @@ class Planner:
                 explained.update(node.name for node in outcome.subject)
                 self.refusals.append(outcome)
 
-    def _best(self, name: str, chosen: tuple[Kind, ...]) -> Outcome:
+    def _best(self, name: str, chosen: list[Kind]) -> Outcome:
         refusals, possible = [], False
         with np.errstate(all="ignore"):
             for kind in chosen:

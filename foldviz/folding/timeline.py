@@ -53,7 +53,7 @@ class Timeline:
         if self._refusals is None:
             planner = Planner(self.editor(len(self.steps)), self.kinds, self._is_chosen)
             try:
-                with collection_paused():
+                with collection_paused():  # saves 6% of folding 20,000 nodes, and nothing at 2,000
                     self.steps += list(planner)
             except BaseException:  # an interrupt may have struck in the middle of an edit
                 self._editor, self._applied = None, 0

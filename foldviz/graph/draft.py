@@ -122,7 +122,7 @@ class Draft:
 
     def set_input(self, node: Node, slot: int, tensor: str) -> Node:
         node = self.current(node)
-        ahead = (*node.inputs, *[""] * slot)[:slot]
+        ahead = (node.inputs + ("",) * slot)[:slot]
         return self.put(node.replaced(inputs=(*ahead, tensor, *node.inputs[slot + 1 :])))
 
     def set_constant(self, node: Node, slot: int, values: Array | Tensor) -> Node:
@@ -209,8 +209,8 @@ class Draft:
         names = self.renames
         if not names or names.keys().isdisjoint(node.inputs + node.outputs):
             return node
-        inputs, outputs = (tuple(map(names.get, side, side)) for side in (node.inputs, node.outputs))
-        return node.replaced(inputs=inputs, outputs=outputs)
+        reads, writes = node.inputs, node.outputs
+        return node.replaced(inputs=tuple(map(names.get, reads, reads)), outputs=tuple(map(names.get, writes, writes)))
 
     def _unused_constants(self, removed: dict[str, Node], still_read: set[str]) -> tuple[dict[str, Node], int]:
         """The nodes that prepared constants only for the removed ones, and how many parameters only those read."""

@@ -17,7 +17,7 @@ from foldviz.graph.tensor import is_float
 def absorb(draft: StepDraft, node: Node, affine: Affine, side: Side) -> None:
     (_into_batchnorm if node.op == "BatchNormalization" else _into_linear)(draft, node, affine, side)
     labels = (name for part in draft.subject for name in (part.label, *part.absorbed) if name != node.label)
-    changed = draft.nodes[node.name]
+    changed = draft.current(node)
     draft.put(changed.replaced(absorbed=tuple(dict.fromkeys((*changed.absorbed, *labels)))))
 
 
@@ -97,7 +97,6 @@ def _into_linear(draft: StepDraft, original: Node, affine: Affine, side: Side) -
             require_small_response(node, kernel, values, levels, weight.dtype)
             new_bias = new_bias + kernel.response(values, levels)
 
-    draft.put(node)
     new_weight, quantised = weight, draft.editor.is_quantised(original.inputs[slot])
     if affine.scales:
         new_weight = weight.scaled(factor)

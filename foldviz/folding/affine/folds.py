@@ -1,7 +1,6 @@
 """What the rules that fold a map share: finding it at a node, moving it either way, and finishing the step."""
 
 from collections.abc import Callable
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -99,5 +98,5 @@ def write_as_scale(draft: StepDraft, subject: Map, ops: list[str]) -> None:
     require_safe_to_fuse(draft)
 
 
-def finish(draft: StepDraft, kind: Kind, subject: Map, **details: Any) -> Step:
-    return draft.step(kind, affine=subject.affine, numbers=subject.numbers, what=subject.what, **details)
+def finish(draft: StepDraft, kind: Kind, subject: Map, targets: tuple[Node, ...] = ()) -> Step:
+    return draft.step(kind, targets, affine=subject.affine, numbers=subject.numbers, what=subject.what)
