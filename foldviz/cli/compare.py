@@ -13,7 +13,7 @@ from foldviz.drift.diagnosis.finding import Finding
 from foldviz.drift.outcomes import Outcome
 from foldviz.drift.recordings import is_recording
 from foldviz.drift.sources import data_files
-from foldviz.formats.registry import files_written
+from foldviz.formats.saving import files_written
 from foldviz.saving import require_writable
 from foldviz.table import Table
 from foldviz.text import counted, listed, printable

@@ -9,7 +9,7 @@ from foldviz.cli.output import SAME, report
 from foldviz.errors import FoldvizError
 from foldviz.folding import Stepper
 from foldviz.folding.stepper import already_folded
-from foldviz.formats.registry import destination, files_written, require_storable
+from foldviz.formats.saving import destination, files_written, require_storable
 from foldviz.saving import require_writable
 from foldviz.text import counted, listed
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from foldviz.drift.polygraphy import polygraphy_files, read_polygraphy
 from foldviz.errors import BadFile
-from foldviz.formats.companions import models_in
+from foldviz.formats.files.companions import models_in
 from foldviz.graph import Array
 from foldviz.runtime.feeds import as_array, read_arrays
 from foldviz.runtime.folders import files_in

@@ -1,6 +1,10 @@
-"""One reader, and where there is one a writer, per format. All of them meet in `Graph`."""
+"""Reading each model format into a `Graph`, and writing some of them back.
+
+`loading` and `saving` are the entry points. Each format is a package that implements `interface` and is listed in
+`registry`. The formats share `files`, `lowering`, `protobuf` and `text_editing`.
+"""
 
 from foldviz.formats.loading import load
-from foldviz.formats.registry import save
+from foldviz.formats.saving import save
 
 __all__ = ["load", "save"]

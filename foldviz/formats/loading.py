@@ -9,9 +9,9 @@ import numpy as np
 import onnx
 
 from foldviz.errors import FoldvizError
-from foldviz.formats.companions import read_file, read_folder
+from foldviz.formats.files.companions import read_file, read_folder
+from foldviz.formats.files.reading import os_errors_as_bad_file, read_pair
 from foldviz.formats.onnx import from_proto
-from foldviz.formats.reading import naming_unreadable, read_pair
 from foldviz.graph import Graph, Port
 from foldviz.saving import SourceFile, expanded
 from foldviz.text import listed
@@ -32,7 +32,7 @@ def load(model: Any, weights: str | PathLike[str] | None = None, *, inputs: Any 
         raise FoldvizError(f"Cannot load a {type(model).__name__}. Pass a path, an onnx.ModelProto or a torch module.")
     if not isinstance(weights, str | PathLike | None):
         raise FoldvizError("The second argument is the path of the weights. Give shapes or examples as inputs=.")
-    with naming_unreadable(path := expanded(model)):
+    with os_errors_as_bad_file(path := expanded(model)):
         if weights is not None:
             network = read_pair(path, expanded(weights), ports)
         else:
@@ -41,10 +41,10 @@ def load(model: Any, weights: str | PathLike[str] | None = None, *, inputs: Any 
 
 
 def _with_files(network: Graph) -> Graph:
-    """No call names a model's data files, so they may be replaced when the model is."""
+    """Record the files that saving must protect. A model's data files may be replaced along with the model."""
     paths = [path.absolute() for path in network.source.paths]
     files = {SourceFile(path, path) for path in paths} | {SourceFile(p, paths[0]) for p in network.source.data_files}
-    return network.derive(vars(network).get("shapes"), read_from=frozenset(files))
+    return network.derive(read_from=frozenset(files))
 
 
 def _ports(inputs: Any) -> dict[str, Port]:
@@ -70,4 +70,4 @@ def _with_examples(network: Graph, ports: Mapping[str, Port]) -> Graph:
         if name and name not in names and name not in network.weights and network.source.format == "onnx":
             raise FoldvizError(f"{network.name} has no input named {name!r}. Its inputs are {listed(names)}.")
         shapes[name or names[0]] = tuple(size if isinstance(size, int) and size > 0 else 1 for size in port.shape or ())
-    return network.derive(network.shapes, source=replace(network.source, example_shapes=shapes)) if ports else network
+    return network.derive(source=replace(network.source, example_shapes=shapes)) if ports else network

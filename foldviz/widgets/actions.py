@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from foldviz import mistakes
 from foldviz.errors import FoldvizError
-from foldviz.formats.registry import files_written
+from foldviz.formats.saving import files_written
 from foldviz.progress import checkpoint
 from foldviz.report import sections
 from foldviz.report.markup import Html

@@ -7,7 +7,7 @@ from typing import Any
 from foldviz.drift import Comparison
 from foldviz.errors import FoldvizError
 from foldviz.folding import Stepper
-from foldviz.formats.reading import require_file
+from foldviz.formats.files.reading import require_file
 from foldviz.progress import one_bar
 from foldviz.runtime.folders import ARRAY_SUFFIXES
 from foldviz.saving import expanded

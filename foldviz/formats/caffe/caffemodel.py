@@ -9,8 +9,8 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from foldviz.errors import BadFile
-from foldviz.formats.messages import message_classes
-from foldviz.formats.wire import BYTES, FIXED32, FIXED64, VARINT, WireError, fields, prefix, varint
+from foldviz.formats.protobuf.messages import message_classes
+from foldviz.formats.protobuf.wire import BYTES, FIXED32, FIXED64, VARINT, WireError, fields, prefix, varint
 from foldviz.graph import Tensor
 
 LAYER, V1_LAYER, V1_TYPE = 100, 2, 5

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from foldviz.errors import BadFile
 from foldviz.formats.caffe.prototxt import Message, parse
-from foldviz.formats.document import Document
+from foldviz.formats.text_editing.document import Document
 from foldviz.graph import Shape
 from foldviz.limits import MAX_NODES, require_within
 from foldviz.text import listed
@@ -29,7 +29,7 @@ _V1_SPELLINGS = {
 }
 
 
-class Entry(Struct, eq=False):
+class LayerEntry(Struct, eq=False):
     """One `layer` block."""
 
     block: Message
@@ -88,7 +88,7 @@ class Definition:
                     "already prepared: the layer's mean, scale and crop are not applied."
                 )
 
-    def _entry(self, block: Message) -> Entry:
+    def _entry(self, block: Message) -> LayerEntry:
         if "type" not in block:
             old = "has the form of before 2014. Convert the files with Caffe's upgrade_net_proto tools"
             raise block.error(f"this layer {old if 'layer' in block else 'has no type. Add one'}.")
@@ -97,12 +97,12 @@ class Definition:
             kind = _V1_SPELLINGS.get(kind) or kind.title().replace("_", "")
         bottoms = block.texts("bottom")
         loads_data = not bottoms and kind not in ("Input", "Parameter")
-        entry = Entry(block, block.text("name"), kind, bottoms, block.texts("top"), loads_data)
+        entry = LayerEntry(block, block.text("name"), kind, bottoms, block.texts("top"), loads_data)
         if not all((kind, *entry.bottoms, *entry.tops)):
             raise entry.error("its type, a bottom or a top is empty. Give it a name.")
         return entry
 
-    def _in_test_phase(self) -> list[Entry]:
+    def _in_test_phase(self) -> list[LayerEntry]:
         state = self.root.child("state")  # nets that hold all their uses in one file mark ours as the stage "deploy"
         level, stages = state.integer("level", 0), set(state.texts("stage") or ["deploy"])
         tested = {entry for entry in self.entries if _is_included(entry.block, level, stages)}
@@ -114,7 +114,7 @@ class Definition:
                 tested.add(entry)
         return [entry for entry in self.entries if entry in tested]
 
-    def _without_training(self, entries: Sequence[Entry]) -> list[Entry]:
+    def _without_training(self, entries: Sequence[LayerEntry]) -> list[LayerEntry]:
         """Losses go, with all that depends on a label or on them, and the data layers that fed only those."""
         labels = _labels(entries)
         withheld, kept = set[str](), []
@@ -132,7 +132,7 @@ class Definition:
         return [entry for entry in kept if entry.inputs or not entry.loads_data]
 
 
-def _labels(entries: Sequence[Entry]) -> set[str]:
+def _labels(entries: Sequence[LayerEntry]) -> set[str]:
     """The tops of data layers that serve training only. Others after the first are inputs, such as R-CNN's regions."""
     further = {top for entry in entries if entry.loads_data for top in entry.tops[1:]}
     if not further:

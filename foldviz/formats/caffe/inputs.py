@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from foldviz.formats.caffe.caffemodel import Blob
-from foldviz.formats.caffe.definition import Definition, Entry, shapes_in
+from foldviz.formats.caffe.definition import Definition, LayerEntry, shapes_in
 from foldviz.formats.caffe.prototxt import Message
 from foldviz.graph import Shape
 
@@ -24,7 +24,7 @@ def declared_inputs(definition: Definition, blobs: Mapping[str, Sequence[Blob]])
     return inputs
 
 
-def _image_shape(entry: Entry, channels: int | None) -> Shape:
+def _image_shape(entry: LayerEntry, channels: int | None) -> Shape:
     block = entry.block
     transform = block.child("transform_param")
     places = [transform, transform.child("resize_param"), *(block.child(k) for k in block.fields if "data_param" in k)]
@@ -44,7 +44,7 @@ def _first(places: Sequence[Message], *keys: str) -> int | None:
     return next((size for key in keys for place in places for size in place.integers(key, least=0) if size), None)
 
 
-def _first_channels(layers: Sequence[Entry], blob: str, blobs: Mapping[str, Sequence[Blob]]) -> int | None:
+def _first_channels(layers: Sequence[LayerEntry], blob: str, blobs: Mapping[str, Sequence[Blob]]) -> int | None:
     """A data layer does not say how many channels it loads, but the first weights that meet them do."""
     for entry in layers:
         if blob in entry.bottoms and (own := blobs.get(entry.name)):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from foldviz.graph.names import fresh
 
 
-class Draft(NamedTuple):
+class PendingLayer(NamedTuple):
     """A layer to be written, whose bottoms and tops are still tensors."""
 
     bottoms: Sequence[str]
@@ -18,7 +18,7 @@ class Draft(NamedTuple):
     changes_values: bool = True
 
 
-def choose_blobs(drafts: Sequence[Draft], inputs: Collection[str], wanted: Mapping[str, str]) -> dict[str, str]:
+def choose_blobs(drafts: Sequence[PendingLayer], inputs: Collection[str], wanted: Mapping[str, str]) -> dict[str, str]:
     """The blob of each tensor. `wanted` has the one that it had, for the inputs and for every top.
 
     A blob has one source. Where several want a name, an input keeps it, or else the one that holds its last value.
@@ -34,7 +34,7 @@ def choose_blobs(drafts: Sequence[Draft], inputs: Collection[str], wanted: Mappi
     return {tensor: blobs[source] for tensor, source in sources.items()}
 
 
-def _sources(drafts: Sequence[Draft], inputs: Collection[str], wanted: Mapping[str, str]) -> dict[str, str]:
+def _sources(drafts: Sequence[PendingLayer], inputs: Collection[str], wanted: Mapping[str, str]) -> dict[str, str]:
     """For each tensor, the first one in its blob: itself, unless it is written in place."""
     reads = Counter(tensor for draft in drafts for tensor in draft.bottoms)
     sources, memory = {name: name for name in inputs}, {name: name for name in inputs}

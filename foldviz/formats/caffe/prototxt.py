@@ -13,7 +13,7 @@ from typing import TypeVar
 from msgspec import Struct, field
 
 from foldviz.errors import BadFile
-from foldviz.formats.document import LARGEST_INTEGER, Document, legible
+from foldviz.formats.text_editing.document import LARGEST_INTEGER, Document, legible
 from foldviz.limits import MAX_NESTING
 
 T = TypeVar("T")

@@ -12,32 +12,23 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from foldviz.errors import BadFile, BadGraph
-from foldviz.formats.caffe import layout, pointwise, spatial, weighted
 from foldviz.formats.caffe.caffemodel import Blob, read_blobs, starts_caffemodel
-from foldviz.formats.caffe.definition import Definition, Entry, shapes_in
+from foldviz.formats.caffe.definition import Definition, LayerEntry, shapes_in
 from foldviz.formats.caffe.inputs import declared_inputs
-from foldviz.formats.caffe.prototxt import Message
-from foldviz.formats.caffe.site import Misfit, Site
+from foldviz.formats.caffe.ops import LOWERINGS, CaffeContext
+from foldviz.formats.caffe.ops.context import WeightMismatch
 from foldviz.formats.caffe.source import CaffeSource, Origin
 from foldviz.formats.caffe.wiring import Wiring, implied_layer
-from foldviz.formats.document import Document, decoded
-from foldviz.formats.lowering import Unsupported
-from foldviz.formats.registry import Role
-from foldviz.graph import Builder, Graph, Placeholder, Port, Shape, Tensor
+from foldviz.formats.interface import Inputs, Role
+from foldviz.formats.lowering import LayoutBuilder, Unsupported
+from foldviz.formats.text_editing.document import Document, decoded
+from foldviz.graph import Graph, Placeholder, Shape, Tensor
 from foldviz.graph.names import Names
 from foldviz.limits import MAX_ELEMENTS, require_within
 from foldviz.text import counted, listed, suggestion
 
 Blobs = Mapping[str, Sequence[Blob]]
 
-KINDS = weighted.KINDS | pointwise.KINDS | spatial.KINDS | layout.KINDS
-# Caffe ignores the options of one type of layer in a layer of another.
-LAYER_KEYS = {
-    *("name", "type", "bottom", "top", "phase", "include", "exclude", "param", "propagate_down", "loss_weight"),
-    *("blobs_lr", "weight_decay", "blob_share_mode", "loss_param", "transform_param"),
-    *(kind.block for kind in KINDS.values()),
-}
-_KEYS = {name: {"engine", *kind.keys.split()} for name, kind in KINDS.items()}
 _PRIORS = re.compile("Prior(Box)?|PriorBoxClustered")
 _HEADS = re.compile(r".*DetectionOutput|DetectionOut|Proposal|Region|Yolo(v\d)?")
 _OPENING = re.compile(r"(?:\s++|#[^\r\n]*+)*+\w++\s*+[:{<]")
@@ -55,38 +46,40 @@ def role(path: Path, head: bytes) -> Role | None:
     return "definition" if found == "net" else None
 
 
-def read(definition: Path, weights: Path | None, inputs: Mapping[str, Port]) -> Graph:
+def read(definition: Path, weights: Path | None, inputs: Inputs) -> Graph:
     parsed, shapes = Definition(Document.read(definition)), {name: port.shape for name, port in inputs.items()}
     try:
         return lower(parsed, read_blobs(weights) if weights else None, shapes, weights)
-    except Misfit as misfit:
+    except WeightMismatch as mismatch:
         remedy = f"Check that it was trained with {definition.name}, under the same layer names."
-        raise BadFile(weights or definition, f"{misfit} {remedy}") from None
+        raise BadFile(weights or definition, f"{mismatch} {remedy}") from None
 
 
 def lower(
     definition: Definition, blobs: Blobs | None, shapes: Mapping[str, Shape | None], weights: Path | None = None
 ) -> Graph:
-    """`shapes` overrides those of the inputs. Raises `Misfit` if the blobs are not those that the layers need."""
-    lowering = _Lowering(definition, blobs)
-    lowering.declare(shapes)
+    """`shapes` overrides those of the inputs. Raises `WeightMismatch` if the blobs do not fit the layers."""
+    reader = _NetReader(definition, blobs)
+    reader.declare(shapes)
     for entry in definition.layers:
         if not entry.loads_data and entry.kind != "Input":
-            lowering.add(entry)
-    return lowering.finish((definition.document.path, *filter(None, [weights])))
+            reader.add(entry)
+    return reader.finish((definition.document.path, *filter(None, [weights])))
 
 
-class _Lowering:
+class _NetReader:
     def __init__(self, definition: Definition, blobs: Blobs | None) -> None:
         self.definition, self.blobs = definition, blobs
-        self.builder = Builder(definition.root.text("name"))
+        self.builder = LayoutBuilder(definition.root.text("name"))
         self.wiring = Wiring(definition)
         self.notes = list(definition.notes())
         self.notes += [f"{error.problem} It is read as if the top were a new blob." for error in self.wiring.refusals]
         self.current: dict[str, str] = {}  # blob -> the tensor that it holds by now
         self.written: dict[str, tuple[str, str]] = {}  # tensor -> its blob, and the layer that wrote it
-        self.overwritten: dict[str, tuple[Entry, str]] = {}  # blob -> a layer that wrote its memory since, and what
-        self.unread: dict[str, Entry] = {}  # blob -> the layer that wrote it, while no other has read it
+        self.overwritten: dict[
+            str, tuple[LayerEntry, str]
+        ] = {}  # blob -> a layer that wrote its memory since, and what
+        self.unread: dict[str, LayerEntry] = {}  # blob -> the layer that wrote it, while no other has read it
         self.shared: dict[str, Tensor] = {}
         self.weighted: set[str] = set()
         self.origins: dict[str, Origin] = {}
@@ -107,7 +100,7 @@ class _Lowering:
             self.current[name] = self.builder.input(name, shape)
             self.written[name] = name, ""
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: LayerEntry) -> None:
         if missing := [bottom for bottom in entry.bottoms if bottom not in self.current]:
             remedy = suggestion(missing[0], self.current) or " Check the name, and the order of the layers."
             raise entry.error(f"it reads the blob {missing[0]!r}, which nothing ahead of it writes.{remedy}")
@@ -121,7 +114,7 @@ class _Lowering:
             if others and origin.changes_values:
                 self.overwritten.update(dict.fromkeys(others, (entry, self.current[top])))
 
-    def _reread(self, blob: str, writer: Entry, values: str) -> None:
+    def _reread(self, blob: str, writer: LayerEntry, values: str) -> None:
         """Give a blob the values that a layer has written into its memory through another blob."""
         shape = self.builder.shape(old := self.current[blob])
         sizes = [size for size in (shape or ())[1:] if isinstance(size, int)]
@@ -135,22 +128,21 @@ class _Lowering:
             problem = f"it works in place on the memory of {blob!r}, whose size is not known."
             raise writer.error(f"{problem} Give the layer a top of its own, or pass the input's shape as inputs=.")
 
-    def _lower(self, entry: Entry, inputs: list[str]) -> Origin:
+    def _lower(self, entry: LayerEntry, inputs: list[str]) -> Origin:
         builder, first = self.builder, len(self.builder.nodes)
         blobs = None if self.blobs is None else () if entry.name in self.weighted else self.blobs.get(entry.name, ())
-        options = _options(entry)
-        site = Site(builder, entry, options, inputs, blobs, self.shared)
-        with builder.layer(entry.name or entry.kind, entry.kind, options.summary()) as layer:
+        ctx = CaffeContext(builder, entry, inputs, blobs, self.shared)
+        with builder.layer(entry.name or entry.kind, entry.kind, ctx.attrs) as layer:
             try:
-                results = self._results(site)
+                results = self._results(ctx)
                 for result in results:
                     sizes = [size for size in builder.shape(result) or () if isinstance(size, int)]
                     require_within("the size of its result", math.prod(sizes), MAX_ELEMENTS)
             except BadGraph as error:
                 raise entry.error(f"{str(error).rstrip('.')}. Check its options and those ahead of it.") from error
-            except Misfit as misfit:
-                raise Misfit(f"{entry.title} {misfit}.{self._hint(entry)}") from None
-        kept = (blobs or ()) if site.taken or entry.kind not in KINDS or builder.nodes[-1].domain else ()
+            except WeightMismatch as mismatch:
+                raise WeightMismatch(f"{entry.title} {mismatch}.{self._hint(entry)}") from None
+        kept = (blobs or ()) if ctx.taken or entry.kind not in LOWERINGS or builder.nodes[-1].domain else ()
         self.weighted.update([entry.name] if kept else ())
         nodes, in_place = tuple(builder.nodes[first:]), entry in self.wiring.in_place
         self.origins[layer.name] = Origin(entry, nodes, tuple(inputs), tuple(results), kept, in_place)
@@ -193,36 +185,35 @@ class _Lowering:
             weights=network.weights,
             blob_names={final[tensor]: blob for tensor, (blob, _) in self.written.items()},
         )
-        return network.derive(network.shapes, source=source)
+        return network.derive(source=source)
 
-    def _results(self, site: Site) -> Sequence[str]:
-        entry, builder = site.entry, site.builder
-        if _PRIORS.fullmatch(entry.kind) or _HEADS.fullmatch(entry.kind) or not self.decoding.isdisjoint(site.inputs):
-            results = _opaque(site, "it is detection post-processing, and the network ends ahead of that")
+    def _results(self, ctx: CaffeContext) -> Sequence[str]:
+        entry, builder = ctx.entry, ctx.builder
+        if _PRIORS.fullmatch(entry.kind) or _HEADS.fullmatch(entry.kind) or not self.decoding.isdisjoint(ctx.bottoms):
+            results = _opaque(ctx, "it is detection post-processing, and the network ends ahead of that")
             self.decoding.update(results)
             return results
-        self.consumed.update(site.inputs)
-        if (kind := KINDS.get(entry.kind)) is None:
-            return _opaque(site, "")
-        if len(site.inputs) not in kind.bottoms or (not entry.tops and entry.kind != "Silence"):
+        self.consumed.update(ctx.bottoms)
+        if (lowering := LOWERINGS.get(entry.kind)) is None:
+            return _opaque(ctx, "")
+        if len(ctx.bottoms) not in lowering.details.get("bottoms", [1]) or (not entry.tops and entry.kind != "Silence"):
             raise BadGraph(
-                f"it cannot have {counted(len(site.inputs), 'bottom')} and {counted(len(entry.tops), 'top')}"
+                f"it cannot have {counted(len(ctx.bottoms), 'bottom')} and {counted(len(entry.tops), 'top')}"
             )
         try:
-            _require_understood(site)
-            if self.wiring.corrupts_input(entry):
-                raise Unsupported("it works in place, where Caffe overwrites numbers that the layer has yet to read")
-            lowered = kind.lower(site)
+            ctx.corrupts_input = self.wiring.corrupts_input(entry)
+            results = [value.name for value in ctx.lower(lowering)]
         except Unsupported as reason:
-            return _opaque(site, str(reason))
-        results = [lowered] if isinstance(lowered, str) else lowered
+            return _opaque(ctx, str(reason))
         if len(results) != len(entry.tops):
             raise BadGraph(f"it has {counted(len(entry.tops), 'top')} for {counted(len(results), 'result')}")
-        if site.taken and len(site.blobs or ()) > len(site.taken):
-            raise Misfit(f"has {len(site.blobs or ())} blobs of weights where it needs {len(site.taken)} (bias_term?)")
-        return [builder.add("Identity", result) if result in site.inputs else result for result in results]
+        if ctx.taken and len(ctx.blobs or ()) > len(ctx.taken):
+            raise WeightMismatch(
+                f"has {len(ctx.blobs or ())} blobs of weights where it needs {len(ctx.taken)} (bias_term?)"
+            )
+        return [builder.add("Identity", result) if result in ctx.bottoms else result for result in results]
 
-    def _hint(self, entry: Entry) -> str:
+    def _hint(self, entry: LayerEntry) -> str:
         if entry.name in self.weighted:
             return " An earlier layer has the same name, and Caffe matches weights by name."
         return "" if entry.name in (self.blobs or ()) else suggestion(entry.name, self.blobs or ())
@@ -234,25 +225,13 @@ class _Lowering:
         return [f"The caffemodel also has weights for {listed(unused)}, which the definition lacks."] * bool(unused)
 
 
-def _options(entry: Entry) -> Message:
-    if kind := KINDS.get(entry.kind):
-        return entry.block.child(kind.block)
-    return entry.block.child(next((key for key in entry.block.fields if key.endswith("_param")), ""))
-
-
-def _require_understood(site: Site) -> None:
-    own = [key for key in site.options.fields if key not in _KEYS[site.entry.kind] and not key.endswith("filler")]
-    if unknown := sorted([*own, *(key for key in site.entry.block.fields if key not in LAYER_KEYS)]):
-        raise Unsupported(f"foldviz does not know its option {listed(unknown)}, which may change its result")
-
-
-def _opaque(site: Site, reason: str) -> Sequence[str]:
-    builder, entry = site.builder, site.entry
-    results = builder.opaque(entry.kind, site.inputs, [""] * len(entry.tops), reason)
-    declared = [] if entry.bottoms else shapes_in(site.options, "shape")
+def _opaque(ctx: CaffeContext, reason: str) -> Sequence[str]:
+    builder, entry = ctx.builder, ctx.entry
+    results = [value.name for value in ctx.opaque(len(entry.tops), reason)]
+    declared = [] if entry.bottoms else shapes_in(ctx.options, "shape")
     for top, result in zip(entry.tops, results, strict=True):
         if top in entry.bottoms:  # working in place cannot change a shape
-            builder.assume(result, builder.shape(site.inputs[entry.bottoms.index(top)]))
+            builder.assume(result, builder.shape(ctx.bottoms[entry.bottoms.index(top)]))
         else:
             builder.assume(result, declared[0] if len(declared) == 1 else None)
     return results

@@ -7,15 +7,14 @@ import numpy as np
 
 from foldviz.errors import FoldvizError
 from foldviz.formats.caffe.caffemodel import Blob
-from foldviz.formats.caffe.definition import Definition, Entry
-from foldviz.formats.caffe.naming import Draft, choose_blobs
+from foldviz.formats.caffe.definition import Definition, LayerEntry
+from foldviz.formats.caffe.naming import PendingLayer, choose_blobs
+from foldviz.formats.caffe.ops.context import WeightMismatch, options_of
 from foldviz.formats.caffe.prototxt import Message, quoted
-from foldviz.formats.caffe.reader import KINDS
-from foldviz.formats.caffe.site import Misfit
 from foldviz.formats.caffe.source import CaffeSource, Origin
 from foldviz.formats.caffe.wiring import shares_memory
-from foldviz.formats.document import Splice
-from foldviz.formats.equivalence import LINEAR_OPS, overall_gain
+from foldviz.formats.text_editing.document import Splice
+from foldviz.formats.text_editing.equivalence import LINEAR_OPS, overall_gain
 from foldviz.graph import Graph, Node, Port, Tensor
 from foldviz.graph.names import Names
 
@@ -25,7 +24,7 @@ def _layers(network: Graph) -> list[list[Node]]:
     layers: dict[int, list[Node]] = {}
     for node in reversed(network.nodes):
         if node.layer is None:
-            raise Misfit(f"{node.title} belongs to no Caffe layer.")
+            raise WeightMismatch(f"{node.title} belongs to no Caffe layer.")
         layers.setdefault(id(node.layer), []).append(node)  # two copies of a layer are equal, but separate
     return [nodes[::-1] for nodes in reversed(layers.values())]
 
@@ -41,7 +40,7 @@ class Rewriting:
         self._namesakes = Counter(entry.name for entry in definition.layers)
 
         # Each block of the old text gives way to the blocks of the layers that are left of it.
-        self._drafts = {entry: list[Draft]() for entry in definition.layers}
+        self._drafts = {entry: list[PendingLayer]() for entry in definition.layers}
         place = definition.layers[0]
         positions = {entry: index for index, entry in enumerate(definition.layers)}
         for nodes in _layers(network):
@@ -64,11 +63,11 @@ class Rewriting:
         label = node.label
         while label not in self.source.origins:
             if not label.endswith("_copy"):
-                raise Misfit(f"{node.title} is no layer of {self.document.path.name}.")
+                raise WeightMismatch(f"{node.title} is no layer of {self.document.path.name}.")
             label = label.removesuffix("_copy")
         return self.source.origins[label]
 
-    def _declaration(self, entry: Entry) -> list[str]:
+    def _declaration(self, entry: LayerEntry) -> list[str]:
         """An Input layer stays, and a data layer becomes one."""
         if not entry.loads_data:
             return [self._edited(entry.block, [])] if entry.kind == "Input" else []
@@ -86,7 +85,7 @@ class Rewriting:
             )
         return " ".join(f"dim: {size if isinstance(size, int) else 1}" for size in port.shape)
 
-    def _layer(self, nodes: list[Node], origin: Origin) -> Draft:
+    def _layer(self, nodes: list[Node], origin: Origin) -> PendingLayer:
         entry, first = origin.entry, nodes[0]
         intact = [node.name for node in nodes] == [node.name for node in origin.nodes] and all(
             self._weights(new) == self._loaded_weights(old) for new, old in zip(nodes, origin.nodes, strict=True)
@@ -116,7 +115,7 @@ class Rewriting:
             wires = [*self._set(entry.block, "bottom", bottoms), *self._set(entry.block, "top", tops)]
             return self._edited(entry.block, splices + wires)
 
-        return Draft(bottoms, tops, text, origin.in_place, shares_memory(entry), origin.changes_values)
+        return PendingLayer(bottoms, tops, text, origin.in_place, shares_memory(entry), origin.changes_values)
 
     def _present_ends(self, origin: Origin) -> tuple[list[str], list[str]]:
         """A layer's bottoms and tops, under the names that folds have given those tensors."""
@@ -127,7 +126,7 @@ class Rewriting:
                 renames |= dict(zip(old.outputs, new.outputs, strict=False))
         return [renames.get(x, x) for x in origin.bottoms], [renames.get(x, x) for x in origin.tops]
 
-    def _scale(self, nodes: list[Node], origin: Origin) -> Draft:
+    def _scale(self, nodes: list[Node], origin: Origin) -> PendingLayer:
         """Caffe's BatchNorm has no gain of its own, so one that took in a Scale is written as that one Scale."""
         source = nodes[0].inputs[0]
         scale, shift = (array.T.copy() for array in np.broadcast_arrays(*overall_gain(self.network, nodes)))
@@ -146,9 +145,9 @@ class Rewriting:
             wires = [f"bottom: {quoted(bottoms[0])}", f"top: {quoted(tops[0])}"]
             return self._new_block(name, "Scale", [*wires, f"scale_param {{ {axes}bias_term: true }}"])
 
-        return Draft([source], nodes[-1].outputs[:1], text, in_place=True)
+        return PendingLayer([source], nodes[-1].outputs[:1], text, in_place=True)
 
-    def _terms(self, nodes: list[Node], entry: Entry, splices: list[Splice]) -> list[str]:
+    def _terms(self, nodes: list[Node], entry: LayerEntry, splices: list[Splice]) -> list[str]:
         """The bottoms of a weighted sum, some of whose coefficients have been folded and are now 1."""
         products = {node.outputs[0]: node for node in nodes[:-1]}
         terms = [products.get(name) or name for name in nodes[-1].inputs]
@@ -167,11 +166,11 @@ class Rewriting:
         known |= self.source.blob_names
         for draft in drafts:
             if lost := [tensor for tensor in draft.bottoms if tensor not in wanted]:
-                raise Misfit(f"No blob holds {lost[0]!r}.")
+                raise WeightMismatch(f"No blob holds {lost[0]!r}.")
             wanted |= {top: known.get(top) or top.partition("@")[0] for top in draft.tops}
         return choose_blobs(drafts, inputs, wanted)
 
-    def _blocks(self, entry: Entry) -> Iterator[str]:
+    def _blocks(self, entry: LayerEntry) -> Iterator[str]:
         yield from self._declaration(entry)
         for draft in self._drafts[entry]:
             yield draft.text([self.blob_names[x] for x in draft.bottoms], [self.blob_names[x] for x in draft.tops])
@@ -182,8 +181,8 @@ class Rewriting:
     def _loaded_weights(self, node: Node) -> list[Tensor]:
         return [self.source.weights[name] for name in node.inputs if name in self.source.weights]
 
-    def _with_bias(self, entry: Entry) -> Iterator[Splice]:
-        options = entry.block.child(KINDS[entry.kind].block)
+    def _with_bias(self, entry: LayerEntry) -> Iterator[Splice]:
+        options = options_of(entry)
         if not options.flag("bias_term", True):
             yield from (self.document.deletion(item.start, item.end) for item in options.fields["bias_term"])
 

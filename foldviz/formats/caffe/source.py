@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 
 from foldviz.formats.caffe.caffemodel import Blob
-from foldviz.formats.caffe.definition import Definition, Entry
-from foldviz.formats.equivalence import LINEAR_OPS
+from foldviz.formats.caffe.definition import Definition, LayerEntry
+from foldviz.formats.text_editing.equivalence import LINEAR_OPS
 from foldviz.graph import Edit, Editor, Node, Source, Tensor
 
 GAIN_OPS = ("BatchNormalization", "Mul", "Add")
@@ -16,7 +16,7 @@ GAIN_OPS = ("BatchNormalization", "Mul", "Add")
 class Origin(Struct, frozen=True):
     """A layer as it was loaded."""
 
-    entry: Entry
+    entry: LayerEntry
     nodes: tuple[Node, ...]
     bottoms: tuple[str, ...]  # as tensors
     tops: tuple[str, ...]

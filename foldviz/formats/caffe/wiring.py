@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from foldviz.errors import BadFile
-from foldviz.formats.caffe.definition import Definition, Entry
+from foldviz.formats.caffe.definition import Definition, LayerEntry
 from foldviz.formats.caffe.prototxt import parse, quoted
-from foldviz.formats.document import Document
+from foldviz.formats.text_editing.document import Document
 
 _NEVER_IN_PLACE = ("Split", "Flatten", "Reshape", "AbsVal")  # these check for it, and abort
 # The others clear or resize their top before they have read all of their bottom.
@@ -15,7 +15,7 @@ _RIGHT_IN_PLACE = {
 }
 
 
-def shares_memory(entry: Entry) -> bool:
+def shares_memory(entry: LayerEntry) -> bool:
     """Whether its tops are its bottom's own memory, and no copy of it."""
     if entry.kind == "Permute":
         order = entry.block.child("permute_param").integers("order")
@@ -31,7 +31,7 @@ class Wiring:
     def __init__(self, definition: Definition) -> None:
         self.refusals: list[BadFile] = []
         # For each layer that works in place: the tops that do, each with the other blobs that change with it.
-        self.in_place: dict[Entry, dict[str, list[str]]] = {}
+        self.in_place: dict[LayerEntry, dict[str, list[str]]] = {}
         reads = dict.fromkeys(definition.root.texts("input"), 0)  # of each blob since it was last written
         memory = {name: [name] for name in reads}  # blob -> all the blobs in its memory
         for entry in definition.layers:
@@ -49,7 +49,7 @@ class Wiring:
                     memory[top].append(top)
                 reads[top] = 0
 
-    def corrupts_input(self, entry: Entry) -> bool:
+    def corrupts_input(self, entry: LayerEntry) -> bool:
         """Whether a layer that foldviz knows overwrites numbers that it has yet to read."""
         if entry not in self.in_place or shares_memory(entry):
             return False
@@ -60,7 +60,7 @@ class Wiring:
         return entry.kind not in _RIGHT_IN_PLACE
 
 
-def _problem(entry: Entry, index: int, reads: int) -> str:
+def _problem(entry: LayerEntry, index: int, reads: int) -> str:
     """Why Caffe refuses a top that exists already, if it does."""
     top = entry.tops[index]
     if entry.bottoms[index : index + 1] != [top]:
@@ -70,11 +70,11 @@ def _problem(entry: Entry, index: int, reads: int) -> str:
     return "its type cannot work in place" if entry.kind in _NEVER_IN_PLACE else ""
 
 
-def implied_layer(cause: Entry, kind: str, blob: str, sizes: Sequence[int] = ()) -> Entry:
+def implied_layer(cause: LayerEntry, kind: str, blob: str, sizes: Sequence[int] = ()) -> LayerEntry:
     """A layer that spells out what `cause` does to a blob through shared memory."""
     name, tops = f"{cause.name or cause.kind}/{blob}", [] if kind == "Silence" else [blob]
     fields = [f"name: {quoted(name)}", f'type: "{kind}"', f"bottom: {quoted(blob)}"]
     fields += [f"top: {quoted(top)}" for top in tops]
     fields += [f"reshape_param {{ shape {{ {' '.join(f'dim: {size}' for size in sizes)} }} }}"] * (kind == "Reshape")
     document = Document(cause.block.document.path, f"layer {{ {' '.join(fields)} }}")
-    return Entry(parse(document).child("layer"), name, kind, [blob], tops, loads_data=False)
+    return LayerEntry(parse(document).child("layer"), name, kind, [blob], tops, loads_data=False)

@@ -5,16 +5,17 @@ from pathlib import Path
 
 import numpy as np
 
-from foldviz.errors import BadFile, FoldvizError
+from foldviz.errors import BadFile
 from foldviz.formats.caffe.caffemodel import Blob, write_blobs
 from foldviz.formats.caffe.definition import LINEAR_KINDS, Definition
-from foldviz.formats.caffe.reader import KINDS, lower
+from foldviz.formats.caffe.ops.context import WeightMismatch, options_of
+from foldviz.formats.caffe.reader import lower
 from foldviz.formats.caffe.rewriting import Rewriting
-from foldviz.formats.caffe.site import Misfit
 from foldviz.formats.caffe.source import CaffeSource
 from foldviz.formats.caffe.wiring import Wiring
-from foldviz.formats.document import Document
-from foldviz.formats.equivalence import first_difference, require_weights
+from foldviz.formats.interface import refuse_options
+from foldviz.formats.text_editing.document import Document
+from foldviz.formats.text_editing.equivalence import first_difference
 from foldviz.graph import Graph, Node, Tensor
 from foldviz.saving import PathLike, atomic, expanded
 from foldviz.text import listed
@@ -31,16 +32,15 @@ def write(
 ) -> list[Path]:
     """With `deploy`, that definition is written instead of the network's own, with weights to fit it."""
     source = network.source
-    if options:
-        raise FoldvizError(f"Saving as Caffe takes no option {min(options)}=. Leave it out.")
+    refuse_options("Caffe", options)
     if not isinstance(source, CaffeSource) or source.definition is None:
         raise BadFile(prototxt, "this network has lost its prototxt. Save it as .onnx.")
-    require_weights(network)
+    network.require_weights("saved")
     try:
         rewriting = Rewriting(network, source, source.definition)
         definition, blobs = Definition(Document(prototxt, rewriting.text)), rewriting.blobs
         again = _read_back(network, definition, blobs)
-    except (Misfit, BadFile) as error:
+    except (WeightMismatch, BadFile) as error:
         problem = error.problem if isinstance(error, BadFile) else error
         raise BadFile(prototxt, f"a prototxt cannot store this network. {problem} Save it as .onnx.") from error
     if node := _difference(network, again, rewriting.blob_names):
@@ -88,7 +88,7 @@ def _filled(rewriting: Rewriting, path: Path) -> tuple[Definition, dict[str, Seq
             raise entry.error("this layer has been folded away. Remove it, or save the network before that fold.")
     for entry in definition.layers:
         if entry.kind in LINEAR_KINDS and (own := blobs.get(entry.name)):
-            options = entry.block.child(KINDS[entry.kind].block)
+            options = options_of(entry)
             if len(own) > 1 and not options.flag("bias_term", True):
                 raise options.error(f"{entry.title} has a bias now. Remove its `bias_term: false`.", "bias_term")
             if len(own) == 1 and options.flag("bias_term", True):
@@ -96,9 +96,9 @@ def _filled(rewriting: Rewriting, path: Path) -> tuple[Definition, dict[str, Seq
                 filled[entry.name] = [*own, Blob(Tensor(zeros))]
     try:
         by_hand = _read_back(network, definition, filled)
-    except Misfit as misfit:
+    except WeightMismatch as mismatch:
         remedy = f"Give its layers the names and sizes of the network's: {listed(map(repr, blobs))}."
-        raise BadFile(path, f"with this network's weights, {misfit} {remedy}") from None
+        raise BadFile(path, f"with this network's weights, {mismatch} {remedy}") from None
     whole, theirs = network.piece(), [(node.layer.kind, node.layer.options) for node in by_hand.nodes if node.layer]
     # Nothing is known of what an opaque layer computes, so its options must be the very same.
     unlike = (x for x in whole.nodes if x.domain and x.layer and (x.layer.kind, x.layer.options) not in theirs)

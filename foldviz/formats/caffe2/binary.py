@@ -9,8 +9,9 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from foldviz.errors import BadFile
-from foldviz.formats.caffe2.netdef import AGAIN, MESSAGES, Net, Op, to_net, to_op
-from foldviz.formats.wire import BYTES, FIXED32, VARINT, Buffer, WireError, fields, varint
+from foldviz.formats.caffe2.netdef import MESSAGES, Caffe2Op, Net, to_net, to_op
+from foldviz.formats.interface import EXPORT_AGAIN
+from foldviz.formats.protobuf.wire import BYTES, FIXED32, VARINT, Buffer, WireError, fields, varint
 from foldviz.graph import Array
 from foldviz.limits import MAX_NODES, require_within
 
@@ -65,10 +66,10 @@ def parse(path: Path) -> Net:
                 rest.append(buffer[start:stop])
         return to_net(MESSAGES["NetDef"].FromString(b"".join(rest)), ops)
     except WireError as error:
-        raise BadFile(path, f"this Caffe2 net is cut short or damaged: {error}. {AGAIN}") from error
+        raise BadFile(path, f"this Caffe2 net is cut short or damaged: {error}. {EXPORT_AGAIN}") from error
     except DecodeError as error:
         problem = f"this Caffe2 net is damaged, or nested too deeply, at operator {len(ops) + 1:,}."
-        raise BadFile(path, f"{problem} {AGAIN}") from error
+        raise BadFile(path, f"{problem} {EXPORT_AGAIN}") from error
 
 
 def _mapped(path: Path) -> Buffer:
@@ -77,7 +78,7 @@ def _mapped(path: Path) -> Buffer:
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
-def _op(buffer: Buffer, start: int, end: int) -> Op:
+def _op(buffer: Buffer, start: int, end: int) -> Caffe2Op:
     for number, _, begin, value, stop in fields(buffer, start, end) if end - start > 2048 else ():
         if number == _ARG and (values := _floats(buffer, value, stop)) is not None:
             op = to_op(MESSAGES["OperatorDef"].FromString(buffer[start:begin] + buffer[stop:end]))

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from foldviz.errors import BadGraph
-from foldviz.formats.caffe2.netdef import AGAIN, Op
-from foldviz.formats.dataflow import MALFORMED
+from foldviz.formats.caffe2.netdef import Caffe2Op
+from foldviz.formats.interface import EXPORT_AGAIN
+from foldviz.formats.lowering.errors import MALFORMED
 from foldviz.graph import Placeholder, Tensor
 from foldviz.limits import MAX_ELEMENTS, require_within
 from foldviz.text import shape_text
@@ -20,11 +21,11 @@ RANDOM = frozenset(("XavierFill", "MSRAFill", "GaussianFill", "UniformFill"))
 _MOST_REPEATED = 2**24  # one number repeated more often is no trained weight, and would fill memory when folded
 
 
-def is_fill(op: Op) -> bool:
+def is_fill(op: Caffe2Op) -> bool:
     return not op.inputs and bool(op.outputs) and (op.kind in GIVEN or op.kind in RANDOM or op.kind == "ConstantFill")
 
 
-def filled(op: Op) -> Tensor:
+def filled(op: Caffe2Op) -> Tensor:
     """A fill's tensor. A random one gives a placeholder."""
     try:
         shape = tuple(op.args.get("shape", ()))
@@ -41,9 +42,9 @@ def filled(op: Op) -> Tensor:
             raise ValueError(f"it has {values.size:,} values for the shape {shape_text(shape)}")
         return Tensor(values.reshape(shape))
     except MALFORMED as error:
-        raise BadGraph(f"the {op.kind} of {op.outputs[0]!r} is damaged: {error}. {AGAIN}") from error
+        raise BadGraph(f"the {op.kind} of {op.outputs[0]!r} is damaged: {error}. {EXPORT_AGAIN}") from error
 
 
-def _dtype(op: Op, value: Any = 0.0) -> str:
+def _dtype(op: Caffe2Op, value: Any = 0.0) -> str:
     """Without a stated type, an integer `value` makes int64."""
     return DTYPES[op.args.get("dtype", 10 if isinstance(value, int) else 1)]

@@ -5,21 +5,21 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from foldviz.errors import FoldvizError
-from foldviz.formats.caffe2.netdef import Op, walk, written_within
+from foldviz.formats.caffe2.netdef import Caffe2Op, walk, written_within
 from foldviz.formats.caffe2.ops import LOWERINGS
 from foldviz.formats.caffe2.ops.arithmetic import BINARY
 from foldviz.formats.caffe2.ops.windows import CONVOLUTIONS, POOLS
-from foldviz.formats.dataflow import given_for
+from foldviz.formats.interface import given_for
 from foldviz.graph import Placeholder, Port, Tensor
 from foldviz.text import listed
 
 _WINDOWS = frozenset(f"{CONVOLUTIONS} ConvTranspose {POOLS}".split())
 _LAYERS = _WINDOWS | {"FC", "FCTransposed", "SpatialBN", "AffineChannel", "InstanceNorm", "PRelu"}
 CONTROL = ("If", "While")
-Reader = tuple[Op, int]
+Reader = tuple[Caffe2Op, int]
 
 
-def first_readers(ops: Sequence[Op], supplied: Collection[str]) -> dict[str, Reader]:
+def first_readers(ops: Sequence[Caffe2Op], supplied: Collection[str]) -> dict[str, Reader]:
     """The blobs that are read before anything writes them, each with the operator and the slot that reads it.
 
     A subnet may not run, so a `supplied` blob that is first written in one counts as read there.
@@ -45,7 +45,7 @@ def is_weight(reader: Reader) -> bool:
 
 
 def find(
-    ops: Sequence[Op],
+    ops: Sequence[Caffe2Op],
     readers: Mapping[str, Reader],
     weights: Mapping[str, Tensor | None] | None,
     given: Mapping[str, Port],
@@ -82,14 +82,14 @@ def _with_open_batch(shape: Sequence[int | str | None]) -> Sequence[int | str | 
     return ("N", *shape[1:]) if len(shape) > 1 else shape
 
 
-def _is_dummy(tensor: Tensor | None, reader: Op) -> bool:
+def _is_dummy(tensor: Tensor | None, reader: Caffe2Op) -> bool:
     """Exporters fill the data blob too, most often with a single zero, so that the net can be created."""
     if tensor is None or tensor.dtype.kind != "f" or not tensor.shape:
         return False
     return reader.kind in _LAYERS or (tensor.size == 1 and not tensor.array().any())
 
 
-def _guess(name: str, reader: Reader, ops: Sequence[Op], weights: Mapping[str, Tensor | None]) -> Port:
+def _guess(name: str, reader: Reader, ops: Sequence[Caffe2Op], weights: Mapping[str, Tensor | None]) -> Port:
     """What the operators that read an input give away about it."""
     op, slot = reader
     if op.kind in CONTROL:

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from foldviz.formats.messages import message_classes
+from foldviz.formats.protobuf.messages import message_classes
 
-AGAIN = "Download or export the model again."
 MESSAGES = message_classes(
     "caffe2",
     {
@@ -63,7 +62,7 @@ MESSAGES = message_classes(
 
 
 @dataclass(frozen=True, slots=True)
-class Op:
+class Caffe2Op:
     kind: str
     name: str  # its own if it has one, or else that of its first result
     inputs: tuple[str, ...]
@@ -71,19 +70,19 @@ class Op:
     args: dict[str, Any]  # a list of floats is an array, and a subnet is a tuple of Ops
     engine: str = ""
 
-    def subnets(self) -> dict[str, tuple["Op", ...]]:
+    def subnets(self) -> dict[str, tuple["Caffe2Op", ...]]:
         return {name: value for name, value in self.args.items() if isinstance(value, tuple)}
 
 
 @dataclass(frozen=True, slots=True)
 class Net:
     name: str
-    ops: tuple[Op, ...]
+    ops: tuple[Caffe2Op, ...]
     inputs: tuple[str, ...]  # data and weights alike
     outputs: tuple[str, ...]
 
 
-def walk(ops: Sequence[Op]) -> Iterator[Op]:
+def walk(ops: Sequence[Caffe2Op]) -> Iterator[Caffe2Op]:
     """Every operator, each ahead of those in its subnets."""
     for op in ops:
         yield op
@@ -91,21 +90,21 @@ def walk(ops: Sequence[Op]) -> Iterator[Op]:
             yield from walk(subnet)
 
 
-def written_within(op: Op) -> list[str]:
+def written_within(op: Caffe2Op) -> list[str]:
     """The blobs that an operator's subnets write."""
     return list(dict.fromkeys(name for net in op.subnets().values() for inner in walk(net) for name in inner.outputs))
 
 
-def to_net(message: Any, ops: Sequence[Op]) -> Net:
+def to_net(message: Any, ops: Sequence[Caffe2Op]) -> Net:
     inputs, outputs = (tuple(map(_text, names)) for names in (message.external_input, message.external_output))
     return Net(_text(message.name), tuple(ops), inputs, outputs)
 
 
-def to_op(message: Any) -> Op:
+def to_op(message: Any) -> Caffe2Op:
     kind, outputs = _text(message.type) or "?", tuple(map(_text, message.output))
     name = _text(message.name) or next(filter(None, outputs), kind)
     args = {_text(argument.name): _value(argument) for argument in message.arg}
-    return Op(kind, name, tuple(map(_text, message.input)), outputs, args, _text(message.engine))
+    return Caffe2Op(kind, name, tuple(map(_text, message.input)), outputs, args, _text(message.engine))
 
 
 def _text(raw: bytes) -> str:

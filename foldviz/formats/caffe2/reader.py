@@ -1,6 +1,6 @@
 """From a predict net and an init net to a network."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
@@ -8,12 +8,12 @@ from types import ModuleType
 from foldviz.errors import BadFile, BadGraph
 from foldviz.formats.caffe2 import binary, fills, text
 from foldviz.formats.caffe2 import inputs as net_inputs
-from foldviz.formats.caffe2.netdef import AGAIN, Net, walk
+from foldviz.formats.caffe2.netdef import Net, walk
 from foldviz.formats.caffe2.scopes import dissolved
 from foldviz.formats.caffe2.workspace import Workspace
-from foldviz.formats.dataflow import Flow, Value
-from foldviz.formats.registry import HEAD_BYTES, Role
-from foldviz.graph import Graph, Placeholder, Port, Source, Tensor
+from foldviz.formats.interface import EXPORT_AGAIN, Inputs, Role, head_of
+from foldviz.formats.lowering import LayoutBuilder, Value
+from foldviz.graph import Graph, Placeholder, Source, Tensor
 from foldviz.text import counted, listed
 
 _COPIES = ("Copy", "Alias", "CopyCPUToGPU", "CopyFromCPUInput")
@@ -32,7 +32,7 @@ def role(path: Path, head: bytes) -> Role | None:
     return "weights" if has_fills else "definition"
 
 
-def read(definition: Path, weights: Path | None, inputs: Mapping[str, Port]) -> Graph:
+def read(definition: Path, weights: Path | None, inputs: Inputs) -> Graph:
     net = _parse(definition)
     steps = dissolved(net.ops)
     ops = [op for step in steps for op in step]
@@ -47,37 +47,37 @@ def read(definition: Path, weights: Path | None, inputs: Mapping[str, Port]) -> 
         problem = f"it does not fill {counted(len(lacking), 'weight')} of {definition.name}: {listed(lacking)}."
         raise BadFile(weights, f"{problem} Give the init net that was exported with this predict net.")
 
-    flow = Flow(net.name or definition.stem)
-    workspace = Workspace(flow, ops, net.outputs, None if weights else needed)
+    builder = LayoutBuilder(net.name or definition.stem)
+    workspace = Workspace(builder, ops, net.outputs, None if weights else needed)
     workspace.blobs.update((name, Value(name, tensor)) for name, tensor in (filled or {}).items() if tensor)
     for port, _ in ports:
-        workspace.blobs[port.name] = Value(flow.input(port.name, port.shape, port.dtype or "float32"))
+        workspace.blobs[port.name] = Value(builder.input(port.name, port.shape, port.dtype or "float32"))
     for index, step in enumerate(steps):
         with _at(definition, index):
             for op in step:
                 workspace.run(op)
 
     if unshaped := [port.name for port, known in ports if not known]:
-        flow.note(
+        builder.note(
             f"Caffe2 does not record the shape of {listed(map(repr, unshaped))}, so its sizes are left open. "
             f"Pass it as inputs={{{unshaped[0]!r}: shape}} to see them, and to run on generated data."
         )
-    random = [name for name, tensor in flow.weights.items() if isinstance(tensor, Placeholder)]
+    random = [name for name, tensor in builder.weights.items() if isinstance(tensor, Placeholder)]
     if needed and not weights:
-        flow.note("Only the init net says how many channels a layer has. Without it, each is shown with 1.")
+        builder.note("Only the init net says how many channels a layer has. Without it, each is shown with 1.")
     elif random:
-        flow.note(f"The init net fills {listed(random)} at random, so this is a definition with no trained weights.")
+        builder.note(f"The init net fills {listed(random)} at random, so this is a definition with no trained weights.")
     if unused := [name for name in filled or () if name not in readers and name not in written]:
-        flow.note(f"The predict net does not read {counted(len(unused), 'blob')} of the init net: {listed(unused)}.")
+        builder.note(f"The predict net does not read {counted(len(unused), 'blob')} of the init net: {listed(unused)}.")
     paths = (definition, weights) if weights else (definition,)
     source = Source("caffe2", paths, has_weights=not random and bool(weights or not needed))
-    return flow.finish(workspace.blobs, _outputs(net, workspace, written), source)
+    return builder.finish(workspace.blobs, _outputs(net, workspace, written), source)
 
 
 def _outputs(net: Net, workspace: Workspace, written: set[str]) -> dict[str, Value]:
     """Those declared, or else whatever nothing reads. Exporters also declare results such as Dropout's mask."""
     if unwritten := [name for name in net.outputs if name not in written and name not in workspace.blobs]:
-        raise BadGraph(f"nothing writes the output {unwritten[0]!r}. {AGAIN}")
+        raise BadGraph(f"nothing writes the output {unwritten[0]!r}. {EXPORT_AGAIN}")
     names = [name for name in net.outputs if name in written and name in workspace.blobs] or workspace.unread
     return {name: workspace.blobs[name] for name in names}
 
@@ -102,8 +102,7 @@ def _encoding(head: bytes) -> ModuleType | None:
 
 
 def _encoding_of(path: Path) -> ModuleType:
-    with path.open("rb") as file:
-        return _encoding(file.read(HEAD_BYTES)) or binary
+    return _encoding(head_of(path)) or binary
 
 
 def _parse(path: Path) -> Net:

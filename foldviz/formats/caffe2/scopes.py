@@ -5,16 +5,17 @@ from dataclasses import replace
 from itertools import count
 
 from foldviz.errors import BadGraph
-from foldviz.formats.caffe2.netdef import AGAIN, Op, walk
-from foldviz.formats.dataflow import MALFORMED
+from foldviz.formats.caffe2.netdef import Caffe2Op, walk
+from foldviz.formats.interface import EXPORT_AGAIN
+from foldviz.formats.lowering.errors import MALFORMED
 
 
-def dissolved(ops: Sequence[Op]) -> list[list[Op]]:
+def dissolved(ops: Sequence[Caffe2Op]) -> list[list[Caffe2Op]]:
     """What stands for each of these operators once Do and CreateScope are gone."""
     workspaces = {name for op in walk(ops) if op.kind == "CreateScope" for name in op.outputs}
     numbers = count()
 
-    def inline(op: Op, outer: Callable[[str], str]) -> Iterator[Op]:
+    def inline(op: Caffe2Op, outer: Callable[[str], str]) -> Iterator[Caffe2Op]:
         if op.kind == "Do":
             bound, suffix = _bindings(op, outer), f"#{next(numbers)}"  # an unbound blob is local
             for inner in op.subnets().get("net", ()):
@@ -28,11 +29,11 @@ def dissolved(ops: Sequence[Op]) -> list[list[Op]]:
     return [list(inline(op, str)) for op in ops]
 
 
-def _bindings(op: Op, outer: Callable[[str], str]) -> dict[str, str]:
+def _bindings(op: Caffe2Op, outer: Callable[[str], str]) -> dict[str, str]:
     """The last input and the last output are the workspace itself."""
     blobs = (*op.inputs[:-1], *op.outputs[:-1])
     try:
         pairs = zip(op.args.get("inner_blobs", ()), op.args.get("outer_blobs_idx", ()), strict=True)
         return {inner: outer(blobs[index]) for inner, index in pairs}
     except MALFORMED as error:
-        raise BadGraph(f"Do '{op.name}' binds blobs that it does not have. {AGAIN}") from error
+        raise BadGraph(f"Do '{op.name}' binds blobs that it does not have. {EXPORT_AGAIN}") from error

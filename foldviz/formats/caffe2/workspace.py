@@ -11,19 +11,21 @@ import numpy as np
 from foldviz.errors import BadGraph
 from foldviz.formats.caffe2 import fills
 from foldviz.formats.caffe2.inputs import CONTROL, first_readers
-from foldviz.formats.caffe2.netdef import AGAIN, Op, walk, written_within
-from foldviz.formats.caffe2.ops import LOWERINGS, TUNING, Call, require_understood
-from foldviz.formats.dataflow import Flow, Value
-from foldviz.formats.lowering import Unsupported, integers
+from foldviz.formats.caffe2.netdef import Caffe2Op, walk, written_within
+from foldviz.formats.caffe2.ops import LOWERINGS, TUNING, Caffe2Context
+from foldviz.formats.interface import EXPORT_AGAIN
+from foldviz.formats.lowering import LayoutBuilder, Unsupported, Value, integers
 from foldviz.graph import Body, Placeholder, Shape, Tensor
 
 _EMPTY = Tensor(np.empty(0, np.float32))
 
 
 class Workspace:
-    def __init__(self, flow: Flow, ops: Sequence[Op], outputs: Sequence[str], missing: set[str] | None) -> None:
+    def __init__(
+        self, builder: LayoutBuilder, ops: Sequence[Caffe2Op], outputs: Sequence[str], missing: set[str] | None
+    ) -> None:
         """`missing` names the weights that need stand-ins, if there is no init net."""
-        self.flow, self.missing = flow, missing
+        self.builder, self.missing = builder, missing
         self.blobs: ChainMap[str, Value] = ChainMap()
         self.unread: dict[str, None] = {}  # the results that nothing has read since, in order
         self._ops, self._reads = ops, _reads(ops)
@@ -31,17 +33,17 @@ class Workspace:
         self._starts: dict[str, int] = {}  # a subgraph -> the number of nodes ahead of it
         self._stand_ins: dict[tuple[str, tuple[int, ...]], Value] = {}
 
-    def run(self, op: Op) -> None:
+    def run(self, op: Caffe2Op) -> None:
         if fills.is_fill(op):
             self.blobs[op.outputs[0]] = Value(op.outputs[0], fills.filled(op))
             return
         options = {name: _option(x) for name, x in op.args.items() if name not in TUNING and not isinstance(x, tuple)}
-        with self.flow.operator(op.name, op.kind, options, group=tuple(filter(None, op.name.split("/")[:-1]))):
+        with self.builder.operator(op.name, op.kind, options, group=tuple(filter(None, op.name.split("/")[:-1]))):
             try:
                 results = self._if(op) if op.kind == "If" else self._while(op) if op.kind == "While" else self._call(op)
             except Unsupported as reason:
                 operands = [self.blobs[name] for name in op.inputs if name in self.blobs]
-                boxed = self.flow.box(op.kind, operands, len(op.outputs), str(reason))
+                boxed = self.builder.box(op.kind, operands, len(op.outputs), str(reason))
                 results = dict(zip(op.outputs, boxed, strict=True))
         for name in written_within(op):  # one that is not among the results must not keep an outdated value
             self.blobs.pop(name, None)
@@ -53,27 +55,30 @@ class Workspace:
 
     def _read(self, name: str) -> Value:
         if name not in self.blobs:
-            raise BadGraph(f"{self.flow.title} reads {name!r}, which nothing ahead of it writes. {AGAIN}")
+            raise BadGraph(f"{self.builder.title} reads {name!r}, which nothing ahead of it writes. {EXPORT_AGAIN}")
         return self.blobs[name]
 
-    def _call(self, op: Op) -> dict[str, Value]:
-        require_understood(op)
+    def _call(self, op: Caffe2Op) -> dict[str, Value]:
+        if op.kind not in LOWERINGS:
+            raise Unsupported("")
         if op.kind == "Alias" and self._alias_changes(op):
             reason = "its two blobs share memory, and a later operator overwrites one of them"
-            both = self.flow.box(op.kind, [self._read(op.inputs[0])], 2, reason)
+            both = self.builder.box(op.kind, [self._read(op.inputs[0])], 2, reason)
             return dict(zip((op.inputs[0], op.outputs[0]), both, strict=True))
         operands = [None if x not in self.blobs and x in (self.missing or ()) else self._read(x) for x in op.inputs]
-        made = LOWERINGS[op.kind](self.flow, Call(op, operands, self._stand_in if self.missing else None))
-        results = [made] if isinstance(made, Value) else made
+        ctx = Caffe2Context(self.builder, op, operands, self._stand_in if self.missing else None)
+        results = ctx.lower(LOWERINGS[op.kind])
         # Further results, such as Dropout's mask, serve training. One that is read all the same gets an opaque box.
         further = [name for name in op.outputs[len(results) :] if self._reads[name] and name not in op.inputs]
         if further:
-            with self.flow.operator(further[0], f"{op.kind} result", {}):
+            with self.builder.operator(further[0], f"{op.kind} result", {}):
                 reason = "foldviz computes only the operator's main result"
-                self.blobs.update(zip(further, self.flow.box(op.kind, results[:1], len(further), reason), strict=True))
+                self.blobs.update(
+                    zip(further, self.builder.box(op.kind, results[:1], len(further), reason), strict=True)
+                )
         return dict(zip(op.outputs, results, strict=False))
 
-    def _alias_changes(self, alias: Op) -> bool:
+    def _alias_changes(self, alias: Caffe2Op) -> bool:
         """Whether a blob is needed after its memory has been overwritten through the other."""
         _, *later = dropwhile(lambda op: op is not alias, walk(self._ops))
         written, read = {x for op in later for x in op.outputs}, {x for op in later for x in op.inputs} | self._outputs
@@ -85,9 +90,9 @@ class Workspace:
             self._stand_ins[name, shape] = Value(name, Placeholder(shape))
         return self._stand_ins[name, shape]
 
-    def _if(self, op: Op) -> dict[str, Value]:
+    def _if(self, op: Caffe2Op) -> dict[str, Value]:
         """A blob that the branch taken does not write keeps its value."""
-        flow, nets = self.flow, op.subnets()
+        builder, nets = self.builder, op.subnets()
         names, condition = self._carried(op), self._condition(op)
         if not names:
             raise Unsupported("nothing reads what it writes")
@@ -96,87 +101,89 @@ class Workspace:
             with self._subgraph(f"{op.name}/{side}") as scope:
                 for inner in nets.get(f"{side}_net", ()):
                     self.run(inner)
-                bodies.append(flow.body(f"{side}_branch", scope, [], self._results(names, scope)))
-        return self._merged(names, flow.node("If", [condition], [""] * len(names), bodies=bodies), bodies)
+                bodies.append(builder.body(f"{side}_branch", scope, [], self._results(names, scope)))
+        return self._merged(names, builder.node("If", [condition], [""] * len(names), bodies=bodies), bodies)
 
-    def _while(self, op: Op) -> dict[str, Value]:
+    def _while(self, op: Caffe2Op) -> dict[str, Value]:
         """`cond_net` runs ahead of every test, so it stands both before ONNX's Loop and at the end of its body."""
-        flow, nets = self.flow, op.subnets()
+        builder, nets = self.builder, op.subnets()
         for inner in nets.get("cond_net", ()):
             self.run(inner)
         names, condition = self._carried(op), self._condition(op)
         if not names:
             raise Unsupported("nothing reads what it writes")
         starts = [self.blobs.get(name) for name in names]
-        operands = [flow.tensor(start) if start else "" for start in starts]
+        operands = [builder.tensor(start) if start else "" for start in starts]
         with self._subgraph(f"{op.name}/loop") as scope:
-            inputs = [flow.declare(f"{scope}/turn", (), np.int64), flow.declare(f"{scope}/goes_on", (), np.bool_)]
+            inputs = [builder.declare(f"{scope}/turn", (), np.int64), builder.declare(f"{scope}/goes_on", (), np.bool_)]
             for name, start in zip(names, starts, strict=True):
-                shape, dtype = (flow.sizes(start), flow.dtype(start)) if start else (None, np.dtype(np.float32))
-                inputs.append(flow.declare(f"{scope}/{name}", shape, dtype))
+                shape, dtype = (builder.sizes(start), builder.dtype(start)) if start else (None, np.dtype(np.float32))
+                inputs.append(builder.declare(f"{scope}/{name}", shape, dtype))
                 if start:
                     self.blobs[name] = Value(inputs[-1])
             for inner in (*nets["loop_net"], *nets.get("cond_net", ())):
                 self.run(inner)
-            with flow.operator(f"{scope}/test", "Copy", {}):
-                again = flow.add("Identity", self._condition(op))
+            with builder.operator(f"{scope}/test", "Copy", {}):
+                again = builder.add("Identity", self._condition(op))
             results = self._results(names, scope)
         for index, (name, result) in enumerate(zip(inputs[2:], results, strict=True)):
-            dtype = flow.dtype(Value(result))
-            flow.assume(name, _common(flow.shape(name), flow.shape(result)), dtype)
-            operands[index] = operands[index] or flow.weight(f"{name}.unset", np.empty(0, dtype))
-        body = flow.body("body", scope, inputs, [again, *results])
-        ends = flow.node("Loop", ["", condition, *operands], [""] * len(names), bodies=[body])
+            dtype = builder.dtype(Value(result))
+            builder.assume(name, _common(builder.shape(name), builder.shape(result)), dtype)
+            operands[index] = operands[index] or builder.weight(f"{name}.unset", np.empty(0, dtype))
+        body = builder.body("body", scope, inputs, [again, *results])
+        ends = builder.node("Loop", ["", condition, *operands], [""] * len(names), bodies=[body])
         for end, name, result, start in zip(ends, inputs[2:], results, starts, strict=True):
-            flow.assume(end, flow.shape(name if start else result), flow.dtype(Value(result)))
+            builder.assume(end, builder.shape(name if start else result), builder.dtype(Value(result)))
         return dict(zip(names, map(Value, ends), strict=True))
 
     @contextmanager
     def _subgraph(self, name: str) -> Iterator[str]:
         self.blobs = self.blobs.new_child()
-        with self.flow.scope(name) as scope:
-            self._starts[scope] = len(self.flow.nodes)
+        with self.builder.scope(name) as scope:
+            self._starts[scope] = len(self.builder.nodes)
             yield scope
         self.blobs = self.blobs.parents
 
-    def _carried(self, op: Op) -> list[str]:
+    def _carried(self, op: Caffe2Op) -> list[str]:
         """The blobs that its subnets write, and whose values matter outside one pass through them."""
         within = _reads([each for net in op.subnets().values() for each in net])
         inherited = {name for net in op.subnets().values() for name in first_readers(net, self.blobs)}
         wanted = {*op.outputs, *self._outputs, *inherited}
         return [name for name in written_within(op) if name in wanted or self._reads[name] > within[name]]
 
-    def _condition(self, op: Op) -> str:
+    def _condition(self, op: Caffe2Op) -> str:
         value = self._read(op.inputs[0])
-        if self.flow.dtype(value) != np.bool_ and self.flow.sizes(value) is not None:
-            raise BadGraph(f"{self.flow.title} needs {op.inputs[0]!r} to be a bool. Pass an example of it as inputs=.")
-        if self.flow.sizes(value) == ():
-            return self.flow.tensor(value)
-        with self.flow.operator(op.inputs[0], "Reshape", {}):
-            return self.flow.apply("Reshape", value, integers([])).name
+        if self.builder.dtype(value) != np.bool_ and self.builder.sizes(value) is not None:
+            raise BadGraph(
+                f"{self.builder.title} needs {op.inputs[0]!r} to be a bool. Pass an example of it as inputs=."
+            )
+        if self.builder.sizes(value) == ():
+            return self.builder.tensor(value)
+        with self.builder.operator(op.inputs[0], "Reshape", {}):
+            return self.builder.apply("Reshape", value, integers([])).name
 
     def _results(self, names: list[str], scope: str) -> list[str]:
         """These blobs as a subgraph's results, which ONNX wants computed inside it. A blob never written is empty."""
-        flow = self.flow
-        tensors = [flow.tensor(self.blobs.get(name) or Value(f"{name}.unset", _EMPTY)) for name in names]
-        inside = {name for node in flow.nodes[self._starts[scope] :] for name in node.outputs}
+        builder = self.builder
+        tensors = [builder.tensor(self.blobs.get(name) or Value(f"{name}.unset", _EMPTY)) for name in names]
+        inside = {name for node in builder.nodes[self._starts[scope] :] for name in node.outputs}
         for index, name in enumerate(names):
             if tensors[index] not in inside:
-                with flow.operator(f"{scope}/{name}", "Copy", {}):
-                    tensors[index] = flow.add("Identity", tensors[index])
+                with builder.operator(f"{scope}/{name}", "Copy", {}):
+                    tensors[index] = builder.add("Identity", tensors[index])
         return tensors
 
     def _merged(self, names: list[str], ends: Sequence[str], bodies: list[Body]) -> dict[str, Value]:
         for end, then, other in zip(ends, bodies[0].outputs, bodies[1].outputs, strict=True):
             if then.dtype and other.dtype and then.dtype != other.dtype:
-                problem = f"{self.flow.title} gives {then.dtype} in one branch and {other.dtype} in the other."
+                problem = f"{self.builder.title} gives {then.dtype} in one branch and {other.dtype} in the other."
                 raise BadGraph(f"{problem} Write each of its blobs in both, with one type.")
             shapes = [port.shape for port in (then, other) if port.shape != (0,)] or [(0,)]
-            self.flow.assume(end, _common(shapes[0], shapes[-1]), self.flow.dtype(Value(then.name)))
+            self.builder.assume(end, _common(shapes[0], shapes[-1]), self.builder.dtype(Value(then.name)))
         return dict(zip(names, map(Value, ends), strict=True))
 
 
-def _reads(ops: Sequence[Op]) -> Counter[str]:
+def _reads(ops: Sequence[Caffe2Op]) -> Counter[str]:
     """An If or While lists the inputs of its subnets, but itself reads only its condition."""
     return Counter(name for op in walk(ops) for name in (op.inputs[:1] if op.kind in CONTROL else op.inputs))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from foldviz.errors import BadFile
-from foldviz.formats.document import LARGEST_INTEGER, Document, legible
+from foldviz.formats.text_editing.document import LARGEST_INTEGER, Document, legible
 from foldviz.limits import MAX_NODES, require_within
 
 _SPELLINGS = {
@@ -23,7 +23,7 @@ _SPELLINGS = {
 _LINE = re.compile(r"([^\r\n#;]++)([#;][^\r\n]*)?|[#;][^\r\n]*")
 
 
-class Entry(NamedTuple):
+class OptionLine(NamedTuple):
     key: str
     value: str
     start: int
@@ -38,8 +38,8 @@ class Section:
     kind: str
     start: int
     end: int  # of its header
-    entries: list[Entry] = field(default_factory=list)
-    options: dict[str, Entry] = field(default_factory=dict)  # where a key repeats, its first line counts
+    entries: list[OptionLine] = field(default_factory=list)
+    options: dict[str, OptionLine] = field(default_factory=dict)  # where a key repeats, its first line counts
 
     @property
     def name(self) -> str:
@@ -114,7 +114,7 @@ def parse(document: Document) -> tuple[Section, list[Section]]:
         if not (equals and sections):
             problem = "is neither a [section] nor a key=value within one. Correct it, or start it with #."
             raise document.error(start, f"{line[:40]!r} {problem}")
-        entry = Entry(key, value, start, end, match[2] or "")
+        entry = OptionLine(key, value, start, end, match[2] or "")
         sections[-1].entries.append(entry)
         sections[-1].options.setdefault(key, entry)
     if not sections or sections[0].kind != "net":

@@ -7,23 +7,21 @@ from pathlib import Path
 
 from foldviz.errors import BadFile, BadGraph
 from foldviz.formats.darknet.cfg import Section, parse
-from foldviz.formats.darknet.sections import COMMON_KEYS, HEADS, KINDS, STATISTICS, activate
-from foldviz.formats.darknet.site import Site
+from foldviz.formats.darknet.ops import LOWERINGS, DarknetContext
+from foldviz.formats.darknet.ops.sections import HEADS, STATISTICS, activate
 from foldviz.formats.darknet.source import REFERENCES, DarknetSource
 from foldviz.formats.darknet.weights import HEADER, header_size, read_values
-from foldviz.formats.document import Document
-from foldviz.formats.lowering import Unsupported, known_sizes, reshaped
-from foldviz.formats.registry import Role
-from foldviz.graph import Array, Builder, Graph, Port, Shape, Tensor
+from foldviz.formats.interface import Inputs, Role
+from foldviz.formats.lowering import LayoutBuilder, Unsupported
+from foldviz.formats.lowering.shaping import known_sizes
+from foldviz.formats.lowering.values import reshaped
+from foldviz.formats.text_editing.document import Document
+from foldviz.graph import Array, Graph, Shape, Tensor
 from foldviz.limits import MAX_ELEMENTS, require_within
 from foldviz.text import listed, shape_text
 
 INPUT = "input"
 _SECTION = re.compile(rb"\[[ \t]*(net|network|convolutional)[ \t]*\][ \t]*($|[\r\n#;])")
-_KNOWN_KEYS = {
-    name: {*kind.keys.split(), *COMMON_KEYS.split(), *["activation"] * bool(kind.activation)}
-    for name, kind in KINDS.items()
-}
 
 
 def role(path: Path, head: bytes) -> Role | None:
@@ -32,29 +30,29 @@ def role(path: Path, head: bytes) -> Role | None:
     return "definition" if b"\0" not in head and _SECTION.search(head) else None
 
 
-def read(definition: Path, weights: Path | None, inputs: Mapping[str, Port]) -> Graph:
+def read(definition: Path, weights: Path | None, inputs: Inputs) -> Graph:
     if unknown := inputs.keys() - {"", INPUT}:
         raise BadFile(definition, f"it has no input named {min(unknown)!r}. Its only input is {INPUT!r}.")
-    lowered = Lowered(Document.read(definition), next((port.shape for port in inputs.values()), None))
+    reader = CfgReader(Document.read(definition), next((port.shape for port in inputs.values()), None))
     if weights is None:
-        return lowered.network(None, paths=(definition,))
+        return reader.network(None, paths=(definition,))
     header, values = read_values(weights)
-    return lowered.network(lowered.divide(values, weights), (definition, weights), header)
+    return reader.network(reader.divide(values, weights), (definition, weights), header)
 
 
-class Lowered:
+class CfgReader:
     """A cfg's graph, whose weights are still placeholders."""
 
     def __init__(self, document: Document, shape: Shape | None) -> None:
         net, self.sections = parse(document)
-        self.builder, self.notes = Builder(document.path.stem), list[str]()
-        self.sites: list[Site] = []
+        self.builder = LayoutBuilder(document.path.stem)
+        self.contexts: list[DarknetContext] = []
         self.results: list[str] = []
         x = self.builder.input(INPUT, _input_shape(net, shape))
         for section in self.sections:
-            self.sites.append(Site(self.builder, section, KINDS.get(section.kind), x, self.results, self.notes))
+            self.contexts.append(DarknetContext(self.builder, section, x, self.results))
             try:
-                x = _lower(self.sites[-1])
+                x = _lower(self.contexts[-1])
                 require_within("the size of its result", math.prod(known_sizes(self.builder, x)), MAX_ELEMENTS)
             except (BadGraph, Unsupported) as error:
                 raise section.error(f"{str(error).rstrip('.')}. Check its options and those ahead of it.") from error
@@ -63,13 +61,13 @@ class Lowered:
     def divide(self, values: Array, path: Path) -> dict[int, list[Tensor]]:
         """Each section's share of a weights file. Darknet itself never checks that the sizes add up."""
         weights = self.builder.weights
-        shapes = {index: [weights[name].shape for name in self._loaded(site)] for index, site in enumerate(self.sites)}
+        shapes = {index: [weights[name].shape for name in self._loaded(ctx)] for index, ctx in enumerate(self.contexts)}
         surplus = values.size - sum(math.prod(shape) for own in shapes.values() for shape in own)
-        unknown = [section for section in self.sections if section.kind not in (*KINDS, *HEADS)]
+        unknown = [section for section in self.sections if section.kind not in (*LOWERINGS, *HEADS)]
         if surplus > 0 and len(unknown) == 1:
             shapes[unknown[0].index] = [(surplus,)]
         elif surplus:
-            raise BadFile(path, self._misfit(values.size, shapes, unknown))
+            raise BadFile(path, self._size_mismatch(values.size, shapes, unknown))
         stored, start = {index: list[Tensor]() for index in shapes}, 0
         for index, own in shapes.items():
             for shape in own:
@@ -81,15 +79,15 @@ class Lowered:
     ) -> Graph:
         builder = self.builder
         for index, tensors in (stored or {}).items():
-            for name, tensor in zip(self._loaded(self.sites[index]), tensors, strict=False):
+            for name, tensor in zip(self._loaded(self.contexts[index]), tensors, strict=False):
                 builder.weights[name] = reshaped(tensor, builder.weights[name].shape)
         # What a head reads is an output, and so is the last section's result.
-        ends = [site.x for site in self.sites if site.section.kind in HEADS] + self.results[-1:]
+        ends = [ctx.x for ctx in self.contexts if ctx.kind in HEADS] + self.results[-1:]
         decoded_by_heads = {self.results[section.index] for section in self.sections if section.kind in HEADS}
         source = DarknetSource(
             paths=paths,
-            notes=tuple(self.notes),
-            has_weights=stored is not None or not any(site.weights for site in self.sites),
+            notes=tuple(builder.notes),
+            has_weights=stored is not None or not any(ctx.weights for ctx in self.contexts),
             sections=self.sections,
             header=header,
             stored=stored or {section.index: () for section in self.sections},
@@ -99,14 +97,14 @@ class Lowered:
         builder.weights = {name: tensor for name, tensor in builder.weights.items() if name in read}
         return builder.build([end for end in dict.fromkeys(ends) if end not in decoded_by_heads], source, names)
 
-    def _loaded(self, site: Site) -> list[str]:
+    def _loaded(self, ctx: DarknetContext) -> list[str]:
         """Those of a section's weights that Darknet takes from the file."""
-        skipped = STATISTICS if site.normalises and site.section.flag("dontloadscales") else ()
-        return [
-            name for role, name in site.weights.items() if role not in skipped and not site.section.flag("dontload")
-        ]
+        skipped = STATISTICS if ctx.normalises and ctx.section.flag("dontloadscales") else ()
+        return [name for role, name in ctx.weights.items() if role not in skipped and not ctx.section.flag("dontload")]
 
-    def _misfit(self, held: int, shapes: Mapping[int, Sequence[tuple[int, ...]]], unknown: Sequence[Section]) -> str:
+    def _size_mismatch(
+        self, held: int, shapes: Mapping[int, Sequence[tuple[int, ...]]], unknown: Sequence[Section]
+    ) -> str:
         needed, last = 0, None
         for section in self.sections:
             needed += sum(map(math.prod, shapes[section.index]))
@@ -139,39 +137,33 @@ def _input_shape(net: Section, given: Shape | None) -> Shape:
     return shape
 
 
-def _lower(site: Site) -> str:
-    section = site.section
-    if (kind := site.kind) is None:
-        with site.box():
-            return _foreign(site)
-    if unused := section.options.keys() - _KNOWN_KEYS[section.kind]:
-        site.notes.append(
-            f"{section.title} has {listed(sorted(unused))}, which Darknet ignores there, as foldviz does."
-        )
-    with site.box():
+def _lower(ctx: DarknetContext) -> str:
+    with ctx.box():
+        if ctx.kind not in LOWERINGS:
+            return _without_lowering(ctx)
         try:
-            x = activate(site, kind.lower(site))
+            x = activate(ctx, ctx.lower(LOWERINGS[ctx.kind])[0].name)
         except Unsupported as reason:
-            return _opaque(site, str(reason))
-        return x if x != site.x else site.builder.add("Identity", x)
+            return _opaque(ctx, str(reason))
+        return x if x != ctx.x else ctx.builder.add("Identity", x)
 
 
-def _foreign(site: Site) -> str:
-    section = site.section
+def _without_lowering(ctx: DarknetContext) -> str:
+    section = ctx.section
     if section.kind in HEADS:
-        return _opaque(site, "it decodes detections or computes a loss, and the network ends ahead of that")
-    sizes = known_sizes(site.builder, site.x)
-    site.shape = (section.integer("output", section.integer("filters", sizes[0], least=1), least=1), *sizes[1:])
+        return _opaque(ctx, "it decodes detections or computes a loss, and the network ends ahead of that")
+    sizes = known_sizes(ctx.builder, ctx.x)
+    ctx.result_shape = (section.integer("output", section.integer("filters", sizes[0], least=1), least=1), *sizes[1:])
     if section.kind in ("rnn", "gru", "lstm"):
-        site.shape = site.shape[:1]
-    site.notes.append(f"{section.title} is not understood. Its result is taken to be {shape_text(site.shape)}.")
-    return _opaque(site, "")
+        ctx.result_shape = ctx.result_shape[:1]
+    ctx.builder.note(f"{section.title} is not understood. Its result is taken to be {shape_text(ctx.result_shape)}.")
+    return _opaque(ctx, "")
 
 
-def _opaque(site: Site, reason: str) -> str:
-    builder, section = site.builder, site.section
-    named = [source for key in REFERENCES[:2] if key in section.options for source in site.sources(key)]
-    [result] = builder.opaque(section.kind, [site.x, *named], [""], reason)
-    shape = builder.shape(site.x) or (1,)
-    builder.assume(result, (shape[0], *site.shape) if site.shape else shape)
+def _opaque(ctx: DarknetContext, reason: str) -> str:
+    builder, section = ctx.builder, ctx.section
+    named = [source for key in REFERENCES[:2] if key in section.options for source in ctx.sources(key)]
+    [result] = builder.opaque(section.kind, [ctx.x, *named], [""], reason)
+    shape = builder.shape(ctx.x) or (1,)
+    builder.assume(result, (shape[0], *ctx.result_shape) if ctx.result_shape else shape)
     return result

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from foldviz.formats.darknet.cfg import Section
-from foldviz.formats.equivalence import LINEAR_OPS
+from foldviz.formats.text_editing.equivalence import LINEAR_OPS
 from foldviz.graph import Edit, Editor, Node, Source, Tensor
 
 REFERENCES = ("layers", "from", "share_index", "embedding_layer", "yolo_layer")  # the keys that name other sections

@@ -7,26 +7,26 @@ from pathlib import Path
 
 import numpy as np
 
-from foldviz.errors import BadFile, FoldvizError
+from foldviz.errors import BadFile
 from foldviz.formats.darknet.cfg import Section
-from foldviz.formats.darknet.reader import Lowered
-from foldviz.formats.darknet.sections import EPSILON
-from foldviz.formats.darknet.site import NORMALISING_KEYS
+from foldviz.formats.darknet.ops.context import NORMALISING_KEYS
+from foldviz.formats.darknet.ops.sections import EPSILON
+from foldviz.formats.darknet.reader import CfgReader
 from foldviz.formats.darknet.source import REFERENCES, DarknetSource, is_copy
 from foldviz.formats.darknet.weights import write_values
-from foldviz.formats.document import Document, Splice
-from foldviz.formats.equivalence import LINEAR_OPS, first_difference, overall_gain, require_weights
+from foldviz.formats.interface import refuse_options
+from foldviz.formats.text_editing.document import Document, Splice
+from foldviz.formats.text_editing.equivalence import LINEAR_OPS, first_difference, overall_gain
 from foldviz.graph import Graph, Node, Tensor
 from foldviz.saving import atomic
 
 
 def write(network: Graph, cfg: Path, weights: Path, *, overwrite: bool, **options: object) -> list[Path]:
     source = network.source
-    if options:
-        raise FoldvizError(f"Saving as Darknet takes no option {min(options)}=. Leave it out.")
+    refuse_options("Darknet", options)
     if not isinstance(source, DarknetSource):
         raise BadFile(cfg, "this network has lost its cfg. Save it as .onnx.")
-    require_weights(network)
+    network.require_weights("saved")
     text, stored = _rewritten(network, source)
     document = Document(cfg, text)
     _require_faithful(network, document, stored)
@@ -123,7 +123,7 @@ def _renumbered(section: Section, indices: Sequence[int]) -> Iterator[Splice]:
 def _require_faithful(network: Graph, document: Document, stored: Sequence[Sequence[Tensor]]) -> None:
     """Read back what is about to be written."""
     try:
-        again = Lowered(document, network.inputs[0].shape).network(dict(enumerate(stored)), (document.path,))
+        again = CfgReader(document, network.inputs[0].shape).network(dict(enumerate(stored)), (document.path,))
     except (BadFile, ValueError) as error:  # the weights no longer have the shapes that the cfg implies
         raise _unfaithful(document.path, None) from error
     if len(again.outputs) != len(network.outputs):

@@ -13,7 +13,6 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass, LiftSubgraphInitializersToMainGraphPass, RemoveUnusedOpsetsPass
 
 from foldviz.errors import BadGraph
-from foldviz.formats.onnx.reader import CALL_KEY
 from foldviz.garbage import cycles_freed
 from foldviz.graph.names import Names
 from foldviz.limits import MAX_NESTING, MAX_NODES, require_within
@@ -23,11 +22,12 @@ logging.getLogger("onnx_ir").addHandler(logging.NullHandler())
 
 
 @cycles_freed()
-def normalise(proto: onnx.ModelProto) -> onnx.ModelProto:
+def normalise(proto: onnx.ModelProto, call_key: str) -> onnx.ModelProto:
+    """Inlined nodes name the calls that they came from in metadata, under keys that start with `call_key`."""
     try:
         model = ir.from_proto(proto)
         if model.functions:
-            _mark_calls(model)
+            _mark_calls(model, call_key)
             for function in model.functions.values():  # ONNX lets the versions differ only if the operators agree
                 function.opset_imports.update(
                     {d: v for d, v in model.opset_imports.items() if d in function.opset_imports}
@@ -47,7 +47,7 @@ def normalise(proto: onnx.ModelProto) -> onnx.ModelProto:
         raise BadGraph(f"{problem}. Export the model again.") from error
 
 
-def _mark_calls(model: ir.Model) -> None:
+def _mark_calls(model: ir.Model, call_key: str) -> None:
     """Check what inlining would come to, and label each call: the inlined nodes inherit its metadata."""
     sizes: dict[ir.OperatorIdentifier, int] = {}
     depths: dict[ir.OperatorIdentifier, int] = {}
@@ -73,7 +73,7 @@ def _mark_calls(model: ir.Model) -> None:
         names = Names()
         for node in calls(graph.all_nodes()):
             # Sorting these keys puts the outermost call first.
-            mark = f"{CALL_KEY}{MAX_NESTING - depths[node.op_identifier()]:02}"
+            mark = f"{call_key}{MAX_NESTING - depths[node.op_identifier()]:02}"
             node.metadata_props[mark] = names.claim(node.name or node.op_type)
 
 

@@ -1,6 +1,5 @@
 """An ONNX model as a `Graph`."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +7,9 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from foldviz.errors import BadFile, BadGraph
+from foldviz.formats.interface import Inputs, Role
 from foldviz.formats.onnx.storage import Decoder, parse
-from foldviz.formats.registry import Role
-from foldviz.formats.wire import WireError
+from foldviz.formats.protobuf.wire import WireError
 from foldviz.graph import Array, Attributes, Body, Graph, Node, Port, Source, Tensor
 from foldviz.graph.names import Names
 from foldviz.graph.schema import require_valid
@@ -28,7 +27,7 @@ def role(path: Path, head: bytes) -> Role | None:
     return "model" if starts_well and path.name != "saved_model.pb" else None
 
 
-def read(definition: Path, weights: Path | None, inputs: Mapping[str, Port]) -> Graph:
+def read(definition: Path, weights: Path | None, inputs: Inputs) -> Graph:
     try:
         model, payloads = parse(definition)
     except (WireError, DecodeError) as error:
@@ -55,7 +54,7 @@ def _network(model: onnx.ModelProto, path: Path | None, payloads: dict[str, Arra
     if not _is_plain(model):
         from foldviz.formats.onnx.normalise import normalise  # onnx-ir is slow to import, and few models need it
 
-        model = normalise(model)
+        model = normalise(model, CALL_KEY)
     graph, decoder = model.graph, Decoder(path, payloads)
     weights = {tensor.name: decoder.tensor(tensor) for tensor in graph.initializer}
     flattener = _Flattener(decoder, weights, graph)

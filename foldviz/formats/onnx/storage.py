@@ -12,9 +12,9 @@ import numpy as np
 import onnx
 
 from foldviz.errors import BadGraph
-from foldviz.formats import wire
-from foldviz.formats.external import locate
-from foldviz.formats.foreign import require_downloaded
+from foldviz.formats.files.external_data import locate
+from foldviz.formats.files.signatures import require_downloaded
+from foldviz.formats.protobuf import wire
 from foldviz.graph import Array, Tensor
 from foldviz.graph.port import KNOWN_TYPES
 from foldviz.graph.proto import BULK_BYTES, is_plain

@@ -10,9 +10,9 @@ from typing import BinaryIO
 import numpy as np
 import onnx
 
-from foldviz.errors import FoldvizError
+from foldviz.formats.interface import refuse_options
 from foldviz.formats.onnx.storage import GRAPH, INITIALIZER, RAW_DATA
-from foldviz.formats.wire import prefix
+from foldviz.formats.protobuf.wire import prefix
 from foldviz.graph import Graph, Tensor
 from foldviz.graph.proto import bulk_weights, tensor_header, to_proto
 from foldviz.saving import atomic
@@ -30,8 +30,7 @@ def data_file(network: Graph, path: Path, external_data: bool | None = None) -> 
 
 
 def write(network: Graph, path: Path, data: Path | None = None, *, overwrite: bool, **options: object) -> list[Path]:
-    if unknown := options.keys() - {"external_data"}:  # `data_file` has dealt with that one
-        raise FoldvizError(f"Saving as ONNX takes no option {min(unknown)}=. Leave it out.")
+    refuse_options("ONNX", options.keys() - {"external_data"})  # `data_file` has dealt with that one
     network = network.piece()
     network.require_complete("exported")
     bulk = bulk_weights(network)

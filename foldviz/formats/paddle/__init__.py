@@ -5,9 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from foldviz.errors import BadFile
+from foldviz.formats.interface import Role
 from foldviz.formats.paddle import desc, parameters
 from foldviz.formats.paddle.reader import read
-from foldviz.formats.registry import Role
 
 __all__ = ["read", "role"]
 

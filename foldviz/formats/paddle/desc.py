@@ -8,8 +8,9 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from foldviz.errors import BadFile
-from foldviz.formats.messages import message_classes
-from foldviz.formats.paddle.program import AGAIN, BOOKKEEPING, Op, Program, Variable
+from foldviz.formats.interface import EXPORT_AGAIN
+from foldviz.formats.paddle.program import BOOKKEEPING, PaddleOp, Program, Variable
+from foldviz.formats.protobuf.messages import message_classes
 from foldviz.limits import MAX_NODES, require_within
 
 START = re.compile(rb"\x0a[\x80-\xff]{0,4}[\0-\x7f]\x08\0\x10\xff{9}\x01")  # a block with index 0 and parent -1
@@ -91,9 +92,9 @@ def _blocks(path: Path) -> Any:
     try:
         blocks = MESSAGES["Program"].FromString(path.read_bytes()).blocks
     except DecodeError as error:
-        raise BadFile(path, f"this Paddle program is cut short or damaged. {AGAIN}") from error
+        raise BadFile(path, f"this Paddle program is cut short or damaged. {EXPORT_AGAIN}") from error
     if not blocks:
-        raise BadFile(path, f"this Paddle program is empty. {AGAIN}")
+        raise BadFile(path, f"this Paddle program is empty. {EXPORT_AGAIN}")
     return blocks
 
 
@@ -115,7 +116,7 @@ def _option(raw: bytes) -> str:
     return "" if BOOKKEEPING.match(name := _text(raw)) else name
 
 
-def _op(op: Any) -> Op:
+def _op(op: Any) -> PaddleOp:
     inputs: dict[str | int, list[str]] = {
         _text(slot.name): list(map(_text, slot.variables)) for slot in op.inputs if slot.variables
     }
@@ -130,7 +131,7 @@ def _op(op: Any) -> Op:
     slots = sorted(op.outputs, key=lambda slot: _RESULT_ORDER.get(slot.name, 2))
     outputs = [_text(name) for slot in slots for name in slot.variables]
     kind = _text(op.kind) or "?"
-    return Op(kind, outputs[0] if outputs else kind, inputs, outputs, attrs)
+    return PaddleOp(kind, outputs[0] if outputs else kind, inputs, outputs, attrs)
 
 
 def _value(attr: Any) -> Any:

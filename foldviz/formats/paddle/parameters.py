@@ -11,10 +11,11 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from foldviz.errors import BadFile, BadGraph
-from foldviz.formats.external import locate
-from foldviz.formats.foreign import require_downloaded
+from foldviz.formats.files.external_data import locate
+from foldviz.formats.files.signatures import require_downloaded
+from foldviz.formats.interface import EXPORT_AGAIN
 from foldviz.formats.paddle.desc import MESSAGES, declared
-from foldviz.formats.paddle.program import AGAIN, Program, Variable
+from foldviz.formats.paddle.program import Program, Variable
 from foldviz.graph import Placeholder, Tensor
 from foldviz.limits import MAX_ELEMENTS, require_within
 from foldviz.text import counted, listed, shape_text
@@ -36,7 +37,7 @@ def separate(model: Path, program: Program) -> dict[str, Tensor]:
     files = {name: file_of(model, name) for name in program.parameters}
     if missing := [repr(name) for name, path in files.items() if path is None]:
         problem = f"this folder has no file for {counted(len(missing), 'parameter')}: {listed(missing)}."
-        raise BadFile(model.parent, f"{problem} Each must lie inside it, under that very name. {AGAIN}")
+        raise BadFile(model.parent, f"{problem} Each must lie inside it, under that very name. {EXPORT_AGAIN}")
     tensors: dict[str, Tensor] = {}
     for name, path in files.items():
         assert path is not None
@@ -83,7 +84,7 @@ def _records(path: Path, file: BinaryIO, program: Program, names: list[str]) -> 
             raise BadFile(path, f"it holds {held} where the program has {name!r}, which is {needed}. {_OTHER}")
         lacking = math.prod(shape) * dtype.itemsize - (size - file.tell())
         if lacking > 0:
-            raise BadFile(path, f"it is cut short: {name!r} lacks {counted(lacking, 'byte')}. {AGAIN}")
+            raise BadFile(path, f"it is cut short: {name!r} lacks {counted(lacking, 'byte')}. {EXPORT_AGAIN}")
         values = np.empty(shape, dtype)
         file.readinto(values.reshape(-1).view(np.uint8))  # type: ignore[attr-defined]
         tensors[name] = Tensor(values)
@@ -101,4 +102,4 @@ def _description(path: Path, file: BinaryIO, name: str) -> Variable:
                 return declared(MESSAGES["TensorDesc"].FromString(header[-1:] + rest))
     except DecodeError:
         pass
-    raise BadFile(path, f"it is cut short or damaged at byte {start:,}, where {name!r} should start. {AGAIN}")
+    raise BadFile(path, f"it is cut short or damaged at byte {start:,}, where {name!r} should start. {EXPORT_AGAIN}")

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from foldviz.errors import BadFile
-from foldviz.formats.dataflow import MALFORMED
-from foldviz.formats.paddle.program import AGAIN, BOOKKEEPING, Op, Program, Variable
+from foldviz.formats.interface import EXPORT_AGAIN
+from foldviz.formats.lowering.errors import MALFORMED
+from foldviz.formats.paddle.program import BOOKKEEPING, PaddleOp, Program, Variable
 from foldviz.graph.names import Names
 from foldviz.limits import MAX_NODES, MAX_TEXT_BYTES, require_within
 
@@ -22,11 +23,11 @@ def parse(path: Path) -> Program:
     try:
         document = json.loads(path.read_bytes())
     except json.JSONDecodeError as error:
-        problem = f"this Paddle program is cut short or damaged at column {error.colno:,} ({error.msg}). {AGAIN}"
+        problem = f"this Paddle program is cut short or damaged at column {error.colno:,} ({error.msg}). {EXPORT_AGAIN}"
         raise BadFile(path, problem, error.lineno) from error
     except (ValueError, RecursionError) as error:
-        raise BadFile(path, f"this Paddle program is damaged or nested too deeply ({error}). {AGAIN}") from error
-    reader, where = _Reader(), "its list of operators"
+        raise BadFile(path, f"this Paddle program is damaged or nested too deeply ({error}). {EXPORT_AGAIN}") from error
+    reader, where = _Parser(), "its list of operators"
     try:
         ops = document["program"]["regions"][0]["blocks"][0]["ops"]
         require_within("The number of operators", len(ops), MAX_NODES)
@@ -34,12 +35,12 @@ def parse(path: Path) -> Program:
             where = f"operator {index + 1:,}"
             reader.take(op)
     except (*MALFORMED, RecursionError) as error:
-        raise BadFile(path, f"{where} is not as Paddle writes it ({error}). {AGAIN}") from error
+        raise BadFile(path, f"{where} is not as Paddle writes it ({error}). {EXPORT_AGAIN}") from error
     reader.program.parameters.sort()
     return reader.program
 
 
-class _Reader:
+class _Parser:
     """PIR numbers its values. They are named here as ProgramDesc would: `conv2d_3.tmp_0`."""
 
     def __init__(self) -> None:
@@ -80,7 +81,7 @@ class _Reader:
         elif is_saved:
             self.program.parameters.append(self._source(name, result))
         else:
-            self.program.ops.append(Op("unsaved parameter", name, {}, [self._source(name, result)], {}))
+            self.program.ops.append(PaddleOp("unsaved parameter", name, {}, [self._source(name, result)], {}))
 
     def _source(self, name: str, result: dict[str, Any]) -> str:
         if _name(name) in self.names.taken:
@@ -106,7 +107,7 @@ class _Reader:
         path = tuple(filter(None, attrs.get("struct_name", "").split("/")))
         options = {name: value for name, value in attrs.items() if value is not None and not BOOKKEEPING.match(name)}
         inputs: dict[str | int, list[str]] = {slot: names for slot, names in enumerate(operands) if names}
-        self.program.ops.append(Op(kind, "/".join(path) or stem, inputs, outputs, options, path[:-1]))
+        self.program.ops.append(PaddleOp(kind, "/".join(path) or stem, inputs, outputs, options, path[:-1]))
 
     def _captured(self, op: dict[str, Any]) -> list[list[str]]:
         """The values from outside that the regions of an `if` or a `while` read."""

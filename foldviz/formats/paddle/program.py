@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-AGAIN = "Download or export the model again."
 # Attributes for Paddle's own bookkeeping and choice of kernel.
 BOOKKEEPING = re.compile(
     r"op_|use_(cudnn|mkldnn|onednn|quantizer|addto)|mkldnn_|Scale_|exhaustive_search|workspace_size|with_quant_attr"
@@ -27,7 +26,7 @@ class Variable:
 
 
 @dataclass(frozen=True, slots=True)
-class Op:
+class PaddleOp:
     """Each slot holds a list of variables. ProgramDesc names its slots, and PIR numbers them."""
 
     kind: str
@@ -44,7 +43,7 @@ class Op:
 @dataclass(frozen=True)
 class Program:
     is_pir: bool
-    ops: list[Op] = field(default_factory=list)
+    ops: list[PaddleOp] = field(default_factory=list)
     variables: dict[str, Variable] = field(default_factory=dict)
     parameters: list[str] = field(default_factory=list)
     inputs: list[str] = field(default_factory=list)

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from foldviz.errors import BadGraph, FoldvizError
-from foldviz.formats.dataflow import Flow, Value, given_for
-from foldviz.formats.lowering import Unsupported
+from foldviz.formats.interface import EXPORT_AGAIN, given_for
+from foldviz.formats.lowering import LayoutBuilder, Unsupported, Value
 from foldviz.formats.paddle import desc, parameters, pir
-from foldviz.formats.paddle.ops import LOWERINGS, Call
-from foldviz.formats.paddle.program import AGAIN, Op, Program, Variable
+from foldviz.formats.paddle.ops import LOWERINGS, PaddleContext
+from foldviz.formats.paddle.program import PaddleOp, Program, Variable
 from foldviz.graph import Graph, Port, Shape, Source, Tensor
 from foldviz.text import listed, shape_text
 
@@ -19,7 +19,7 @@ POST_PROCESSING = ANCHORS | {"yolo_box", "box_coder", "matrix_nms", *(f"multicla
 _UNDECLARED = Variable(None, ())
 
 
-def read(definition: Path, weights: Path | None, inputs: Mapping[str, Port]) -> Graph:
+def read(definition: Path, weights: Path | None, inputs: Inputs) -> Graph:
     with definition.open("rb") as file:
         is_desc = bool(desc.START.match(file.read(32)))
     program = (desc if is_desc else pir).parse(definition)
@@ -29,7 +29,7 @@ def read(definition: Path, weights: Path | None, inputs: Mapping[str, Port]) -> 
     else:
         tensors = parameters.separate(definition, program) if separate else parameters.placeholders(program)
 
-    reader = _Reader(definition.stem, program, tensors)
+    reader = _ProgramReader(definition.stem, program, tensors)
     reader.feed(inputs)
     for op in program.ops:
         reader.lower(op)
@@ -38,16 +38,16 @@ def read(definition: Path, weights: Path | None, inputs: Mapping[str, Port]) -> 
     has_weights = bool(weights or separate or not tensors)
     files = (parameters.file_of(definition, name) for name in program.parameters if separate)
     source = Source("paddle", paths, has_weights=has_weights, data_files=tuple(filter(None, files)))
-    return reader.flow.finish(reader.values, outputs, source)
+    return reader.builder.finish(reader.values, outputs, source)
 
 
-class _Reader:
+class _ProgramReader:
     def __init__(self, name: str, program: Program, tensors: Mapping[str, Tensor]) -> None:
-        self.flow, self.program = Flow(name), program
+        self.builder, self.program = LayoutBuilder(name), program
         self.values = {name: Value(name, tensor) for name, tensor in tensors.items()}
         self.wanted = {*program.outputs.values(), *(name for op in program.ops for name in op.reads())}
 
-    def feed(self, inputs: Mapping[str, Port]) -> None:
+    def feed(self, inputs: Inputs) -> None:
         names = self.program.inputs
         if unknown := [repr(name) for name in inputs if name and name not in names]:
             raise FoldvizError(f"The program has no input named {listed(unknown)}. Its inputs are {listed(names)}.")
@@ -56,49 +56,49 @@ class _Reader:
             if variable.dtype is None:
                 raise BadGraph(f"the input {name!r} has no number type that foldviz reads. Export it as float32.")
             shape = _input_shape(name, variable, given_for(name, inputs, len(names) == 1))
-            self.values[name] = Value(self.flow.input(name, shape, variable.dtype))
+            self.values[name] = Value(self.builder.input(name, shape, variable.dtype))
 
-    def lower(self, op: Op) -> None:
-        flow = self.flow
+    def lower(self, op: PaddleOp) -> None:
+        ctx = PaddleContext(self.builder, op, self.values)
         generation = "pir" if self.program.is_pir else "desc"
-        entry = LOWERINGS.get(f"{generation}.{op.kind}") or LOWERINGS.get(op.kind)
+        lowering = LOWERINGS.get(f"{generation}.{op.kind}") or LOWERINGS.get(op.kind)
         unset = [name for name in op.reads() if name not in self.values]
-        if unset and entry:  # an unknown operator may read what is no tensor, such as a scope
-            raise BadGraph(f"{op.kind} '{op.name}' reads {unset[0]!r}, which nothing ahead of it writes. {AGAIN}")
-        with flow.operator(op.name, op.kind, op.attrs, op.group):
+        if unset and lowering:  # an unknown operator may read what is no tensor, such as a scope
+            raise BadGraph(
+                f"{op.kind} '{op.name}' reads {unset[0]!r}, which nothing ahead of it writes. {EXPORT_AGAIN}"
+            )
+        with self.builder.operator(op.name, op.kind, op.attrs, op.group):
             try:
-                if entry is None:
-                    raise Unsupported("it is detection post-processing" if op.kind in POST_PROCESSING else "")
-                made = entry.lower(flow, Call(flow, op, entry, self.values))
-                results = self._settled(op, [made] if isinstance(made, Value) else made)
+                results = self._as_declared(op, ctx.lower(lowering))
             except Unsupported as reason:
-                results = self._opaque(op, str(reason))
+                results = self._opaque(
+                    ctx, "it is detection post-processing" if op.kind in POST_PROCESSING else str(reason)
+                )
         self.values.update(zip(op.outputs, results, strict=False))
 
-    def _settled(self, op: Op, results: Sequence[Value]) -> list[Value]:
+    def _as_declared(self, op: PaddleOp, results: Sequence[Value]) -> list[Value]:
         """The results, at their declared ranks. Declared sizes do not count: Paddle itself does not hold to them."""
         for name in op.outputs[len(results) :]:
             if name in self.wanted and name not in op.reads():
                 raise Unsupported(f"foldviz does not compute its further result {name!r}")
         settled = []
         for name, value in zip(op.outputs, results, strict=False):
-            variable, shape = self.program.variables.get(name, _UNDECLARED), self.flow.sizes(value)
+            variable, shape = self.program.variables.get(name, _UNDECLARED), self.builder.sizes(value)
             stated = variable.dtype if self.program.is_pir and shape is not None else None  # ProgramDesc's are loose
-            if stated is not None and stated != self.flow.dtype(value):
-                raise Unsupported(f"it makes {stated}, where foldviz would make {self.flow.dtype(value)}")
+            if stated is not None and stated != self.builder.dtype(value):
+                raise Unsupported(f"it makes {stated}, where foldviz would make {self.builder.dtype(value)}")
             if shape is None and variable.dtype is not None:
-                self.flow.assume(value.name, [None] * len(variable.shape), variable.dtype)
+                self.builder.assume(value.name, [None] * len(variable.shape), variable.dtype)
             elif shape == () and variable.shape == (1,):  # before 2.5 there were no scalars
-                value = value.reshaped([1]) if value.constant else self.flow.apply("Unsqueeze", value, np.array([0]))
+                value = value.reshaped([1]) if value.constant else self.builder.apply("Unsqueeze", value, np.array([0]))
             settled.append(value)
         return settled
 
-    def _opaque(self, op: Op, reason: str) -> list[Value]:
-        operands = [self.values[name] for name in op.reads() if name in self.values]
-        results = self.flow.box(op.kind, operands, len(op.outputs), reason)
-        for name, value in zip(op.outputs, results, strict=True):
+    def _opaque(self, ctx: PaddleContext, reason: str) -> list[Value]:
+        results = ctx.opaque(len(ctx.op.outputs), reason)
+        for name, value in zip(ctx.op.outputs, results, strict=True):
             if (variable := self.program.variables.get(name)) and variable.dtype is not None:
-                self.flow.assume(value.name, variable.shape, variable.dtype)
+                self.builder.assume(value.name, variable.shape, variable.dtype)
         return results
 
     def outputs(self) -> dict[str, Value]:
@@ -113,12 +113,12 @@ class _Reader:
         outputs = {name: variable for name, variable in self.program.outputs.items() if variable not in behind}
         computed = [name for name in heads if name in self.values and not self.values[name].constant]
         if len(outputs) < len(self.program.outputs) and computed:
-            self.flow.note("Detection post-processing is drawn, but running and exporting end at its inputs.")
+            self.builder.note("Detection post-processing is drawn, but running and exporting end at its inputs.")
             outputs |= {name: name for name in computed}
         else:
             outputs = self.program.outputs
         if missing := [name for name, variable in outputs.items() if variable not in self.values]:
-            raise BadGraph(f"nothing writes the output {missing[0]!r}. {AGAIN}")
+            raise BadGraph(f"nothing writes the output {missing[0]!r}. {EXPORT_AGAIN}")
         return {name: self.values[variable] for name, variable in outputs.items()}
 
 

@@ -3,13 +3,13 @@
 import contextlib
 import warnings
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 from unittest import mock
 
 import torch
 
 from foldviz.errors import CannotRun, FoldvizError
+from foldviz.formats.interface import with_notes
 from foldviz.formats.onnx import from_proto
 from foldviz.formats.pytorch.call import Call
 from foldviz.formats.pytorch.check import Check
@@ -34,16 +34,12 @@ def load(module: Any, example: Any) -> Graph:
         try:
             check = Check(call, network, expected)
         except CannotRun as error:  # it can still be drawn and folded, and no comparison can rest on it
-            return _noted(network, [f"The export was not checked against the module. {error}"])
+            return with_notes(network, f"The export was not checked against the module. {error}")
         check.require_same()
         if not check.holds_at_other_batches():
             network = from_proto(export(call, any_batch=False)[0])
             Check(call, network, expected).require_same()
-    return _noted(network, [f"The output {name!r} is random, so only its shape was checked." for name in check.random])
-
-
-def _noted(network: Graph, notes: list[str]) -> Graph:
-    return network.derive(source=replace(network.source, notes=(*network.source.notes, *notes)))
+    return with_notes(network, *(f"The output {x!r} is random, so only its shape was checked." for x in check.random))
 
 
 @contextlib.contextmanager

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import foldviz as fv
-from foldviz.formats import wire
 from foldviz.formats.paddle.desc import MESSAGES
+from foldviz.formats.protobuf import wire
 from tests.formats.paddle import recording
 
 ARCHIVES = {"pdmodel": Path(__file__).with_name("paddle2.zip"), "json": Path(__file__).with_name("paddle3.zip")}

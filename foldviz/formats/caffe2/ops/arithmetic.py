@@ -2,10 +2,8 @@
 
 import math
 
-from foldviz.formats import layers, lowering
-from foldviz.formats.caffe2.ops.call import Call, lowers
-from foldviz.formats.dataflow import Flow, Value
-from foldviz.formats.lowering import integers
+from foldviz.formats.caffe2.ops.context import Caffe2Context, lowers
+from foldviz.formats.lowering import LayoutBuilder, Value, channelwise, integers, pointwise
 
 _SAME_NAME = "Relu Sigmoid Tanh Softplus Softsign Abs Exp Log Sqrt Not Sum Max Min Mean"
 _COPIES = "Copy Alias StopGradient EnsureCPUOutput CopyFromCPUInput CopyCPUToGPU CopyGPUToCPU"
@@ -17,116 +15,115 @@ _DEFAULTS = {"LeakyRelu": {"alpha": 0.01}, "Elu": {"alpha": 1.0}, "HardSigmoid":
 
 
 @lowers(" ".join(_ELEMENTWISE))
-def elementwise(flow: Flow, op: Call) -> Value:
-    return flow.elementwise(_ELEMENTWISE[op.op.kind], *op.values)
+def elementwise(builder: LayoutBuilder, ctx: Caffe2Context) -> Value:
+    return builder.elementwise(_ELEMENTWISE[ctx.kind], *ctx.values)
 
 
 @lowers(" ".join(_DEFAULTS), "alpha beta")
-def activation(flow: Flow, op: Call) -> Value:
-    attrs = {name: float(op.arg(name, default)) for name, default in _DEFAULTS[op.op.kind].items()}
-    return flow.elementwise(op.op.kind, op.x, **attrs)
+def activation(builder: LayoutBuilder, ctx: Caffe2Context) -> Value:
+    attrs = {name: float(ctx.attr(name, default)) for name, default in _DEFAULTS[ctx.kind].items()}
+    return builder.elementwise(ctx.kind, ctx.input, **attrs)
 
 
 @lowers("Swish")
-def swish(flow: Flow, op: Call) -> Value:
-    return Value(lowering.swish(flow, flow.tensor(op.x, op.x.moved)), moved=op.x.moved)
+def swish(builder: LayoutBuilder, ctx: Caffe2Context) -> Value:
+    return Value(pointwise.swish(builder, builder.tensor(ctx.input, ctx.input.moved)), moved=ctx.input.moved)
 
 
 @lowers("PRelu")
-def prelu(flow: Flow, op: Call) -> Value:
-    return layers.per_channel(flow, "PRelu", op.x, op.vectors(flow)[0], op.last)
+def prelu(builder: LayoutBuilder, ctx: Caffe2Context) -> Value:
+    return channelwise.per_channel(ctx, "PRelu", ctx.input, ctx.vectors()[0])
 
 
 @lowers("Clip", "min max")
-def clip(flow: Flow, op: Call) -> Value:
-    bounds = op.arg("min", -math.inf), op.arg("max", math.inf)
-    return flow.elementwise("Clip", op.x, *(flow.scalar(bound, op.x) for bound in bounds))
+def clip(builder: LayoutBuilder, ctx: Caffe2Context) -> Value:
+    bounds = ctx.attr("min", -math.inf), ctx.attr("max", math.inf)
+    return builder.elementwise("Clip", ctx.input, *(builder.scalar(bound, ctx.input) for bound in bounds))
 
 
 @lowers("Scale", "scale")
-def scale(flow: Flow, op: Call) -> Value:
-    return flow.elementwise("Mul", op.x, flow.scalar(op.arg("scale", 1.0), op.x))
+def scale(builder: LayoutBuilder, ctx: Caffe2Context) -> Value:
+    return builder.elementwise("Mul", ctx.input, builder.scalar(ctx.attr("scale", 1.0), ctx.input))
 
 
 @lowers(" ".join(BINARY), "broadcast axis axis_str")
-def binary(flow: Flow, op: Call) -> Value:
+def binary(builder: LayoutBuilder, ctx: Caffe2Context) -> Value:
     """With `broadcast`, the second operand starts at `axis`, or is aligned with the end."""
-    x, axis = op.x, op.arg("axis", -1) if op.arg("broadcast", 0) else -1
-    if letter := op.arg("broadcast", 0) and op.arg("axis_str", ""):
-        axis = op.arg("order", "NCHW").index(letter)
-    size = (flow.sizes(x) or {axis: None})[axis] if op.operands[1] is None else None
-    y = op.weight(1, [size if isinstance(size, int) else None])
-    result = flow.elementwise(BINARY[op.op.kind], x, y if axis == -1 else flow.aligned(y, axis, flow.rank(x)))
-    return flow.elementwise("Not", result) if op.op.kind == "NE" else result
+    x, axis = ctx.input, ctx.attr("axis", -1) if ctx.attr("broadcast", 0) else -1
+    if letter := ctx.attr("broadcast", 0) and ctx.attr("axis_str", ""):
+        axis = ctx.attr("order", "NCHW").index(letter)
+    size = (builder.sizes(x) or {axis: None})[axis] if ctx.operands[1] is None else None
+    y = ctx.weight(1, [size if isinstance(size, int) else None])
+    result = builder.elementwise(BINARY[ctx.kind], x, y if axis == -1 else builder.aligned(y, axis, builder.rank(x)))
+    return builder.elementwise("Not", result) if ctx.kind == "NE" else result
 
 
 @lowers("Dropout", "ratio")
-def dropout(flow: Flow, op: Call) -> Value:
-    if op.arg("is_test", 0):
-        return flow.elementwise("Identity", op.x)
+def dropout(builder: LayoutBuilder, ctx: Caffe2Context) -> Value:
+    if ctx.attr("is_test", 0):
+        return builder.elementwise("Identity", ctx.input)
     reason = "it is in training mode, where its result is random. Export the net with is_test=1"
-    (result,) = flow.opaque("Dropout", [tensor := flow.tensor(op.x, op.x.moved)], [""], reason)
-    flow.assume(result, flow.shape(tensor), flow.dtype(op.x))
-    return Value(result, moved=op.x.moved)
+    return Value(builder.box_like("Dropout", builder.tensor(ctx.input, ctx.input.moved), reason), moved=ctx.input.moved)
 
 
 @lowers("SpatialBN", "epsilon momentum num_batches spatial")
-def batch_norm(flow: Flow, op: Call) -> Value:
-    training = not op.arg("is_test", 0)
-    return layers.batch_norm(flow, op.x, op.vectors(flow), op.last, op.arg("epsilon", 1e-5), training)
+def batch_norm(builder: LayoutBuilder, ctx: Caffe2Context) -> str:
+    parameters, training = channelwise.vectors(ctx, ctx.vectors()), not ctx.attr("is_test", 0)
+    return channelwise.batch_norm(ctx, ctx.x, parameters, ctx.attr("epsilon", 1e-5), training)
 
 
 @lowers("AffineChannel", "is_learnable")
-def affine_channel(flow: Flow, op: Call) -> Value:
-    factor, bias = op.vectors(flow)
-    return layers.affine_channel(flow, op.x, factor, bias, op.last)
+def affine_channel(builder: LayoutBuilder, ctx: Caffe2Context) -> Value:
+    return channelwise.affine_channel(ctx, *ctx.vectors())
 
 
 @lowers("InstanceNorm", "epsilon")
-def instance_norm(flow: Flow, op: Call) -> Value:
-    return flow.apply("InstanceNormalization", op.x, *op.vectors(flow), moved=op.last, epsilon=op.arg("epsilon", 1e-5))
+def instance_norm(builder: LayoutBuilder, ctx: Caffe2Context) -> Value:
+    return builder.apply(
+        "InstanceNormalization", ctx.input, *ctx.vectors(), moved=ctx.channels_last, epsilon=ctx.attr("epsilon", 1e-5)
+    )
 
 
 @lowers("LRN", "size alpha beta bias")
-def local_response(flow: Flow, op: Call) -> Value:
-    attrs = {name: float(op.arg(name, default)) for name, default in (("alpha", 0), ("beta", 0), ("bias", 1))}
-    return flow.apply("LRN", op.x, moved=op.last, size=op.arg("size"), **attrs)
+def local_response(builder: LayoutBuilder, ctx: Caffe2Context) -> str:
+    alpha, beta, bias = float(ctx.attr("alpha", 0)), float(ctx.attr("beta", 0)), float(ctx.attr("bias", 1))
+    return builder.add("LRN", ctx.x, size=ctx.attr("size"), alpha=alpha, beta=beta, bias=bias)
 
 
 @lowers("FC FCTransposed", "axis axis_w float16_compute")
-def fully_connected(flow: Flow, op: Call) -> Value:
+def fully_connected(builder: LayoutBuilder, ctx: Caffe2Context) -> Value:
     """Both the input and the weight count as matrices, flattened in memory order."""
-    x, axis, out_first = op.x, op.arg("axis", 1), op.op.kind == "FC"
-    shape = flow.sizes(x)
+    x, axis, out_first = ctx.input, ctx.attr("axis", 1), ctx.kind == "FC"
+    shape = builder.sizes(x)
     flat = shape[axis:] if shape else (None,)
     width = math.prod(flat) if all(isinstance(size, int) for size in flat) else None  # type: ignore[arg-type]
-    weight = op.weight(1, [1, width] if out_first else [width, 1])
+    weight = ctx.weight(1, [1, width] if out_first else [width, 1])
     if weight.constant:
-        weight = weight.reshaped([math.prod(weight.constant.shape[: op.arg("axis_w", 1)]), -1])
-    layers.require_shape(flow, weight, [None, width] if out_first else [width, None])
-    outputs = (flow.sizes(weight) or [None, None])[0 if out_first else 1]
-    layers.require_shape(flow, bias := op.weight(2, [1]), [outputs if isinstance(outputs, int) else None])
+        weight = weight.reshaped([math.prod(weight.constant.shape[: ctx.attr("axis_w", 1)]), -1])
+    builder.require_shape(weight, [None, width] if out_first else [width, None])
+    outputs = (builder.sizes(weight) or [None, None])[0 if out_first else 1]
+    builder.require_shape(bias := ctx.weight(2, [1]), [outputs if isinstance(outputs, int) else None])
     kept = range(len(shape))[axis] if shape else axis
     if shape is None or len(shape) != kept + 1:
-        x = flow.apply("Flatten", x) if kept == 1 else flow.apply("Reshape", x, integers([0] * kept + [-1]))
+        x = builder.apply("Flatten", x) if kept == 1 else builder.apply("Reshape", x, integers([0] * kept + [-1]))
     if kept != 1:
-        return flow.apply(
-            "Add", flow.apply("MatMul", x, flow.transposed(weight, [1, 0]) if out_first else weight), bias
+        return builder.apply(
+            "Add", builder.apply("MatMul", x, builder.transposed(weight, [1, 0]) if out_first else weight), bias
         )
-    result = flow.apply("Gemm", x, weight, bias, transB=int(out_first))
-    if flow.sizes(result) is None:
-        flow.assume(result.name, [None, outputs], flow.dtype(weight))
+    result = builder.apply("Gemm", x, weight, bias, transB=int(out_first))
+    if builder.sizes(result) is None:
+        builder.assume(result.name, [None, outputs], builder.dtype(weight))
     return result
 
 
 @lowers("Softmax", "axis")
-def softmax(flow: Flow, op: Call) -> Value:
+def softmax(builder: LayoutBuilder, ctx: Caffe2Context) -> Value:
     """It normalises over all axes from `axis` on."""
-    x, axis = op.x, op.arg("axis", 1)
-    shape = flow.sizes(x)
+    x, axis = ctx.input, ctx.attr("axis", 1)
+    shape = builder.sizes(x)
     if shape and all(size == 1 for size in shape[axis:][1:]):
-        return flow.elementwise("Softmax", x, axis=flow.axis(x, axis))
-    flat = flow.apply("Softmax", flow.apply("Flatten", x, axis=axis))
-    result = flow.apply("Reshape", flat, flow.apply("Shape", x))
-    flow.assume(result.name, shape, flow.dtype(x))
+        return builder.elementwise("Softmax", x, axis=builder.axis(x, axis))
+    flat = builder.apply("Softmax", builder.apply("Flatten", x, axis=axis))
+    result = builder.apply("Reshape", flat, builder.apply("Shape", x))
+    builder.assume(result.name, shape, builder.dtype(x))
     return result

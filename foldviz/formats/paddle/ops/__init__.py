@@ -1,6 +1,6 @@
-"""Paddle's operators in ONNX's. Importing a module here enters its lowerings in the table."""
+"""The lowerings of Paddle's operators. Importing a module here enters its lowerings in the table."""
 
 from foldviz.formats.paddle.ops import arithmetic, movement, normalisation, recurrent, resizing, windows  # noqa: F401
-from foldviz.formats.paddle.ops.call import LOWERINGS, Call
+from foldviz.formats.paddle.ops.context import LOWERINGS, PaddleContext
 
-__all__ = ["LOWERINGS", "Call"]
+__all__ = ["LOWERINGS", "PaddleContext"]

@@ -5,253 +5,264 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from foldviz.formats import layers
-from foldviz.formats.dataflow import Flow, Value
-from foldviz.formats.lowering import Unsupported, integers
-from foldviz.formats.paddle.ops.call import Call, lowers
+from foldviz.formats.lowering import LayoutBuilder, Unsupported, Value, integers, shaping
+from foldviz.formats.paddle.ops.context import PaddleContext, lowers
 from foldviz.graph import Array
 
 _SMALL = 2**20  # a larger filled tensor is made while running
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "edge": "edge", "replicate": "edge"}
 
 
-@lowers("assign share_data memcpy", options="dst_place_type")
-def assign(flow: Flow, op: Call) -> Value:
-    return op.x if op.x.constant else flow.elementwise("Identity", op.x)
+@lowers("assign share_data memcpy", "dst_place_type")
+def assign(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
+    return ctx.input if ctx.input.constant else builder.elementwise("Identity", ctx.input)
 
 
-@lowers("cast", options="in_dtype out_dtype dtype")
-def cast(flow: Flow, op: Call) -> Value:
-    return _converted(flow, op, "X")
+@lowers("cast", "in_dtype out_dtype dtype")
+def cast(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
+    return _converted(builder, ctx, "X")
 
 
-def _converted(flow: Flow, op: Call, slot: str, suffix: str = "") -> Value:
+def _converted(builder: LayoutBuilder, ctx: PaddleContext, slot: str, suffix: str = "") -> Value:
     """An operand in the number type that the operator states."""
-    if op.is_fixed(slot) and (constant := op[slot].constant):
-        return op.constant(constant.array().astype(op.dtype), suffix)
-    return flow.cast(op[slot], op.dtype)
+    if ctx.is_fixed(slot) and (constant := ctx[slot].constant):
+        return ctx.constant(constant.array().astype(ctx.dtype), suffix)
+    return builder.cast(ctx[slot], ctx.dtype)
 
 
-@lowers("shape shape64", "Input")
-def shape(flow: Flow, op: Call) -> Value:
-    sizes = flow.apply("Shape", op["Input"])
-    return sizes if op.kind == "shape64" else flow.cast(sizes, np.dtype(np.int32))
+@lowers("shape shape64", operands="Input")
+def shape(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
+    sizes = builder.apply("Shape", ctx["Input"])
+    return sizes if ctx.kind == "shape64" else builder.cast(sizes, np.dtype(np.int32))
 
 
-@lowers("full_int_array", "", "value dtype")
-def integer_list(flow: Flow, op: Call) -> Value:
-    return op.constant(np.array(op.attr("value"), op.dtype))
+@lowers("full_int_array", "value dtype", operands="")
+def integer_list(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
+    return ctx.constant(np.array(ctx.attr("value"), ctx.dtype))
 
 
-@lowers("assign_value", "output", "shape dtype values fp32_values fp64_values int32_values int64_values bool_values")
-def literal(flow: Flow, op: Call) -> Value:
+@lowers(
+    "assign_value",
+    "shape dtype values fp32_values fp64_values int32_values int64_values bool_values",
+    operands="output",
+)
+def literal(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
     names = ("values", "fp32_values", "fp64_values", "int32_values", "int64_values", "bool_values")
-    values: list[float] = next((op.attrs[name] for name in names if op.attrs.get(name)), [])
-    return op.constant(np.array(values, op.dtype).reshape(op.attr("shape")))
+    values: list[float] = next((ctx.attrs[name] for name in names if ctx.attrs.get(name)), [])
+    return ctx.constant(np.array(values, ctx.dtype).reshape(ctx.attr("shape")))
 
 
 @lowers(
     "fill_constant full full_with_tensor",
-    "ValueTensor|value ShapeTensor|ShapeTensorList|shape",
     "dtype str_value place_type",
+    operands="ValueTensor|value ShapeTensor|ShapeTensorList|shape",
 )
-def fill(flow: Flow, op: Call) -> Value:
-    if not op.is_fixed("value"):
-        return flow.apply("Expand", flow.cast(op["value"], op.dtype), op.indices("shape"))
-    number = _filler(op)
-    if op.is_fixed("shape") and 0 <= math.prod(sizes := op.numbers("shape")) <= _SMALL:
-        return op.constant(np.full(sizes, number))
-    return _shaped(flow, op, flow.apply("ConstantOfShape", op.indices("shape"), value=number[None]))
+def fill(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
+    if not ctx.is_fixed("value"):
+        return builder.apply("Expand", builder.cast(ctx["value"], ctx.dtype), ctx.indices("shape"))
+    number = _filler(ctx)
+    if ctx.is_fixed("shape") and 0 <= math.prod(sizes := ctx.numbers("shape")) <= _SMALL:
+        return ctx.constant(np.full(sizes, number))
+    return _shaped(builder, ctx, builder.apply("ConstantOfShape", ctx.indices("shape"), value=number[None]))
 
 
-def _filler(op: Call) -> Array:
-    text = "value" not in op.slots and op.attr("str_value", "")  # it keeps what a float32 attribute would round
-    number = op.number("value") if not text else int(text) if text.lstrip("-").isdigit() else float(text)
-    return np.array(number).astype(op.dtype)
+def _filler(ctx: PaddleContext) -> Array:
+    text = "value" not in ctx.slots and ctx.attr("str_value", "")  # it keeps what a float32 attribute would round
+    number = ctx.number("value") if not text else int(text) if text.lstrip("-").isdigit() else float(text)
+    return np.array(number).astype(ctx.dtype)
 
 
-@lowers("fill_any_like fill_zeros_like full_like", "X value", "dtype")
-def fill_like(flow: Flow, op: Call) -> Value:
-    dtype = op.dtype if op.states_dtype else flow.dtype(op.x)
-    result = flow.apply("ConstantOfShape", flow.apply("Shape", op.x), value=np.array([op.number("value", 0)], dtype))
-    flow.assume(result.name, flow.sizes(op.x), dtype)
+@lowers("fill_any_like fill_zeros_like full_like", "dtype", operands="X value")
+def fill_like(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
+    dtype = ctx.dtype if ctx.states_dtype else builder.dtype(ctx.input)
+    result = builder.apply(
+        "ConstantOfShape", builder.apply("Shape", ctx.input), value=np.array([ctx.number("value", 0)], dtype)
+    )
+    builder.assume(result.name, builder.sizes(ctx.input), dtype)
     return result
 
 
 @lowers(
     "fill_constant_batch_size_like full_batch_size_like",
-    "Input",
     "shape dtype value str_value input_dim_idx output_dim_idx",
+    operands="Input",
 )
-def fill_per_sample(flow: Flow, op: Call) -> Value:
-    sizes, source, target = op.attr("shape"), op.attr("input_dim_idx", 0), op.attr("output_dim_idx", 0)
-    batch = flow.apply("Shape", op["Input"], start=source, end=source + 1).name
-    whole = flow.add("Concat", integers(sizes[:target]), batch, integers(sizes[target + 1 :]), axis=0)
-    return flow.apply("ConstantOfShape", whole, value=_filler(op)[None])
+def fill_per_sample(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
+    sizes, source, target = ctx.attr("shape"), ctx.attr("input_dim_idx", 0), ctx.attr("output_dim_idx", 0)
+    batch = builder.apply("Shape", ctx["Input"], start=source, end=source + 1).name
+    whole = builder.add("Concat", integers(sizes[:target]), batch, integers(sizes[target + 1 :]), axis=0)
+    return builder.apply("ConstantOfShape", whole, value=_filler(ctx)[None])
 
 
-@lowers("range arange", "Start End Step", "dtype")
-def arange(flow: Flow, op: Call) -> Value:
+@lowers("range arange", "dtype", operands="Start End Step")
+def arange(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
     """Paddle converts the bounds first, and then counts."""
     slots = ("Start", "End", "Step")
-    bounds = [_converted(flow, op, slot, f".{slot.lower()}") if op.states_dtype else op[slot] for slot in slots]
-    return flow.apply("Range", *(flow.reshaped(bound, []) for bound in bounds))
+    bounds = [_converted(builder, ctx, slot, f".{slot.lower()}") if ctx.states_dtype else ctx[slot] for slot in slots]
+    return builder.apply("Range", *(builder.reshaped(bound, []) for bound in bounds))
 
 
-def _shaped(flow: Flow, op: Call, result: Value) -> Value:
+def _shaped(builder: LayoutBuilder, ctx: PaddleContext, result: Value) -> Value:
     """Keep what is known of a shape that is only partly computed."""
-    if not op.is_fixed("shape") and (pieces := op.pieces("shape")):
-        flow.assume(result.name, [size if size and size > 0 else None for size in pieces], flow.dtype(result))
+    if not ctx.is_fixed("shape") and (pieces := ctx.pieces("shape")):
+        builder.assume(result.name, [size if size and size > 0 else None for size in pieces], builder.dtype(result))
     return result
 
 
-@lowers("reshape reshape2", "X ShapeTensor|Shape|shape")
-def reshape(flow: Flow, op: Call) -> Value:
-    x = op.x
-    if x.constant and op.is_fixed("shape"):  # such as a bias on its way to an add
-        return x.reshaped([size or x.constant.shape[axis] for axis, size in enumerate(op.numbers("shape"))])
-    return _shaped(flow, op, flow.apply("Reshape", x, op.indices("shape")))
+@lowers("reshape reshape2", operands="X ShapeTensor|Shape|shape")
+def reshape(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
+    x = ctx.input
+    if x.constant and ctx.is_fixed("shape"):  # such as a bias on its way to an add
+        return x.reshaped([size or x.constant.shape[axis] for axis, size in enumerate(ctx.numbers("shape"))])
+    return _shaped(builder, ctx, builder.apply("Reshape", x, ctx.indices("shape")))
 
 
-@lowers("desc.flatten flatten2", options="axis")
-def to_matrix(flow: Flow, op: Call) -> Value:
-    return flow.apply("Flatten", op.x, axis=op.attr("axis", 1))
+@lowers("desc.flatten flatten2", "axis")
+def to_matrix(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
+    return builder.apply("Flatten", ctx.input, axis=ctx.attr("axis", 1))
 
 
-@lowers("flatten_contiguous_range pir.flatten", options="start_axis stop_axis")
-def flatten(flow: Flow, op: Call) -> Value:
-    axes = range(max(flow.rank(op.x), 1))
-    start, stop = axes[op.attr("start_axis")], axes[op.attr("stop_axis")] + 1
-    behind = (flow.sizes(op.x) or ())[stop:]
+@lowers("flatten_contiguous_range pir.flatten", "start_axis stop_axis")
+def flatten(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
+    axes = range(max(builder.rank(ctx.input), 1))
+    start, stop = axes[ctx.attr("start_axis")], axes[ctx.attr("stop_axis")] + 1
+    behind = (builder.sizes(ctx.input) or ())[stop:]
     if start == 1 and not behind:
-        return flow.apply("Flatten", op.x)
+        return builder.apply("Flatten", ctx.input)
     if all(isinstance(size, int) for size in behind):
-        return flow.apply("Reshape", op.x, integers([0] * start + [-1, *behind]))
-    sizes = flow.add("Concat", integers([0] * start + [-1]), flow.apply("Shape", op.x, start=stop).name, axis=0)
-    return flow.apply("Reshape", op.x, sizes)
+        return builder.apply("Reshape", ctx.input, integers([0] * start + [-1, *behind]))
+    sizes = builder.add(
+        "Concat", integers([0] * start + [-1]), builder.apply("Shape", ctx.input, start=stop).name, axis=0
+    )
+    return builder.apply("Reshape", ctx.input, sizes)
 
 
-@lowers("squeeze squeeze2", "X axes")
-def squeeze(flow: Flow, op: Call) -> Value:
+@lowers("squeeze squeeze2", operands="X axes")
+def squeeze(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
     """Paddle skips an axis whose size is not 1, where ONNX would refuse it."""
-    if not (stated := op.numbers("axes", [])):
-        return flow.apply("Squeeze", op.x)
-    sizes = flow.sizes(op.x)
+    if not (stated := ctx.numbers("axes", [])):
+        return builder.apply("Squeeze", ctx.input)
+    sizes = builder.sizes(ctx.input)
     axes = [axis for axis in stated if not sizes or not isinstance(sizes[axis], int) or sizes[axis] == 1]
-    return flow.apply("Squeeze", op.x, integers(axes)) if axes else flow.elementwise("Identity", op.x)
+    return builder.apply("Squeeze", ctx.input, integers(axes)) if axes else builder.elementwise("Identity", ctx.input)
 
 
-@lowers("unsqueeze unsqueeze2", "X AxesTensorList|AxesTensor|axes")
-def unsqueeze(flow: Flow, op: Call) -> Value:
+@lowers("unsqueeze unsqueeze2", operands="X AxesTensorList|AxesTensor|axes")
+def unsqueeze(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
     """Paddle inserts the axes one after another, and ONNX all at once."""
-    new = [False] * flow.rank(op.x)
-    for axis in op.numbers("axes"):
+    new = [False] * builder.rank(ctx.input)
+    for axis in ctx.numbers("axes"):
         new.insert(range(len(new) + 1)[axis], True)
-    if op.x.constant:
-        return op.x.reshaped(np.expand_dims(op.x.constant.stored, tuple(np.flatnonzero(new))).shape)
-    return flow.apply("Unsqueeze", op.x, np.flatnonzero(new))
+    if ctx.input.constant:
+        return ctx.input.reshaped(np.expand_dims(ctx.input.constant.stored, tuple(np.flatnonzero(new))).shape)
+    return builder.apply("Unsqueeze", ctx.input, np.flatnonzero(new))
 
 
-@lowers("transpose transpose2", options="axis perm")
-def transpose(flow: Flow, op: Call) -> Value:
-    order = op.attr("axis|perm")
-    return flow.transposed(op.x, [axis % len(order) for axis in order])
+@lowers("transpose transpose2", "axis perm")
+def transpose(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
+    order = ctx.attr("axis|perm")
+    return builder.transposed(ctx.input, [axis % len(order) for axis in order])
 
 
-@lowers("concat", "X AxisTensor|axis")
-def concat(flow: Flow, op: Call) -> Value:
-    return flow.concat(op.slots["X"], int(op.number("axis", 0)))
+@lowers("concat", operands="X AxisTensor|axis")
+def concat(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
+    return builder.concat(ctx.slots["X"], int(ctx.number("axis", 0)))
 
 
-@lowers("stack", options="axis")
-def stack(flow: Flow, op: Call) -> Value:
-    parts, axis = op.slots["X"], op.attr("axis", 0)
-    return flow.concat([flow.apply("Unsqueeze", part, integers([axis])) for part in parts], axis)
+@lowers("stack", "axis")
+def stack(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
+    parts, axis = ctx.slots["X"], ctx.attr("axis", 0)
+    return builder.concat([builder.apply("Unsqueeze", part, integers([axis])) for part in parts], axis)
 
 
-@lowers("split", "X SectionsTensorList|sections AxisTensor|axis", "num")
-@lowers("split_with_num", "X axis", "num")
-def split(flow: Flow, op: Call) -> Sequence[Value]:
-    axis, sections = int(op.number("axis", 0)), op.numbers("sections", [])
+@lowers("split", "num", operands="X SectionsTensorList|sections AxisTensor|axis")
+@lowers("split_with_num", "num", operands="X axis")
+def split(builder: LayoutBuilder, ctx: PaddleContext) -> Sequence[Value]:
+    axis, sections = int(ctx.number("axis", 0)), ctx.numbers("sections", [])
     if -1 in sections:
-        if not isinstance(size := (flow.sizes(op.x) or {axis: None})[axis], int):
+        if not isinstance(size := (builder.sizes(ctx.input) or {axis: None})[axis], int):
             raise Unsupported("the size of the axis that it splits is not known")
         sections[sections.index(-1)] = size - sum(sections) - 1
-    return flow.split(op.x, axis, len(op.op.outputs), sections)
+    return builder.split(ctx.input, axis, len(ctx.op.outputs), sections)
 
 
-@lowers("unbind unstack", options="axis num")
-def unbind(flow: Flow, op: Call) -> Sequence[Value]:
-    axis = op.attr("axis", 0)
-    return [flow.apply("Squeeze", x, integers([axis])) for x in flow.split(op.x, axis, len(op.op.outputs))]
+@lowers("unbind unstack", "axis num")
+def unbind(builder: LayoutBuilder, ctx: PaddleContext) -> Sequence[Value]:
+    axis = ctx.attr("axis", 0)
+    return [builder.apply("Squeeze", x, integers([axis])) for x in builder.split(ctx.input, axis, len(ctx.op.outputs))]
 
 
 @lowers(
     "slice strided_slice",
-    "Input StartsTensor|StartsTensorList|starts EndsTensor|EndsTensorList|ends StridesTensor|StridesTensorList|strides",
     "axes decrease_axis",
+    operands="Input StartsTensor|StartsTensorList|starts EndsTensor|EndsTensorList|ends "
+    "StridesTensor|StridesTensorList|strides",
 )
-def cut(flow: Flow, op: Call) -> Value:
-    x, axes = op["Input"], op.attr("axes")
-    steps = op.numbers("strides", [1] * len(axes))
+def cut(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
+    x, axes = ctx["Input"], ctx.attr("axes")
+    steps = ctx.numbers("strides", [1] * len(axes))
     if min(steps) < 1:
         raise Unsupported("foldviz does not implement its negative strides")
-    bounds = [flow.tensor(op.indices(slot)) for slot in ("starts", "ends")]
-    result = flow.apply("Slice", x, *bounds, integers([flow.axis(x, a) for a in axes]), integers(steps), moved=x.moved)
-    if not (op.is_fixed("starts") and op.is_fixed("ends")) and (sizes := flow.shape(flow.tensor(x, x.moved))):
-        opened = {flow.axis(x, axis) % len(sizes) for axis in axes}
-        flow.assume(result.name, [None if i in opened else size for i, size in enumerate(sizes)], flow.dtype(x))
-    return flow.apply("Squeeze", result, integers(dropped)) if (dropped := op.attr("decrease_axis", [])) else result
+    bounds = [builder.tensor(ctx.indices(slot)) for slot in ("starts", "ends")]
+    result = builder.apply(
+        "Slice", x, *bounds, integers([builder.axis(x, a) for a in axes]), integers(steps), moved=x.moved
+    )
+    if not (ctx.is_fixed("starts") and ctx.is_fixed("ends")) and (sizes := builder.shape(builder.tensor(x, x.moved))):
+        opened = {builder.axis(x, axis) % len(sizes) for axis in axes}
+        builder.assume(result.name, [None if i in opened else size for i, size in enumerate(sizes)], builder.dtype(x))
+    return builder.apply("Squeeze", result, integers(dropped)) if (dropped := ctx.attr("decrease_axis", [])) else result
 
 
-@lowers("gather", "X Index Axis|axis", "overwrite")
-def gather(flow: Flow, op: Call) -> Value:
-    index = op["Index"]
-    index = flow.apply("Squeeze", index, integers([1])) if flow.rank(index) == 2 else index
-    return flow.apply("Gather", op.x, index, axis=int(op.number("axis", 0)))
+@lowers("gather", "overwrite", operands="X Index Axis|axis")
+def gather(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
+    index = ctx["Index"]
+    index = builder.apply("Squeeze", index, integers([1])) if builder.rank(index) == 2 else index
+    return builder.apply("Gather", ctx.input, index, axis=int(ctx.number("axis", 0)))
 
 
-@lowers("expand_v2 pir.expand", "X Shape|expand_shapes_tensor|shape")
-def expand(flow: Flow, op: Call) -> Value:
+@lowers("expand_v2 pir.expand", operands="X Shape|expand_shapes_tensor|shape")
+def expand(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
     """A size of -1 keeps the input's, as 1 does in ONNX."""
-    sizes = op.indices("shape")
-    wanted = op.constant(np.abs(sizes.constant.array()), ".shape") if sizes.constant else flow.apply("Abs", sizes)
-    return _shaped(flow, op, flow.apply("Expand", op.x, wanted))
+    sizes = ctx.indices("shape")
+    wanted = ctx.constant(np.abs(sizes.constant.array()), ".shape") if sizes.constant else builder.apply("Abs", sizes)
+    return _shaped(builder, ctx, builder.apply("Expand", ctx.input, wanted))
 
 
-@lowers("tile", "X RepeatTimes|repeat_times_tensor|repeat_times")
-def tile(flow: Flow, op: Call) -> Value:
-    x, times = op.x, op.indices("repeat_times")
-    if not isinstance(count := (flow.sizes(times) or [None])[0], int):
+@lowers("tile", operands="X RepeatTimes|repeat_times_tensor|repeat_times")
+def tile(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
+    x, times = ctx.input, ctx.indices("repeat_times")
+    if not isinstance(count := (builder.sizes(times) or [None])[0], int):
         raise Unsupported("the number of its repeats is not known")
-    if (spare := flow.rank(x) - count) < 0:
-        x = flow.apply("Unsqueeze", x, np.arange(-spare))
+    if (spare := builder.rank(x) - count) < 0:
+        x = builder.apply("Unsqueeze", x, np.arange(-spare))
     elif spare:
-        times = flow.apply("Concat", integers([1] * spare), times, axis=0)
-    return flow.apply("Tile", x, times)
+        times = builder.apply("Concat", integers([1] * spare), times, axis=0)
+    return builder.apply("Tile", x, times)
 
 
-@lowers("pad", "X pad_value", "paddings")
-def pad(flow: Flow, op: Call) -> Value:
-    pads = op.attr("paddings")
-    return flow.apply("Pad", op.x, integers(pads[::2] + pads[1::2]), flow.scalar(op.number("pad_value", 0), op.x))
+@lowers("pad", "paddings", operands="X pad_value")
+def pad(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
+    pads = ctx.attr("paddings")
+    return builder.apply(
+        "Pad", ctx.input, integers(pads[::2] + pads[1::2]), builder.scalar(ctx.number("pad_value", 0), ctx.input)
+    )
 
 
-@lowers("pad2d pad3d", "X Paddings|paddings", "mode pad_value value")
-def pad_image(flow: Flow, op: Call) -> Value:
+@lowers("pad2d pad3d", "mode pad_value value", operands="X Paddings|paddings")
+def pad_image(builder: LayoutBuilder, ctx: PaddleContext) -> str:
     """pad2d lists its axes from the first, and pad3d from the last."""
-    pads, step = op.numbers("paddings"), 1 if op.kind == "pad2d" else -1
-    if (mode := op.attr("mode", "constant")) not in _PAD_MODES:
+    pads, step = ctx.numbers("paddings"), 1 if ctx.kind == "pad2d" else -1
+    if (mode := ctx.attr("mode", "constant")) not in _PAD_MODES:
         raise Unsupported(f"foldviz does not implement its mode {mode!r}")
     amounts = pads[::2][::step] + pads[1::2][::step]
-    return layers.pad(flow, op.x, amounts, op.channels_last, _PAD_MODES[mode], op.attr("pad_value|value", 0))
+    return shaping.pad(ctx, amounts, _PAD_MODES[mode], ctx.attr("pad_value|value", 0))
 
 
-@lowers("shuffle_channel channel_shuffle", options="group groups")
-def channel_shuffle(flow: Flow, op: Call) -> Value:
-    return layers.channel_shuffle(flow, op.x, op.attr("group|groups"), op.channels_last)
+@lowers("shuffle_channel channel_shuffle", "group groups")
+def channel_shuffle(builder: LayoutBuilder, ctx: PaddleContext) -> str:
+    return shaping.shuffle_channels_of_any_size(ctx, ctx.attr("group|groups"))
 
 
-@lowers("pixel_shuffle", options="upscale_factor")
-def pixel_shuffle(flow: Flow, op: Call) -> Value:
-    return flow.apply("DepthToSpace", op.x, moved=op.channels_last, blocksize=op.attr("upscale_factor"), mode="CRD")
+@lowers("pixel_shuffle", "upscale_factor")
+def pixel_shuffle(builder: LayoutBuilder, ctx: PaddleContext) -> str:
+    return builder.add("DepthToSpace", ctx.x, blocksize=ctx.attr("upscale_factor"), mode="CRD")

@@ -1,4 +1,4 @@
-"""Interpolation."""
+"""Paddle's interpolation operators."""
 
 from collections.abc import Sequence
 from functools import partial, reduce
@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
-from foldviz.formats import layers, lowering
-from foldviz.formats.dataflow import Flow, Value
-from foldviz.formats.lowering import Unsupported, floats, integers
-from foldviz.formats.paddle.ops.call import Call, lowers
+from foldviz.formats.lowering import LayoutBuilder, Unsupported, floats, integers, pointwise, shaping
+from foldviz.formats.lowering.errors import NEEDS_SIZE
+from foldviz.formats.paddle.ops.context import PaddleContext, lowers
 from foldviz.graph import Array
 from foldviz.limits import require_within
 
@@ -28,81 +27,82 @@ class _Axis(NamedTuple):
     factor: float = 0
     wanted: str = ""  # without a factor, the tensor that holds the new sizes
 
-    def sizes(self, flow: Flow, x: str) -> tuple[str, str]:
+    def sizes(self, builder: LayoutBuilder, x: str) -> tuple[str, str]:
         """The old and the new size while running, as floats."""
-        before = flow.add("Cast", flow.add("Gather", flow.add("Shape", x), integers(self.place)), to=_FLOAT)
+        before = builder.add("Cast", builder.add("Gather", builder.add("Shape", x), integers(self.place)), to=_FLOAT)
         if self.factor:
-            return before, flow.add("Floor", flow.add("Mul", before, floats(self.factor)))
-        return before, flow.add("Cast", flow.add("Gather", self.wanted, integers(self.place - 2)), to=_FLOAT)
+            return before, builder.add("Floor", builder.add("Mul", before, floats(self.factor)))
+        return before, builder.add("Cast", builder.add("Gather", self.wanted, integers(self.place - 2)), to=_FLOAT)
 
 
 @lowers(
     " ".join(f"{name}_interp {name}_interp_v2" for name in _MODES),
-    "X OutSize SizeTensor Scale|scale",
     "out_d out_h out_w interp_method align_corners align_mode",
+    operands="X OutSize SizeTensor Scale|scale",
 )
-def interpolate(flow: Flow, op: Call) -> Value:
-    last, attrs, axes = op.channels_last, _sampling(op), _axes(flow, op)
-    x, corners = flow.tensor(op.x, last), op.attr("align_corners", True)
-    leading = (flow.shape(x) or (None, None))[:2]
+def interpolate(builder: LayoutBuilder, ctx: PaddleContext) -> str:
+    attrs, axes = _sampling(ctx), _axes(builder, ctx)
+    x, corners = ctx.x, ctx.attr("align_corners", True)
+    leading = (builder.shape(x) or (None, None))[:2]
     if attrs["mode"] == "cubic" and not corners:
         for axis in axes:
-            x = _overshot(flow, x, axis, flow.dtype(op.x))
+            x = _overshot(builder, x, axis, builder.dtype(ctx.input))
     if attrs["mode"] == "nearest" and not all(_resize_agrees(axis, corners) for axis in axes):
-        for axis, cells in zip(axes, _nearest_cells(flow, x, axes, corners), strict=True):
-            x = flow.add("Gather", x, cells, axis=axis.place)
+        for axis, cells in zip(axes, _nearest_cells(builder, x, axes, corners), strict=True):
+            x = builder.add("Gather", x, cells, axis=axis.place)
     elif axes[0].factor:
-        x = flow.apply("Resize", x, "", floats([1, 1, *(axis.factor for axis in axes)]), **attrs).name
+        x = builder.add("Resize", x, "", floats([1, 1, *(axis.factor for axis in axes)]), **attrs)
     else:
-        whole = flow.add("Concat", flow.apply("Shape", x, end=2).name, axes[0].wanted, axis=0)
-        x = flow.apply("Resize", x, "", "", whole, **attrs).name
-    flow.assume(x, [*leading, *(axis.after for axis in axes)], flow.dtype(op.x))
-    return Value(x, moved=last)
+        x = shaping.resize(builder, x, axes[0].wanted, start=2, **attrs)
+    builder.assume(x, [*leading, *(axis.after for axis in axes)], builder.dtype(ctx.input))
+    return x
 
 
-def _sampling(op: Call) -> dict[str, Any]:
-    method, corners = op.kind.partition("_")[0], op.attr("align_corners", True)
-    if op.attr("interp_method", method) != method:
+def _sampling(ctx: PaddleContext) -> dict[str, Any]:
+    method, corners = ctx.kind.partition("_")[0], ctx.attr("align_corners", True)
+    if ctx.attr("interp_method", method) != method:
         raise Unsupported("its interp_method is not that of its type")
     mode = _MODES[method]
-    centres = mode == "cubic" or (mode == "linear" and op.attr("align_mode", 1) == 0)
+    centres = mode == "cubic" or (mode == "linear" and ctx.attr("align_mode", 1) == 0)
     coordinates = "align_corners" if corners else "pytorch_half_pixel" if centres else "asymmetric"
     rounding = {"nearest_mode": "round_prefer_ceil" if corners else "floor"} if mode == "nearest" else {}
     return {"mode": mode, "coordinate_transformation_mode": coordinates, **rounding}
 
 
-def _axes(flow: Flow, op: Call) -> list[_Axis]:
-    count = 3 if len(flow.sizes(op.x) or ()) == 5 else 2
-    sizes = layers.spatial(flow, op.x, op.channels_last, count)
-    factors = [] if "SizeTensor" in op.slots else [factor for factor in op.numbers("scale", []) if factor > 0]
+def _axes(builder: LayoutBuilder, ctx: PaddleContext) -> list[_Axis]:
+    count = 3 if len(builder.sizes(ctx.input) or ()) == 5 else 2
+    sizes = ctx.spatial_sizes(count)
+    factors = [] if "SizeTensor" in ctx.slots else [factor for factor in ctx.numbers("scale", []) if factor > 0]
     factors *= count if len(factors) == 1 else 1
-    slot = next((slot for slot in ("SizeTensor", "OutSize") if slot in op.slots), None)
+    slot = next((slot for slot in ("SizeTensor", "OutSize") if slot in ctx.slots), None)
     if factors and slot:
         raise Unsupported("it has both a size and a scale")
     if slot:
-        wanted, known = flow.tensor(op.indices(slot)), op.pieces(slot) or [None] * count
+        wanted, known = builder.tensor(ctx.indices(slot)), ctx.pieces(slot) or [None] * count
     else:
         scaled = [n and int(floats(n) * floats(factor)) for n, factor in zip(sizes, factors, strict=bool(factors))]
         # The first generation, whose scale is one number, samples by the ratio of the whole sizes instead.
-        if factors and not (isinstance(op.attr("scale", []), float) and factors[0] % 1):
+        if factors and not (isinstance(ctx.attr("scale", []), float) and factors[0] % 1):
             return list(map(_Axis, range(2, 5), sizes, scaled, factors))
-        known = scaled or [op.attr(f"out_{side}") for side in "dhw"[-count:]]
+        known = scaled or [ctx.attr(f"out_{side}") for side in "dhw"[-count:]]
         if None in known:
-            raise Unsupported(layers.NEEDS_SIZE)
-        wanted = flow.weight(f"{op.op.name}.size", integers(known))  # type: ignore[arg-type]
+            raise Unsupported(NEEDS_SIZE)
+        wanted = builder.weight(f"{ctx.op.name}.size", integers(known))  # type: ignore[arg-type]
     return [_Axis(place, *pair, wanted=wanted) for place, pair in enumerate(zip(sizes, known, strict=True), 2)]
 
 
-def _overshot(flow: Flow, x: str, axis: _Axis, dtype: np.dtype[np.generic]) -> str:
+def _overshot(builder: LayoutBuilder, x: str, axis: _Axis, dtype: np.dtype[np.generic]) -> str:
     """For a result of one cell, Paddle's cubic samples at -0.5 and ONNX's at 0. This adds the difference ahead."""
     if (axis.after or 1) > 1 or axis.factor >= 1:
         return x
     weight: str | Array = np.array(_OVERSHOOT, dtype)
     if axis.after is None:
-        weight = flow.add("Where", flow.add("Less", axis.sizes(flow, x)[1], floats(2)), weight, np.zeros((), dtype))
-    pair = lowering.cut(flow, x, {axis.place: (0, 2)})
-    first, second = (lowering.cut(flow, pair, {axis.place: span}) for span in ((0, 1), (-1, 2)))
-    return flow.add("Add", x, flow.add("Mul", flow.add("Sub", first, second), weight))
+        weight = builder.add(
+            "Where", builder.add("Less", axis.sizes(builder, x)[1], floats(2)), weight, np.zeros((), dtype)
+        )
+    pair = shaping.cut(builder, x, {axis.place: (0, 2)})
+    first, second = (shaping.cut(builder, pair, {axis.place: span}) for span in ((0, 1), (-1, 2)))
+    return builder.add("Add", x, builder.add("Mul", builder.add("Sub", first, second), weight))
 
 
 def _resize_agrees(axis: _Axis, corners: bool) -> bool:
@@ -128,21 +128,21 @@ def _positions(axis: _Axis, corners: bool) -> Array:
     return np.arange(axis.after, dtype=np.float32) * floats(ratio)
 
 
-def _nearest_cells(flow: Flow, x: str, axes: list[_Axis], corners: bool) -> Sequence[str | Array]:
+def _nearest_cells(builder: LayoutBuilder, x: str, axes: list[_Axis], corners: bool) -> Sequence[str | Array]:
     """The old cell for each new one, along each axis. Whatever its scales, Paddle copies an input whose sizes stay."""
     if all(axis.before and axis.after for axis in axes):
         stays = all(axis.before == axis.after for axis in axes)
         return [integers(_positions(axis._replace(factor=1) if stays else axis, corners)) for axis in axes]
-    sizes, cells = [axis.sizes(flow, x) for axis in axes], []
+    sizes, cells = [axis.sizes(builder, x) for axis in axes], []
     for axis, (before, after) in zip(axes, sizes, strict=True):
         if corners:
-            gaps = [lowering.scale_shift(flow, size, shift=-1) for size in (before, after)]
-            ratio = flow.add("Div", gaps[0], flow.add("Max", gaps[1], floats(1)))
+            gaps = [pointwise.scale_shift(builder, size, shift=-1) for size in (before, after)]
+            ratio = builder.add("Div", gaps[0], builder.add("Max", gaps[1], floats(1)))
         elif axis.factor:
-            same = reduce(partial(flow.add, "And"), [flow.add("Equal", *pair) for pair in sizes])
-            ratio = flow.add("Where", same, floats(1), floats(1 / axis.factor))
+            same = reduce(partial(builder.add, "And"), [builder.add("Equal", *pair) for pair in sizes])
+            ratio = builder.add("Where", same, floats(1), floats(1 / axis.factor))
         else:
-            ratio = flow.add("Div", before, after)
-        positions = flow.add("Mul", flow.add("Range", floats(0), after, floats(1)), ratio)
-        cells.append(flow.add("Cast", lowering.scale_shift(flow, positions, shift=0.5 * corners), to=_INT64))
+            ratio = builder.add("Div", before, after)
+        positions = builder.add("Mul", builder.add("Range", floats(0), after, floats(1)), ratio)
+        cells.append(builder.add("Cast", pointwise.scale_shift(builder, positions, shift=0.5 * corners), to=_INT64))
     return cells

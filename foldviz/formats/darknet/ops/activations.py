@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from foldviz.formats.lowering import clip, floats, integers, mish, scale_shift, swish, tanh_gelu
+from foldviz.formats.lowering import floats, integers
+from foldviz.formats.lowering.pointwise import clip, mish, scale_shift, swish, tanh_gelu
 from foldviz.graph import Builder
 
 

@@ -1,66 +1,68 @@
 """The sections that read other sections than the one before them."""
 
 from foldviz.errors import BadGraph
-from foldviz.formats import lowering
-from foldviz.formats.darknet.site import Site
-from foldviz.formats.lowering import Unsupported, floats, integers
+from foldviz.formats.darknet.ops.context import DarknetContext, lowers
+from foldviz.formats.lowering import LayoutBuilder, Unsupported, floats, integers, pointwise, shaping
+from foldviz.formats.lowering.shaping import known_sizes
 from foldviz.graph import Builder
 from foldviz.text import shape_text
 
 _LEAST_SHARE = 1e-3  # the floor of weights_normalization=relu
 
 
-def route(site: Site) -> str:
-    builder, sources = site.builder, site.sources("layers")
-    groups, chosen = site.section.integer("groups", 1, least=1), site.section.integer("group_id", 0)
-    sizes = [site.sizes(source) for source in sources]
+@lowers("route", "layers groups group_id")
+def route(builder: LayoutBuilder, ctx: DarknetContext) -> str:
+    sources = ctx.sources("layers")
+    groups, chosen = ctx.section.integer("groups", 1, least=1), ctx.section.integer("group_id", 0)
+    sizes = [ctx.sizes(source) for source in sources]
     if chosen >= groups or any(channels % groups for channels, _, _ in sizes):
         raise BadGraph(f"the layers that it reads have no part {chosen} of {groups} equal ones, counting from 0")
     if len({size[1:] for size in sizes}) > 1:  # Darknet joins them as vectors, for a [connected] to read
-        sources = [site.vector(source) for source in sources]
+        sources = [ctx.vector(source) for source in sources]
     elif len({len(builder.shape(source) or ()) for source in sources}) > 1:
-        sources = [site.image(source) for source in sources]
+        sources = [ctx.image(source) for source in sources]
     if groups > 1:
-        parts = ((source, site.sizes(source)[0] // groups) for source in sources)
-        sources = [lowering.cut(builder, x, {1: (chosen * part, (chosen + 1) * part)}) for x, part in parts]
+        parts = ((source, ctx.sizes(source)[0] // groups) for source in sources)
+        sources = [shaping.cut(builder, x, {1: (chosen * part, (chosen + 1) * part)}) for x, part in parts]
     if len(sources) > 1:
         return builder.add("Concat", *sources, axis=1)
     return sources[0] if groups > 1 else builder.add("Identity", sources[0])
 
 
-def shortcut(site: Site) -> str:
-    builder, section, sources = site.builder, site.section, site.sources("from")
+@lowers("shortcut", "from weights_type weights_normalization alpha beta", activation="linear")
+def shortcut(builder: LayoutBuilder, ctx: DarknetContext) -> str:
+    section, sources = ctx.section, ctx.sources("from")
     weighting = section.choice("weights_type", "none per_feature per_layer per_channel")
     if weighted := weighting != "none":
-        channels = site.sizes(site.x)[0] if weighting == "per_channel" else 1
-        site.declare("weights", len(sources) + 1, 1, channels, *[1] * (len(builder.shape(site.x) or ()) - 2))
-        site.refuse("dontload")
+        channels = ctx.sizes(ctx.x)[0] if weighting == "per_channel" else 1
+        ctx.declare("weights", len(sources) + 1, 1, channels, *[1] * (len(builder.shape(ctx.x) or ()) - 2))
+        ctx.refuse("dontload")
     if any(section.number(key, 1) != 1 for key in ("alpha", "beta")):
         raise Unsupported("the original Darknet weighs its inputs by alpha and beta, and the AlexeyAB fork does not")
-    _, height, width = site.sizes(site.x)
-    for _, rows, columns in map(site.sizes, sources):
+    _, height, width = ctx.sizes(ctx.x)
+    for _, rows, columns in map(ctx.sizes, sources):
         # Only the original adds maps of different sizes, and it has neither weights nor several sources.
         in_proportion = (rows // height, height // rows) == (columns // width, width // columns)
         if (rows, columns) != (height, width) and (weighted or sources[1:] or not in_proportion):
             raise Unsupported(f"no Darknet adds its maps of {rows}×{columns} and {height}×{width} in this way")
-    terms = [site.x, *(_fitted(site, source) for source in sources)]
+    terms = [ctx.x, *(_fitted(ctx, source) for source in sources)]
     if weighted:
         normalisation = section.choice("weights_normalization", "none relu avg_relu softmax")
-        shares = _shares(builder, site.weights["weights"], normalisation)
+        shares = _shares(builder, ctx.weights["weights"], normalisation)
         terms = [builder.add("Mul", x, builder.add("Gather", shares, integers(i))) for i, x in enumerate(terms)]
-    return lowering.total(builder, terms)
+    return pointwise.total(builder, terms)
 
 
-def _fitted(site: Site, source: str) -> str:
+def _fitted(ctx: DarknetContext, source: str) -> str:
     """The source in the shape of the previous result: its leading channels, and zeros for those that it lacks."""
-    builder, shape = site.builder, lowering.known_sizes(site.builder, site.x)
-    has, wanted = site.sizes(source), site.sizes(site.x)
+    builder, shape = ctx.builder, known_sizes(ctx.builder, ctx.x)
+    has, wanted = ctx.sizes(source), ctx.sizes(ctx.x)
     if has[1:] != wanted[1:]:
-        source = _resampled(builder, site.image(source), has, wanted)
+        source = _resampled(builder, ctx.image(source), has, wanted)
     if len(builder.shape(source) or ()) != len(shape) + 1:
-        source = site.vector(source) if len(shape) == 1 else site.image(source)
+        source = ctx.vector(source) if len(shape) == 1 else ctx.image(source)
     if has[0] > wanted[0]:
-        return lowering.cut(builder, source, {1: (0, wanted[0])})
+        return shaping.cut(builder, source, {1: (0, wanted[0])})
     return _padded(builder, source, [wanted[0] - has[0], *[0] * len(shape[1:])])
 
 
@@ -71,9 +73,9 @@ def _resampled(builder: Builder, x: str, has: tuple[int, int, int], wanted: tupl
         bounds = [0, 0], [size * step for size in wanted[1:]], [2, 3], [step, step]
         return builder.add("Slice", x, *map(integers, bounds))
     step = wanted[1] // height
-    x = lowering.reshape(builder, x, [0, channels, height, 1, width, 1])
+    x = shaping.reshape(builder, x, [0, channels, height, 1, width, 1])
     x = _padded(builder, x, [0, 0, step - 1, 0, step - 1])
-    x = lowering.reshape(builder, x, [0, channels, height * step, width * step])
+    x = shaping.reshape(builder, x, [0, channels, height * step, width * step])
     return _padded(builder, x, [0, wanted[1] - height * step, wanted[2] - width * step])
 
 
@@ -93,12 +95,14 @@ def _shares(builder: Builder, weights: str, normalisation: str) -> str:
     return builder.add("Div", weights, whole)
 
 
-def product(site: Site) -> str:
+@lowers("scale_channels", "from scale_wh", activation="linear")
+@lowers("sam", "from", activation="linear")
+def product(builder: LayoutBuilder, ctx: DarknetContext) -> str:
     """[scale_channels] and [sam] both multiply an earlier layer by the previous one."""
-    source = site.sources("from")[0]
-    needed = channels, height, width = site.sizes(source)
-    if site.section.kind == "scale_channels":
-        needed = (1, height, width) if site.section.flag("scale_wh") else (channels, 1, 1)
-    if site.sizes(site.x) != needed:
-        raise BadGraph(f"it needs the layer before it to be {shape_text(needed)}, not {shape_text(site.sizes(site.x))}")
-    return site.builder.add("Mul", site.image(source), site.image(site.x))
+    source = ctx.sources("from")[0]
+    needed = channels, height, width = ctx.sizes(source)
+    if ctx.kind == "scale_channels":
+        needed = (1, height, width) if ctx.section.flag("scale_wh") else (channels, 1, 1)
+    if ctx.sizes(ctx.x) != needed:
+        raise BadGraph(f"it needs the layer before it to be {shape_text(needed)}, not {shape_text(ctx.sizes(ctx.x))}")
+    return builder.add("Mul", ctx.image(source), ctx.image(ctx.x))

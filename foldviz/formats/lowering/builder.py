@@ -1,13 +1,13 @@
-"""Lowering a flat list of operators over named values, which is what a Paddle program and a Caffe2 net both are.
+"""`LayoutBuilder`: a graph builder that also takes channels-last values and named constants.
 
-ONNX convolves channels-first only. A channels-last value therefore stays moved for as long as its readers can take
+ONNX convolves channels-first only. A channels-last value therefore stays transposed for as long as its readers can take
 it so, and a Transpose stands only where the layout really changes.
 """
 
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,41 +15,19 @@ import onnx
 from numpy.typing import DTypeLike
 
 from foldviz.errors import BadGraph
-from foldviz.formats.lowering import Unsupported
-from foldviz.graph import Array, Builder, Graph, Placeholder, Port, Shape, Source, Tensor
+from foldviz.formats.lowering.errors import MALFORMED, Unsupported
+from foldviz.formats.lowering.values import Value, rearranged
+from foldviz.graph import Array, Builder, Graph, Shape, Source, Tensor
 from foldviz.graph.schema import require_valid
+from foldviz.text import shape_text
 
 LAYOUT_NOTE = (
     "Channels-last layers run channels-first here, between boxes named 'to NCHW' and 'to NHWC'. "
     "Inputs and outputs keep their layout; a tensor whose name ends in ':NCHW' has the other one."
 )
-# What reading a wrong type, length or range of option raises.
-MALFORMED = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError)
 
 
-@dataclass(frozen=True, eq=False)
-class Value:
-    """A tensor of the builder, or a constant that becomes a weight of this name once a node reads it."""
-
-    name: str
-    constant: Tensor | None = None
-    moved: bool = False  # the tensor has the source's last axis as its axis 1
-    _views: dict[tuple[int, ...], "Value"] = field(default_factory=dict, repr=False)
-
-    def reshaped(self, shape: Sequence[int]) -> "Value":
-        """This constant in another shape. All who ask for the same one share a weight."""
-        assert self.constant is not None
-        stored = self.constant.stored.reshape(shape)
-        if stored.shape == self.constant.shape:
-            return self
-        return self._views.setdefault(stored.shape, Value(self.name, _like(self.constant, stored)))
-
-
-def _like(tensor: Tensor, stored: Array) -> Tensor:
-    return Placeholder(stored.shape, stored.dtype) if isinstance(tensor, Placeholder) else Tensor(stored)
-
-
-class Flow(Builder):
+class LayoutBuilder(Builder):
     """A builder that takes `Value`s, and keeps track of their layout."""
 
     def __init__(self, name: str) -> None:
@@ -79,7 +57,7 @@ class Flow(Builder):
 
     @contextmanager
     def operator(self, name: str, kind: str, options: Mapping[str, Any], group: tuple[str, ...] = ()) -> Iterator[None]:
-        """The box of one source operator. A second one of the same name is told apart by its kind."""
+        """Like `layer`, but a repeated name gets the kind appended, and a malformed option becomes `BadGraph`."""
         name = f"{name}/{kind}" if name in self._layer_names.taken else name
         count = len(self.nodes)
         with self.layer(name.removeprefix("/"), kind, options, group) as layer:
@@ -107,7 +85,7 @@ class Flow(Builder):
         if (value, moved) in self._made:
             return self._made[value, moved]
         if (constant := value.constant) is not None:
-            constant = _like(constant, np.moveaxis(constant.stored, -1, 1)) if moved else constant
+            constant = rearranged(constant, np.moveaxis(constant.stored, -1, 1)) if moved else constant
             name = self._made.maps[-1][value, moved] = self.weight(value.name, constant)
             return name
         self.note(LAYOUT_NOTE)
@@ -126,6 +104,19 @@ class Flow(Builder):
         if (shape := self.sizes(value)) is None:
             raise Unsupported("the number of its input's axes is not known")
         return len(shape)
+
+    def require_shape(self, weight: Value, wanted: Sequence[int | None]) -> None:
+        """ONNX's own inference lets weights for the wrong number of channels pass."""
+        shape = self.sizes(weight)
+        if shape is None:
+            return
+        if len(shape) != len(wanted) or any(
+            a and isinstance(b, int) and a != b for a, b in zip(wanted, shape, strict=True)
+        ):
+            raise BadGraph(
+                f"{self.title} needs {weight.name!r} to be {shape_text(wanted)}, but it is {shape_text(shape)}. "
+                "Check the input's shape, and that the weights belong to this definition."
+            )
 
     def dtype(self, value: Value) -> np.dtype[Any]:
         found = self.port(value.name).dtype if value.constant is None else value.constant.dtype
@@ -176,7 +167,7 @@ class Flow(Builder):
 
     def transposed(self, x: Value, order: Sequence[int]) -> Value:
         if x.constant:
-            return Value(x.name, _like(x.constant, x.constant.stored.transpose(order)))
+            return Value(x.name, rearranged(x.constant, x.constant.stored.transpose(order)))
         return Value(self.add("Transpose", x.name, perm=[self.axis(x, axis) for axis in order]))
 
     def concat(self, values: Sequence[Value], axis: int) -> Value:
@@ -191,6 +182,12 @@ class Flow(Builder):
     def box(self, kind: str, inputs: Sequence[Value], count: int, reason: str) -> list[Value]:
         """An opaque box with this many results."""
         return [Value(name) for name in self.opaque(kind, [self.tensor(x) for x in inputs], [""] * count, reason)]
+
+    def box_like(self, kind: str, x: str, reason: str) -> str:
+        """An opaque box whose result has the shape and type of its input."""
+        [result] = self.opaque(kind, [x], [""], reason)
+        self.assume(result, self.shape(x), self.dtype(Value(x)))
+        return result
 
     def finish(self, named: Mapping[str, Value], outputs: Mapping[str, Value], source: Source) -> Graph:
         """Build the network, with the source's names on the tensors that hold their values."""
@@ -213,8 +210,3 @@ class Flow(Builder):
         network = self.build(list(ends), replace(source, notes=tuple(self.notes)), renames)
         require_valid(network)
         return network
-
-
-def given_for(name: str, inputs: Mapping[str, Port], only: bool) -> Port | None:
-    """What the caller said of this input. A shape without a name is meant for the `only` one."""
-    return inputs.get(name) or (inputs.get("") if only else None)

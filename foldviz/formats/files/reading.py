@@ -1,30 +1,24 @@
-"""Reading files that are named outright. Their content tells their format."""
+"""Identifying the format of a named file from its content, and calling that format's reader."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from foldviz.errors import BadFile, BadGraph
-from foldviz.formats.foreign import what_it_is
-from foldviz.formats.registry import HEAD_BYTES, NAMES, Role, module, roles
+from foldviz.formats.files.signatures import describe_unknown
+from foldviz.formats.interface import Inputs, Role, head_of
+from foldviz.formats.registry import NAMES, module
 from foldviz.garbage import collection_paused
-from foldviz.graph import Graph, Port
+from foldviz.graph import Graph
 from foldviz.text import suggestion
-
-Inputs = Mapping[str, Port]
 
 
 @contextmanager
-def naming_unreadable(path: Path) -> Iterator[None]:
+def os_errors_as_bad_file(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise BadFile(error.filename or path, f"cannot be read: {error.strerror or error}.") from error
-
-
-def head_of(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(HEAD_BYTES)
 
 
 def require_file(path: Path) -> None:
@@ -39,18 +33,19 @@ def require_file(path: Path) -> None:
 
 def identify(path: Path) -> tuple[str, Role]:
     """A file's format and its role there, or an error that says what it is instead."""
-    with naming_unreadable(path):
+    with os_errors_as_bad_file(path):
         require_file(path)
         head = head_of(path)
-        if found := next(roles(path, head), None):
-            return found
-    raise BadFile(path, what_it_is(path, head))
+        for name in NAMES:  # a format is imported only once those before it have declined
+            if role := module(name).role(path, head):
+                return name, role
+    raise BadFile(path, describe_unknown(path, head))
 
 
 @collection_paused()
 def read(name: str, definition: Path, weights: Path | None, inputs: Inputs) -> Graph:
     try:
-        with naming_unreadable(definition):
+        with os_errors_as_bad_file(definition):
             return module(name).read(definition, weights, inputs)
     except BadGraph as error:
         raise BadFile(definition, str(error)) from error

@@ -63,10 +63,6 @@ def overall_gain(network: Graph, chain: Iterable[Node]) -> Gain:
     return gain
 
 
-def require_weights(network: Graph) -> None:
-    network.require_weights("saved")
-
-
 def first_difference(network: Graph, other: Graph, partners: Mapping[str, str]) -> Node | None:
     """The first node of `network` whose result `other` does not compute, or None if it computes them all.
 

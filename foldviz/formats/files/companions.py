@@ -7,15 +7,15 @@ that is named as the companion would be: to take another in its place would load
 import os
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
 from foldviz.errors import BadFile, FoldvizError
-from foldviz.formats.foreign import failed_download
-from foldviz.formats.reading import Inputs, head_of, identify, read, read_pair
-from foldviz.formats.registry import NAMES, USUAL_NAMES, Role, module
+from foldviz.formats.files.reading import identify, read, read_pair
+from foldviz.formats.files.signatures import failed_download
+from foldviz.formats.interface import Inputs, Role, head_of, with_notes
+from foldviz.formats.registry import NAMES, USUAL_NAMES, module
 from foldviz.graph import Graph
 from foldviz.text import listed
 
@@ -31,25 +31,25 @@ def read_file(path: Path, inputs: Inputs) -> Graph:
     usual = {other for other in neighbours if _has_usual_name(other, [name], [wanted])}
     # Solvers and label maps share the definitions' extensions. Nothing shares those of the weights.
     likely = {other for other in usual if other in claimed or wanted == "weights" or _is_damaged(other)}
-    namesakes = {other for other in claimed | usual if _stem(other) == _stem(path)}
+    same_stem = {other for other in claimed | usual if _stem(other) == _stem(path)}
 
     def load(other: Path) -> Graph:
         pair = (path, other) if role == "definition" else (other, path)
-        return read(name, *pair, inputs) if other in claimed else read_pair(*pair, inputs)  # this says what it is
+        return read(name, *pair, inputs) if other in claimed else read_pair(*pair, inputs)  # its error names the fault
 
-    trials = _Trials(load, likely)
-    trials.run(namesakes)
-    if not trials.loaded and not namesakes & likely:
-        trials.run((claimed | likely) - namesakes)
-    if len(best := trials.best()) > 1:
+    candidates = _Candidates(load, likely)
+    candidates.try_loading(same_stem)
+    if not candidates.loaded and not same_stem & likely:
+        candidates.try_loading((claimed | likely) - same_stem)
+    if len(best := candidates.best()) > 1:
         raise BadFile(path, f"several {wanted} files beside it fit: {_names(best)}. Name the one that you mean.")
     if best:
-        return trials.chosen()
-    if role == "weights" or namesakes & likely & claimed:
-        raise trials.failure() or BadFile(path, f"these {NAMES[name]} weights need their definition. Give both.")
+        return candidates.chosen()
+    if role == "weights" or same_stem & likely & claimed:
+        raise candidates.failure() or BadFile(path, f"these {NAMES[name]} weights need their definition. Give both.")
     network = read(name, path, None, inputs)
-    if trials.failures and not network.source.has_weights:
-        return _noting(network, f"No weights beside it fit. {trials.failure()}")
+    if candidates.failures and not network.source.has_weights:
+        return with_notes(network, f"No weights beside it fit. {candidates.failure()}")
     return network
 
 
@@ -58,14 +58,14 @@ def read_folder(folder: Path, inputs: Inputs) -> Graph:
     files, models = _listing(folder), set(models_in(folder))
     usual = {file for file in files if _has_usual_name(file, NAMES, ["model", "definition"])}
     likely = {file for file in usual if file in models or _is_damaged(file)}
-    trials = _Trials(lambda file: read_file(file, inputs), likely)
-    trials.run(models | likely, until_tie=True)
-    if len(trials.best()) > 1:
-        several = sorted(models - trials.failures.keys())
+    candidates = _Candidates(lambda file: read_file(file, inputs), likely)
+    candidates.try_loading(models | likely, until_tie=True)
+    if len(candidates.best()) > 1:
+        several = sorted(models - candidates.failures.keys())
         raise BadFile(folder, f"this folder holds several models: {_names(several)}. Name one.")
-    if not trials.loaded:
-        raise trials.failure() or BadFile(folder, "this folder holds no model. Check the path.")
-    return trials.chosen()
+    if not candidates.loaded:
+        raise candidates.failure() or BadFile(folder, "this folder holds no model. Check the path.")
+    return candidates.chosen()
 
 
 def models_in(folder: Path) -> list[Path]:
@@ -81,8 +81,8 @@ class _Loaded(NamedTuple):
     weights: tuple[Path, ...]
 
 
-class _Trials:
-    """Loads candidates, and keeps the best network. Of those that fail, the `likely` ones are worth telling of."""
+class _Candidates:
+    """Loads candidates, and keeps the best network. A failure is reported if the file is among the `likely` ones."""
 
     def __init__(self, load: Callable[[Path], Graph], likely: set[Path]) -> None:
         self._load, self._likely = load, likely
@@ -90,7 +90,7 @@ class _Trials:
         self.loaded: dict[Path, _Loaded] = {}
         self.failures: dict[Path, FoldvizError] = {}
 
-    def run(self, files: Iterable[Path], until_tie: bool = False) -> None:
+    def try_loading(self, files: Iterable[Path], until_tie: bool = False) -> None:
         for file in sorted(files):
             try:
                 network = self._load(file)
@@ -117,11 +117,13 @@ class _Trials:
         assert self._network is not None
         if self._likely.isdisjoint(self.failures):
             return self._network
-        return _noting(self._network, f"{self.best()[0].name} was taken, since another file failed. {self.failure()}")
+        return with_notes(
+            self._network, f"{self.best()[0].name} was taken, since another file failed. {self.failure()}"
+        )
 
 
 def _listing(folder: Path) -> list[Path]:
-    """With the broken links, as of a download that has not happened."""
+    """With the broken links, which an unfinished download leaves."""
     return sorted(path for path in folder.glob("[!.]*") if not os.path.isdir(path))  # noqa: PTH112 (it never raises)
 
 
@@ -149,10 +151,6 @@ def _has_usual_name(path: Path, formats: Iterable[str], roles: list[Role]) -> bo
 def _stem(path: Path) -> str:
     """What the two files of a pair have in common: Caffe2's and old Paddle's differ in one word."""
     return re.sub("predict|init|__model__|__params__", "", path.stem.casefold())
-
-
-def _noting(network: Graph, note: str) -> Graph:
-    return network.derive(source=replace(network.source, notes=(note, *network.source.notes)))
 
 
 def _names(paths: Iterable[Path]) -> str:

@@ -1,4 +1,4 @@
-"""Recognising files that are no model of ours, to say what they are instead."""
+"""Recognising files that foldviz cannot load, so that the error says what they are."""
 
 import re
 from pathlib import Path
@@ -41,7 +41,7 @@ def require_downloaded(path: Path) -> None:
             raise BadFile(path, problem)
 
 
-def what_it_is(path: Path, head: bytes) -> str:
+def describe_unknown(path: Path, head: bytes) -> str:
     """The cause and the remedy, for a file that no format claims."""
     if not head.strip():
         return "the file is empty. Download or export it again."
