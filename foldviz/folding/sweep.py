@@ -11,13 +11,13 @@ from functools import reduce
 import numpy as np
 
 from foldviz.folding.absorb import absorb, absorb_constant
-from foldviz.folding.affine import Affine
-from foldviz.folding.draft import Draft
+from foldviz.folding.draft import StepDraft
 from foldviz.folding.linear import LINEAR_OPS, weight_slot
 from foldviz.folding.maps import value_readers
 from foldviz.folding.passing import RULES, impassable, indices, known_shape, known_size, sliced
 from foldviz.folding.steps import Blocked
 from foldviz.graph import Array, Node
+from foldviz.graph.affine import Affine
 
 ABSORBERS = (*LINEAR_OPS, "BatchNormalization")
 SUMS = ("Add", "Sub", "Sum")
@@ -26,7 +26,7 @@ REACH = 256  # nodes that one map may cross; it bounds the time that each refusa
 
 
 class Sweep:
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: StepDraft) -> None:
         self.draft, self.editor = draft, draft.editor
         self.waiting: dict[Node, dict[str, Affine]] = {}
 
