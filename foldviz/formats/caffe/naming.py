@@ -18,25 +18,25 @@ class PendingLayer(NamedTuple):
     changes_values: bool = True
 
 
-def choose_blobs(drafts: Sequence[PendingLayer], inputs: Collection[str], wanted: Mapping[str, str]) -> dict[str, str]:
+def choose_blobs(layers: Sequence[PendingLayer], inputs: Collection[str], wanted: Mapping[str, str]) -> dict[str, str]:
     """The blob of each tensor. `wanted` has the one that it had, for the inputs and for every top.
 
     A blob has one source. Where several want a name, an input keeps it, or else the one that holds its last value.
     """
-    sources, wishes = _sources(drafts, inputs, wanted), set(wanted.values())
+    sources, requested = _sources(layers, inputs, wanted), set(wanted.values())
     blobs: dict[str, str] = {}
     taken: set[str] = set()
     for tensor in (*inputs, *sorted(sources, key=lambda tensor: tensor == wanted[tensor])[::-1]):
         if sources[tensor] not in blobs:
             name = wanted[tensor]
-            blobs[sources[tensor]] = fresh(name, lambda x: x in taken or x in wishes) if name in taken else name
+            blobs[sources[tensor]] = fresh(name, lambda x: x in taken or x in requested) if name in taken else name
             taken.add(blobs[sources[tensor]])
     return {tensor: blobs[source] for tensor, source in sources.items()}
 
 
-def _sources(drafts: Sequence[PendingLayer], inputs: Collection[str], wanted: Mapping[str, str]) -> dict[str, str]:
+def _sources(layers: Sequence[PendingLayer], inputs: Collection[str], wanted: Mapping[str, str]) -> dict[str, str]:
     """For each tensor, the first one in its blob: itself, unless it is written in place."""
-    reads = Counter(tensor for draft in drafts for tensor in draft.bottoms)
+    reads = Counter(tensor for layer in layers for tensor in layer.bottoms)
     sources, memory = {name: name for name in inputs}, {name: name for name in inputs}
     pending = Counter({name: reads[name] for name in inputs})  # the reads of each memory that are still to come
 
@@ -44,13 +44,13 @@ def _sources(drafts: Sequence[PendingLayer], inputs: Collection[str], wanted: Ma
         """Nothing else needs its memory, and that is no input's under another name."""
         return not pending[memory[tensor]] and (memory[tensor] not in inputs or sources[tensor] in inputs)
 
-    for draft in drafts:
-        pending.subtract(memory[tensor] for tensor in draft.bottoms)
-        for top, bottom in zip(draft.tops, [*draft.bottoms, *[""] * len(draft.tops)], strict=False):
-            in_place = draft.in_place and reads[bottom] == 1 and wanted[bottom] == wanted[top]
-            if in_place and (not draft.changes_values or may_overwrite(bottom)):
+    for layer in layers:
+        pending.subtract(memory[tensor] for tensor in layer.bottoms)
+        for top, bottom in zip(layer.tops, [*layer.bottoms, *[""] * len(layer.tops)], strict=False):
+            in_place = layer.in_place and reads[bottom] == 1 and wanted[bottom] == wanted[top]
+            if in_place and (not layer.changes_values or may_overwrite(bottom)):
                 sources[top], memory[top] = sources[bottom], memory[bottom]
             else:
-                sources[top], memory[top] = top, memory[draft.bottoms[0]] if draft.shares_memory else top
+                sources[top], memory[top] = top, memory[layer.bottoms[0]] if layer.shares_memory else top
             pending[memory[top]] += reads[top] or 1  # an output is read at the end
     return sources

@@ -1,4 +1,4 @@
-"""A prototxt and its caffemodel as a `Graph`.
+"""Reading a prototxt and its caffemodel into a `Graph`.
 
 A blob's name stands for its last value. A value that an in-place layer overwrites is the tensor `blob@layer`.
 Where such a layer changes another blob through shared memory, an implied layer brings the new value to its readers.
@@ -32,7 +32,7 @@ Blobs = Mapping[str, Sequence[Blob]]
 _PRIORS = re.compile("Prior(Box)?|PriorBoxClustered")
 _HEADS = re.compile(r".*DetectionOutput|DetectionOut|Proposal|Region|Yolo(v\d)?")
 _OPENING = re.compile(r"(?:\s++|#[^\r\n]*+)*+\w++\s*+[:{<]")
-_TELLTALE = re.compile(
+_KEYWORD = re.compile(
     r"""#[^\r\n]*|"[^"\n]*"|\b(?:(?P<net>layers?\s*+:?\s*+[{<]|input_(?:dim|shape)\s*+[:{])|(?P<solver>base_lr\s*+:))"""
 )
 
@@ -41,8 +41,8 @@ def role(path: Path, head: bytes) -> Role | None:
     if starts_caffemodel(head):
         return "weights"
     text = "" if b"\0" in head else decoded(head)
-    telltales = (match.lastgroup for match in _TELLTALE.finditer(text) if match.lastgroup)
-    found = next(telltales, None) if _OPENING.match(text) else None
+    keywords = (match.lastgroup for match in _KEYWORD.finditer(text) if match.lastgroup)
+    found = next(keywords, None) if _OPENING.match(text) else None
     return "definition" if found == "net" else None
 
 
@@ -178,7 +178,7 @@ class _NetReader:
         }
         source = CaffeSource(
             paths=paths,
-            notes=(*self.notes, *self._leftovers()),
+            notes=(*self.notes, *self._unused_weights_notes()),
             has_weights=self.blobs is not None or not any(isinstance(w, Placeholder) for w in network.weights.values()),
             definition=self.definition,
             origins=origins,
@@ -201,7 +201,8 @@ class _NetReader:
                 f"it cannot have {counted(len(ctx.bottoms), 'bottom')} and {counted(len(entry.tops), 'top')}"
             )
         try:
-            ctx.corrupts_input = self.wiring.corrupts_input(entry)
+            if self.wiring.corrupts_input(entry):
+                raise Unsupported("it works in place, where Caffe overwrites numbers that the layer has yet to read")
             results = [value.name for value in ctx.lower(lowering)]
         except Unsupported as reason:
             return _opaque(ctx, str(reason))
@@ -218,7 +219,7 @@ class _NetReader:
             return " An earlier layer has the same name, and Caffe matches weights by name."
         return "" if entry.name in (self.blobs or ()) else suggestion(entry.name, self.blobs or ())
 
-    def _leftovers(self) -> list[str]:
+    def _unused_weights_notes(self) -> list[str]:
         """A definition whose BatchNorms were deleted by hand still loads the old weights, and is then wrong."""
         known = {entry.name for entry in self.definition.entries}
         unused = [repr(name) for name in self.blobs or () if name not in known]

@@ -14,7 +14,7 @@ from foldviz.formats.caffe.prototxt import Message, quoted
 from foldviz.formats.caffe.source import CaffeSource, Origin
 from foldviz.formats.caffe.wiring import shares_memory
 from foldviz.formats.text_editing.document import Splice
-from foldviz.formats.text_editing.equivalence import LINEAR_OPS, overall_gain
+from foldviz.formats.text_editing.equivalence import LINEAR_OPS, overall_map
 from foldviz.graph import Graph, Node, Port, Tensor
 from foldviz.graph.names import Names
 
@@ -29,7 +29,7 @@ def _layers(network: Graph) -> list[list[Node]]:
     return [nodes[::-1] for nodes in reversed(layers.values())]
 
 
-class Rewriting:
+class Rewriter:
     """`text` is the new prototxt, and `blobs` holds the weights under its layers' names."""
 
     def __init__(self, network: Graph, source: CaffeSource, definition: Definition) -> None:
@@ -37,25 +37,25 @@ class Rewriting:
         self.blobs: dict[str, Sequence[Blob]] = {}
         self._names = Names()
         self._names.taken.update(entry.name for entry in definition.entries)
-        self._namesakes = Counter(entry.name for entry in definition.layers)
+        self._name_counts = Counter(entry.name for entry in definition.layers)
 
         # Each block of the old text gives way to the blocks of the layers that are left of it.
-        self._drafts = {entry: list[PendingLayer]() for entry in definition.layers}
+        self._pending = {entry: list[PendingLayer]() for entry in definition.layers}
         place = definition.layers[0]
         positions = {entry: index for index, entry in enumerate(definition.layers)}
         for nodes in _layers(network):
             origin = self._origin(nodes[0])
             place = max(place, origin.entry, key=lambda entry: positions.get(entry, 0))  # an implied layer has none
-            self._drafts[place].append(self._layer(nodes, origin))
+            self._pending[place].append(self._layer(nodes, origin))
         self.blob_names = self._blob_names()  # tensor -> its blob in the new text
         self.text = self._text()
-        self._drafts.clear()  # they refer to this object, and a cycle would keep the weights in memory
+        self._pending.clear()  # they refer to this object, and a cycle would keep the weights in memory
 
     def _text(self) -> str:
         splices, document = [], self.document
         for entry in self.definition.entries:
             start, end = entry.block.start, entry.block.end
-            blocks = list(self._blocks(entry)) if entry in self._drafts else []
+            blocks = list(self._blocks(entry)) if entry in self._pending else []
             splices.append((start, end, document.newline.join(blocks)) if blocks else document.deletion(start, end))
         return document.spliced(splices)
 
@@ -90,7 +90,7 @@ class Rewriting:
         intact = [node.name for node in nodes] == [node.name for node in origin.nodes] and all(
             self._weights(new) == self._loaded_weights(old) for new, old in zip(nodes, origin.nodes, strict=True)
         )
-        if not intact and self.source.is_gain(first):
+        if not intact and self.source.is_affine(first):
             return self._scale(nodes, origin)
         bottoms, tops = self._present_ends(origin)
         name, blobs, splices = entry.name, origin.blobs, list[Splice]()
@@ -129,13 +129,13 @@ class Rewriting:
     def _scale(self, nodes: list[Node], origin: Origin) -> PendingLayer:
         """Caffe's BatchNorm has no gain of its own, so one that took in a Scale is written as that one Scale."""
         source = nodes[0].inputs[0]
-        scale, shift = (array.T.copy() for array in np.broadcast_arrays(*overall_gain(self.network, nodes)))
+        scale, shift = overall_map(self.network, nodes).at_rank(2)
         varying = [axis for axis, size in enumerate(scale.shape) if size > 1] or [1]
         spanned = (self.network.shapes.shape(source) or (None,) * 32)[varying[0] : varying[-1] + 1]
         own = (*scale.shape, 1, 1)[varying[0] : varying[-1] + 1]
         shape = [size if isinstance(size, int) else known for size, known in zip(spanned, own, strict=False)]
         # Caffe gives weights to the first layer of their name.
-        reusable = self._namesakes[origin.entry.name] == 1 and not self._drafts[origin.entry]
+        reusable = self._name_counts[origin.entry.name] == 1 and not self._pending[origin.entry]
         reusable = reusable and origin.entry.name not in self.blobs and bool(origin.entry.name)
         name = origin.entry.name if reusable else self._names.claim(f"{origin.entry.name}/scale")
         self.blobs[name] = [Blob(Tensor(np.broadcast_to(x.reshape(own), shape), np.float32)) for x in (scale, shift)]
@@ -151,29 +151,29 @@ class Rewriting:
         """The bottoms of a weighted sum, some of whose coefficients have been folded and are now 1."""
         products = {node.outputs[0]: node for node in nodes[:-1]}
         terms = [products.get(name) or name for name in nodes[-1].inputs]
-        factors = [1.0 if isinstance(x, str) else float(overall_gain(self.network, [x]).scale.flat[0]) for x in terms]
+        factors = [1.0 if isinstance(x, str) else float(overall_map(self.network, [x]).scale.flat[0]) for x in terms]
         typed = [str(np.float32(factor)) for factor in factors] if products else []
         splices += self._set(entry.block.child("eltwise_param"), "coeff", typed, spell=str)
         return [x if isinstance(x, str) else x.inputs[0] for x in terms]
 
     def _blob_names(self) -> dict[str, str]:
-        drafts = [draft for own in self._drafts.values() for draft in own]
+        layers = [layer for own in self._pending.values() for layer in own]
         wanted = {port.name: port.name for port in self.network.inputs}
         inputs = list(wanted)
         # A fold can make a top of a tensor that lay inside a layer.
         origins = (origin for origin in self.source.origins.values() if origin.tops)
         known = {x: origin.entry.tops[0] for origin in origins for node in origin.nodes for x in node.outputs}
         known |= self.source.blob_names
-        for draft in drafts:
-            if lost := [tensor for tensor in draft.bottoms if tensor not in wanted]:
+        for layer in layers:
+            if lost := [tensor for tensor in layer.bottoms if tensor not in wanted]:
                 raise WeightMismatch(f"No blob holds {lost[0]!r}.")
-            wanted |= {top: known.get(top) or top.partition("@")[0] for top in draft.tops}
-        return choose_blobs(drafts, inputs, wanted)
+            wanted |= {top: known.get(top) or top.partition("@")[0] for top in layer.tops}
+        return choose_blobs(layers, inputs, wanted)
 
     def _blocks(self, entry: LayerEntry) -> Iterator[str]:
         yield from self._declaration(entry)
-        for draft in self._drafts[entry]:
-            yield draft.text([self.blob_names[x] for x in draft.bottoms], [self.blob_names[x] for x in draft.tops])
+        for layer in self._pending[entry]:
+            yield layer.text([self.blob_names[x] for x in layer.bottoms], [self.blob_names[x] for x in layer.tops])
 
     def _weights(self, node: Node) -> list[Tensor]:
         return [self.network.weights[name] for name in node.inputs if name in self.network.weights]

@@ -1,4 +1,4 @@
-"""What a network remembers of its prototxt, and which folds a prototxt can store."""
+"""The prototxt that a network was read from, and which folds a prototxt can store."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,10 +7,8 @@ from msgspec import Struct
 
 from foldviz.formats.caffe.caffemodel import Blob
 from foldviz.formats.caffe.definition import Definition, LayerEntry
-from foldviz.formats.text_editing.equivalence import LINEAR_OPS
+from foldviz.formats.text_editing.equivalence import AFFINE_OPS, LINEAR_OPS
 from foldviz.graph import Edit, Node, Source, Tensor
-
-GAIN_OPS = ("BatchNormalization", "Mul", "Add")
 
 
 class Origin(Struct, frozen=True):
@@ -40,19 +38,19 @@ class CaffeSource(Source):
     def is_for_training(self) -> bool:
         return self.definition is not None and len(self.definition.layers) < len(self.definition.entries)
 
-    def is_gain(self, node: Node) -> bool:
+    def is_affine(self, node: Node) -> bool:
         """Whether its whole layer only scales and shifts, so that one Scale layer can store whatever is left of it."""
         origin = self.origins.get(node.label)
         if origin is None or origin.entry.kind != node.kind:
             return node.kind == "Scale"  # one that a fold made
-        return all(part.is_op(*GAIN_OPS) and set(part.inputs[1:]) <= self.weights.keys() for part in origin.nodes)
+        return all(part.is_op(*AFFINE_OPS) and set(part.inputs[1:]) <= self.weights.keys() for part in origin.nodes)
 
     def objection(self, nodes: Mapping[str, Node], edit: Edit) -> str | None:
         after = {node.name: node for node in edit.added}
         changed = [node for node in edit.added if not edit.weights.keys().isdisjoint(node.inputs)]
         changed += [node for node in edit.added if node.name not in nodes]
         for node in (node for node in edit.removed if node.name not in after):
-            if not self.is_gain(node) and (node.kind, node.op) not in (("Eltwise", "Mul"), ("Normalize", "Mul")):
+            if not self.is_affine(node) and (node.kind, node.op) not in (("Eltwise", "Mul"), ("Normalize", "Mul")):
                 return f"Caffe computes {node.title} as one layer, so a prototxt cannot leave out a part of it."
             if self._is_v1 and self._leaves_rest(nodes, edit, node):
                 return f"A prototxt with V1 layers has no Scale layer for what would be left of {node.title}."
@@ -60,7 +58,7 @@ class CaffeSource(Source):
             if node.is_op(*LINEAR_OPS):
                 if node.label in self.origins and len(self.origins[node.label].bottoms) > 1:
                     return f"{node.title} applies the same weights to several bottoms."
-            elif self._is_v1 or not self.is_gain(node):
+            elif self._is_v1 or not self.is_affine(node):
                 return f"Caffe has no place for a scale or a shift per channel in {node.title}."
         return None
 
@@ -70,4 +68,4 @@ class CaffeSource(Source):
 
     def _leaves_rest(self, nodes: Mapping[str, Node], edit: Edit, node: Node) -> bool:
         left = {part.name for part in self.origins[node.label].nodes if part.name in nodes}
-        return self.is_gain(node) and bool(left - {gone.name for gone in edit.removed})
+        return self.is_affine(node) and bool(left - {gone.name for gone in edit.removed})

@@ -1,4 +1,4 @@
-"""A folded network as a deploy prototxt and a caffemodel."""
+"""Writing a folded network as a deploy prototxt and a caffemodel."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -10,7 +10,7 @@ from foldviz.formats.caffe.caffemodel import Blob, write_blobs
 from foldviz.formats.caffe.definition import LINEAR_KINDS, Definition
 from foldviz.formats.caffe.ops.context import WeightMismatch, options_of
 from foldviz.formats.caffe.reader import lower
-from foldviz.formats.caffe.rewriting import Rewriting
+from foldviz.formats.caffe.rewriting import Rewriter
 from foldviz.formats.caffe.source import CaffeSource
 from foldviz.formats.caffe.wiring import Wiring
 from foldviz.formats.interface import refuse_options
@@ -37,17 +37,17 @@ def write(
         raise BadFile(prototxt, "this network has lost its prototxt. Save it as .onnx.")
     network.require_weights("saved")
     try:
-        rewriting = Rewriting(network, source, source.definition)
-        definition, blobs = Definition(Document(prototxt, rewriting.text)), rewriting.blobs
+        rewriter = Rewriter(network, source, source.definition)
+        definition, blobs = Definition(Document(prototxt, rewriter.text)), rewriter.blobs
         again = _read_back(network, definition, blobs)
     except (WeightMismatch, BadFile) as error:
         problem = error.problem if isinstance(error, BadFile) else error
         raise BadFile(prototxt, f"a prototxt cannot store this network. {problem} Save it as .onnx.") from error
-    if node := _difference(network, again, rewriting.blob_names):
+    if node := _difference(network, again, rewriter.blob_names):
         problem = f"a prototxt cannot store how this network was changed, at or just ahead of {node.title}."
         raise BadFile(prototxt, f"{problem} Save it as .onnx.")
     if deploy is not None:
-        definition, blobs = _filled(rewriting, expanded(deploy))
+        definition, blobs = _filled(rewriter, expanded(deploy))
     kinds = {entry.name: entry.kind for entry in reversed(definition.layers)}
     layers = [(name, kinds[name], own) for name, own in blobs.items() if name in kinds]
     with atomic(caffemodel, prototxt, overwrite=overwrite) as (weights_file, text_file):
@@ -74,9 +74,9 @@ def _difference(network: Graph, other: Graph, blob_names: Mapping[str, str]) -> 
     )
 
 
-def _filled(rewriting: Rewriting, path: Path) -> tuple[Definition, dict[str, Sequence[Blob]]]:
+def _filled(rewriter: Rewriter, path: Path) -> tuple[Definition, dict[str, Sequence[Blob]]]:
     """A definition written by hand, and the weights under its layer names, if it computes this network."""
-    network, source, blobs = rewriting.network, rewriting.source, rewriting.blobs
+    network, source, blobs = rewriter.network, rewriter.source, rewriter.blobs
     try:
         definition = Definition(Document.read(path))
     except OSError as error:
@@ -102,7 +102,7 @@ def _filled(rewriting: Rewriting, path: Path) -> tuple[Definition, dict[str, Seq
     whole, theirs = network.piece(), [(node.layer.kind, node.layer.options) for node in by_hand.nodes if node.layer]
     # Nothing is known of what an opaque layer computes, so its options must be the very same.
     unlike = (x for x in whole.nodes if x.domain and x.layer and (x.layer.kind, x.layer.options) not in theirs)
-    if node := _difference(whole, by_hand, rewriting.blob_names) or next(unlike, None):
+    if node := _difference(whole, by_hand, rewriter.blob_names) or next(unlike, None):
         problem = f"it does not compute this network: the two part at or just ahead of {node.title}."
         raise BadFile(path, f"{problem} Compare that layer's bottoms and options, or save without deploy=.")
     return definition, filled

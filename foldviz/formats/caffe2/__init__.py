@@ -1,4 +1,4 @@
-"""Caffe2 models: a predict net and an init net, binary or text."""
+"""Caffe2's predict and init nets, binary or text: their parsers, the lowerings in `ops`, and a reader."""
 
 from foldviz.formats.caffe2.reader import read, role
 

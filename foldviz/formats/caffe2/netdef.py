@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from foldviz.formats.protobuf.messages import message_classes
+from foldviz.formats.protobuf.messages import message_classes, text_of
 
 MESSAGES = message_classes(
     "caffe2",
@@ -96,19 +96,15 @@ def written_within(op: Caffe2Op) -> list[str]:
 
 
 def to_net(message: Any, ops: Sequence[Caffe2Op]) -> Net:
-    inputs, outputs = (tuple(map(_text, names)) for names in (message.external_input, message.external_output))
-    return Net(_text(message.name), tuple(ops), inputs, outputs)
+    inputs, outputs = (tuple(map(text_of, names)) for names in (message.external_input, message.external_output))
+    return Net(text_of(message.name), tuple(ops), inputs, outputs)
 
 
 def to_op(message: Any) -> Caffe2Op:
-    kind, outputs = _text(message.type) or "?", tuple(map(_text, message.output))
-    name = _text(message.name) or next(filter(None, outputs), kind)
-    args = {_text(argument.name): _value(argument) for argument in message.arg}
-    return Caffe2Op(kind, name, tuple(map(_text, message.input)), outputs, args, _text(message.engine))
-
-
-def _text(raw: bytes) -> str:
-    return raw.decode(errors="replace")
+    kind, outputs = text_of(message.type) or "?", tuple(map(text_of, message.output))
+    name = text_of(message.name) or next(filter(None, outputs), kind)
+    args = {text_of(argument.name): _value(argument) for argument in message.arg}
+    return Caffe2Op(kind, name, tuple(map(text_of, message.input)), outputs, args, text_of(message.engine))
 
 
 def _value(argument: Any) -> Any:
@@ -118,13 +114,13 @@ def _value(argument: Any) -> Any:
             case "f" | "i":
                 return value
             case "s":
-                return _text(value)
+                return text_of(value)
             case "floats":
                 return np.array(value, np.float32)
             case "ints":
                 return list(value)
             case "strings":
-                return list(map(_text, value))
+                return list(map(text_of, value))
             case "n":
                 return tuple(map(to_op, value.op))
     return []

@@ -1,4 +1,4 @@
-"""From a predict net and an init net to a network."""
+"""Reading a predict net and an init net into a `Graph`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ from foldviz.errors import BadFile, BadGraph
 from foldviz.formats.caffe2 import binary, fills, text
 from foldviz.formats.caffe2 import inputs as net_inputs
 from foldviz.formats.caffe2.netdef import Net, walk
-from foldviz.formats.caffe2.scopes import dissolved
+from foldviz.formats.caffe2.scopes import inline_scopes
 from foldviz.formats.caffe2.workspace import Workspace
 from foldviz.formats.interface import EXPORT_AGAIN, Inputs, Role, head_of
 from foldviz.formats.lowering import LayoutBuilder, Value
@@ -34,7 +34,7 @@ def role(path: Path, head: bytes) -> Role | None:
 
 def read(definition: Path, weights: Path | None, inputs: Inputs) -> Graph:
     net = _parse(definition)
-    steps = dissolved(net.ops)
+    steps = inline_scopes(net.ops)
     ops = [op for step in steps for op in step]
     written = {name for op in walk(ops) for name in op.outputs}
     filled = _initialised(weights) if weights else None
@@ -53,7 +53,7 @@ def read(definition: Path, weights: Path | None, inputs: Inputs) -> Graph:
     for port, _ in ports:
         workspace.blobs[port.name] = Value(builder.input(port.name, port.shape, port.dtype or "float32"))
     for index, step in enumerate(steps):
-        with _at(definition, index):
+        with _errors_located(definition, index):
             for op in step:
                 workspace.run(op)
 
@@ -86,7 +86,7 @@ def _initialised(path: Path) -> dict[str, Tensor | None]:
     """What the init net leaves in each blob. None stands for what is no plain tensor, such as a database reader."""
     blobs: dict[str, Tensor | None] = {}
     for index, op in enumerate(_parse(path).ops):
-        with _at(path, index):
+        with _errors_located(path, index):
             if twice := [name for name in op.outputs if name in blobs and name not in op.inputs]:
                 raise BadGraph(
                     f"the parameter {twice[0]!r} is initialised twice, so which value is meant is unclear. "
@@ -114,8 +114,8 @@ def _parse(path: Path) -> Net:
 
 
 @contextmanager
-def _at(path: Path, index: int) -> Iterator[None]:
-    """Blame this file, and in text the line of this operator."""
+def _errors_located(path: Path, index: int) -> Iterator[None]:
+    """Name this file in an error and, for a text file, the line of this operator."""
     try:
         yield
     except BadGraph as error:

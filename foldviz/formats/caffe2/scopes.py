@@ -1,4 +1,4 @@
-"""Dissolving the workspaces that brew wraps each subnet in, so that every blob has one name throughout."""
+"""Inlining the workspaces that brew wraps each subnet in, so that every blob has one name throughout."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -10,7 +10,7 @@ from foldviz.formats.interface import EXPORT_AGAIN
 from foldviz.formats.lowering.errors import MALFORMED
 
 
-def dissolved(ops: Sequence[Caffe2Op]) -> list[list[Caffe2Op]]:
+def inline_scopes(ops: Sequence[Caffe2Op]) -> list[list[Caffe2Op]]:
     """What stands for each of these operators once Do and CreateScope are gone."""
     workspaces = {name for op in walk(ops) if op.kind == "CreateScope" for name in op.outputs}
     numbers = count()

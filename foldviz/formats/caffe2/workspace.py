@@ -1,4 +1,4 @@
-"""Following a net's blobs, which any operator may overwrite, to give each of their values a tensor of its own."""
+"""Lowering a net's operators in order, with a tensor of its own for each value that a blob holds."""
 
 from collections import ChainMap, Counter
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""A cfg and its weights as a `Graph`. Section N's result is the tensor `layer<N>`."""
+"""Reading a cfg and its weights into a `Graph`. Section N's result is the tensor `layer<N>`."""
 
 import math
 import re

@@ -1,11 +1,11 @@
-"""What a network remembers of its cfg, and which folds a cfg can store."""
+"""The cfg that a network was read from, and which folds a cfg can store."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from foldviz.formats.darknet.cfg import Section
-from foldviz.formats.text_editing.equivalence import LINEAR_OPS
+from foldviz.formats.text_editing.equivalence import AFFINE_OPS, LINEAR_OPS
 from foldviz.graph import Edit, Node, Source, Tensor
 
 REFERENCES = ("layers", "from", "share_index", "embedding_layer", "yolo_layer")  # the keys that name other sections
@@ -29,7 +29,7 @@ class DarknetSource(Source):
     def is_batchnorm(self, node: Node) -> bool:
         """Whether it is a section's BatchNorm, or a part of the Scale that this has become."""
         section = self.section_of(node)
-        if section is None or not node.is_op("BatchNormalization", "Mul", "Add"):
+        if section is None or not node.is_op(*AFFINE_OPS):
             return False
         return section.kind == "batchnorm" or node.label.endswith("/bn")
 
@@ -47,11 +47,13 @@ class DarknetSource(Source):
                 return f"Darknet fixes the arithmetic within {node.title}, so a cfg cannot leave out a part of it."
             if borrower := self._borrowers.get(section.index):
                 return f"{borrower.title} borrows the weights of {section.title} (share_index), so they must stay."
-            if new is None and (reader := self._stranded(nodes, section, after)):
+            if new is None and (reader := self._reader_left_without_input(nodes, section, after)):
                 return f"{reader.title} would have to read the network's input, which Darknet does not allow it."
         return None
 
-    def _stranded(self, nodes: Mapping[str, Node], section: Section, after: Mapping[str, Node]) -> Section | None:
+    def _reader_left_without_input(
+        self, nodes: Mapping[str, Node], section: Section, after: Mapping[str, Node]
+    ) -> Section | None:
         """A section that refers to this one, if this one is a [batchnorm] that would go with nothing ahead of it."""
         if section.index >= len(self._leading) or any(node.label == section.name for node in after.values()):
             return None

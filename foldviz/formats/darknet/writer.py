@@ -1,4 +1,4 @@
-"""A folded network as a cfg and weights. Only the lines that must change do."""
+"""Writing a folded network as a cfg and weights. The lines that need no change are kept."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,7 @@ from foldviz.formats.darknet.source import REFERENCES, DarknetSource, is_copy
 from foldviz.formats.darknet.weights import write_values
 from foldviz.formats.interface import refuse_options
 from foldviz.formats.text_editing.document import Document, Splice
-from foldviz.formats.text_editing.equivalence import LINEAR_OPS, first_difference, overall_gain
+from foldviz.formats.text_editing.equivalence import LINEAR_OPS, first_difference, overall_map
 from foldviz.graph import Graph, Node, Tensor
 from foldviz.saving import atomic
 
@@ -29,7 +29,7 @@ def write(network: Graph, cfg: Path, weights: Path, *, overwrite: bool, **option
     network.require_weights("saved")
     text, stored = _rewritten(network, source)
     document = Document(cfg, text)
-    _require_faithful(network, document, stored)
+    _require_equivalent(network, document, stored)
     with atomic(weights, cfg, overwrite=overwrite) as (weights_file, cfg_file):
         write_values(weights_file, source.header, (tensor for own in stored for tensor in own))
         cfg_file.write(document.encoded())
@@ -90,14 +90,14 @@ def _values(network: Graph, section: Section, linear: Node | None, normalisers: 
     """A section's weights in the order of the file."""
     chain = [linear, *normalisers] if linear else list(normalisers)
     if any(name not in network.weights for node in chain for name in node.inputs[1:] if name):
-        raise _unfaithful(section.document.path, chain[0])
+        raise _cannot_store(section.document.path, chain[0])
     weights = [network.weights[linear.inputs[1]]] if linear else []
     if [node.op for node in normalisers] == ["BatchNormalization"] and not (linear and linear.operand(2)):
         scales, biases, *moments = (network.weights[name] for name in normalisers[0].inputs[1:])
     else:  # all that follows the weights becomes a bias, or a BatchNorm with a mean of 0 and a variance of 1
         channels = (network.shapes.shape(chain[-1].outputs[0]) or (1, 1))[1]
         ones = np.ones(channels if isinstance(channels, int) else 1)
-        scale, shift = (array.reshape(-1) * ones for array in overall_gain(network, chain))
+        scale, shift = (array.reshape(-1) * ones for array in overall_map(network, chain).at_rank(2))
         arrays = (scale * np.sqrt(1 + EPSILON), shift, 0 * ones, ones)
         scales, biases, *moments = (Tensor(array, np.float32) for array in arrays)
     statistics = [scales, *moments] if normalisers else []
@@ -120,19 +120,19 @@ def _renumbered(section: Section, indices: Sequence[int]) -> Iterator[Splice]:
             yield entry.start, entry.end, f"{key}={','.join(map(str, new))}"
 
 
-def _require_faithful(network: Graph, document: Document, stored: Sequence[Sequence[Tensor]]) -> None:
+def _require_equivalent(network: Graph, document: Document, stored: Sequence[Sequence[Tensor]]) -> None:
     """Read back what is about to be written."""
     try:
         again = CfgReader(document, network.inputs[0].shape).network(dict(enumerate(stored)), (document.path,))
     except (BadFile, ValueError) as error:  # the weights no longer have the shapes that the cfg implies
-        raise _unfaithful(document.path, None) from error
+        raise _cannot_store(document.path, None) from error
     if len(again.outputs) != len(network.outputs):
-        raise _unfaithful(document.path, None)
+        raise _cannot_store(document.path, None)
     partners = {ours.name: theirs.name for ours, theirs in zip(network.outputs, again.outputs, strict=True)}
     if node := first_difference(network, again, partners):
-        raise _unfaithful(document.path, node)
+        raise _cannot_store(document.path, node)
 
 
-def _unfaithful(path: Path, node: Node | None) -> BadFile:
+def _cannot_store(path: Path, node: Node | None) -> BadFile:
     where = f", at or just ahead of {node.title}" if node else ""
     return BadFile(path, f"a cfg cannot store how this network was changed{where}. Save it as .onnx.")

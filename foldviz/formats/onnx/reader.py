@@ -1,4 +1,4 @@
-"""An ONNX model as a `Graph`."""
+"""Reading an ONNX model into a `Graph`."""
 
 from pathlib import Path
 

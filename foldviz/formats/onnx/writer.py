@@ -1,4 +1,4 @@
-"""A `Graph` as an ONNX file. Large weights go straight from their arrays to the file, piece by piece."""
+"""Writing a `Graph` as an ONNX file. Large weights go straight from their arrays to the file, piece by piece."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator

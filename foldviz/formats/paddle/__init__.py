@@ -1,4 +1,4 @@
-"""Paddle inference models: .pdmodel, PIR .json and __model__ folders."""
+"""Paddle's .pdmodel, PIR .json and __model__ files: their parsers, the lowerings in `ops`, and a reader."""
 
 import re
 from contextlib import suppress

@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from foldviz.errors import BadFile
 from foldviz.formats.interface import EXPORT_AGAIN
 from foldviz.formats.paddle.program import BOOKKEEPING, PaddleOp, Program, Variable
-from foldviz.formats.protobuf.messages import message_classes
+from foldviz.formats.protobuf.messages import message_classes, text_of
 from foldviz.limits import MAX_NODES, require_within
 
 START = re.compile(rb"\x0a[\x80-\xff]{0,4}[\0-\x7f]\x08\0\x10\xff{9}\x01")  # a block with index 0 and parent -1
@@ -65,7 +65,7 @@ def parse(path: Path) -> Program:
     blocks = _blocks(path)
     program = Program(is_pir=False)
     for block in reversed(blocks):
-        program.variables.update((_text(v.name), declared(v.type.dense.tensor)) for v in block.vars if _is_dense(v))
+        program.variables.update((text_of(v.name), declared(v.type.dense.tensor)) for v in block.vars if _is_dense(v))
     program.parameters.extend(_parameters(blocks))
     require_within("The number of operators", len(blocks[0].ops), MAX_NODES)
     ends: dict[str, list[tuple[int, str]]] = {"feed": [], "fetch": []}
@@ -99,38 +99,34 @@ def _blocks(path: Path) -> Any:
 
 
 def _parameters(blocks: Any) -> list[str]:
-    return sorted({_text(v.name) for block in blocks for v in block.vars if v.persistable and _is_dense(v)})
+    return sorted({text_of(v.name) for block in blocks for v in block.vars if v.persistable and _is_dense(v)})
 
 
 def _is_dense(variable: Any) -> bool:
     return bool(variable.type.kind == _DENSE)
 
 
-def _text(raw: bytes) -> str:
-    return raw.decode(errors="replace")
-
-
 @lru_cache(maxsize=1024)
 def _option(raw: bytes) -> str:
     """An attribute's name, or nothing if it is bookkeeping."""
-    return "" if BOOKKEEPING.match(name := _text(raw)) else name
+    return "" if BOOKKEEPING.match(name := text_of(raw)) else name
 
 
 def _op(op: Any) -> PaddleOp:
     inputs: dict[str | int, list[str]] = {
-        _text(slot.name): list(map(_text, slot.variables)) for slot in op.inputs if slot.variables
+        text_of(slot.name): list(map(text_of, slot.variables)) for slot in op.inputs if slot.variables
     }
     attrs = {}
     for attr in op.attrs:
         if not (name := _option(attr.name)):
             continue
         if attr.kind in (_VARIABLE, _VARIABLES):  # since 2.4, an attribute can stand for a tensor
-            inputs[name] = list(map(_text, (*attr.variable, *attr.variables)))
+            inputs[name] = list(map(text_of, (*attr.variable, *attr.variables)))
         elif (value := _value(attr)) is not None:
             attrs[name] = value
     slots = sorted(op.outputs, key=lambda slot: _RESULT_ORDER.get(slot.name, 2))
-    outputs = [_text(name) for slot in slots for name in slot.variables]
-    kind = _text(op.kind) or "?"
+    outputs = [text_of(name) for slot in slots for name in slot.variables]
+    kind = text_of(op.kind) or "?"
     return PaddleOp(kind, outputs[0] if outputs else kind, inputs, outputs, attrs)
 
 
@@ -142,4 +138,4 @@ def _value(attr: Any) -> Any:
     if attr.kind in (_SCALAR, _SCALARS):
         scalars = [s.double or s.long or s.bool for s in (attr.scalars if attr.kind == _SCALARS else [attr.scalar])]
         return scalars if attr.kind == _SCALARS else scalars[0]
-    return _text(attr.string) if attr.kind == _STRING else None
+    return text_of(attr.string) if attr.kind == _STRING else None

@@ -1,4 +1,4 @@
-"""From a program and its parameters to a network."""
+"""Reading a Paddle program and its parameters into a `Graph`."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from foldviz.errors import BadGraph, FoldvizError
-from foldviz.formats.interface import EXPORT_AGAIN, given_for
+from foldviz.formats.interface import EXPORT_AGAIN, Inputs, given_for
 from foldviz.formats.lowering import LayoutBuilder, Unsupported, Value
 from foldviz.formats.paddle import desc, parameters, pir
 from foldviz.formats.paddle.ops import LOWERINGS, PaddleContext

@@ -8,6 +8,11 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 _Field = descriptor_pb2.FieldDescriptorProto
 
 
+def text_of(raw: bytes) -> str:
+    """Names are declared as bytes, since old files do not keep to UTF-8."""
+    return raw.decode(errors="replace")
+
+
 def message_classes(package: str, schema: Mapping[str, Mapping[str, tuple[int, str]]]) -> dict[str, Any]:
     """`schema` maps each message to its fields, as in {"Net": {"name": (1, "string"), "ops": (2, "repeated Op")}}.
 

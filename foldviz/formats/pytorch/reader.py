@@ -1,4 +1,4 @@
-"""`fv.load(module)`."""
+"""Loading a PyTorch module: exporting it, and checking the export against the module."""
 
 import contextlib
 import warnings

@@ -1,4 +1,4 @@
-"""A module as ONNX, with its BatchNorms in place and its module paths as node names.
+"""Exporting a module to ONNX, with its BatchNorms in place and its module paths as node names.
 
 This uses PyTorch's tracing exporter, which needs no other package and is much quicker than the torch.export one.
 """

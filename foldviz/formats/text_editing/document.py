@@ -1,4 +1,4 @@
-"""A definition written as text. It is edited by splices, so all that a writer does not touch stays as it was."""
+"""A text definition, edited by splices so that whatever a writer does not touch stays as it was."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

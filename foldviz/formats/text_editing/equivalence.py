@@ -1,66 +1,42 @@
-"""Proving that the files about to be written compute the network that was checked, without running either.
+"""Checking symbolically that the files about to be written compute the same as the network being saved.
 
 Tensors are numbered so that two get one number only if the same operators make them from the same weights. Runs of
-biases, BatchNorms, scales and shifts count by their overall effect, since formats spell those differently.
+biases, BatchNorms, scales and shifts count by their overall effect, since formats store those differently.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from foldviz.graph import Array, Graph, Node, Tensor
+from foldviz.graph.affine import Affine
+from foldviz.graph.channel_maps import channel_map
 
 LINEAR_OPS = ("Conv", "ConvTranspose", "Gemm")
+AFFINE_OPS = ("BatchNormalization", "Mul", "Add")
 ROUNDING = 1e-6  # a few float32 roundings
-SMALL = 2**14
+SMALL = 2**14  # weights of up to this many elements are compared by value
+IDENTITY = Affine()
 
 
-class Gain(NamedTuple):
-    """scale * x + shift. The arrays' axes are reversed, so that they broadcast from the batch axis on at any rank."""
-
-    scale: Array = np.ones(())
-    shift: Array = np.zeros(())
-
-    def then(self, other: "Gain") -> "Gain":
-        if self is UNIT or other is UNIT:
-            return other if self is UNIT else self
-        return Gain(other.scale * self.scale, other.scale * self.shift + other.shift)
-
-    def matches(self, other: "Gain") -> bool:
-        return self is other or all(map(_close, self, other))
-
-
-UNIT = Gain()
-
-
-def gain_of(network: Graph, node: Node) -> Gain | None:
+def map_of(network: Graph, node: Node) -> Affine | None:
     """What a node does to its first input, if that is to scale and shift it. For a linear layer, its bias."""
     if node.is_op("Identity") or (node.is_op(*LINEAR_OPS) and not node.operand(2)):
-        return UNIT
-    if node.domain or not all(name in network.weights for name in node.inputs[1:]):
+        return IDENTITY
+    if not node.is_op(*LINEAR_OPS, *AFFINE_OPS) or not all(name in network.weights for name in node.inputs[1:]):
         return None
     if node.op in LINEAR_OPS:
-        return Gain(shift=_values(network, node.inputs[2]).reshape(-1, 1))
-    if node.op == "BatchNormalization" and len(node.outputs) == 1:
-        gamma, beta, mean, variance = (_values(network, name).reshape(-1, 1) for name in node.inputs[1:])
-        scale = gamma / np.sqrt(variance + node.attrs.get("epsilon", 1e-5))
-        return Gain(scale, beta - mean * scale)
-    if node.op not in ("Mul", "Add"):
-        return None
-    values = _values(network, node.inputs[1])
-    rank = len(network.shapes.shape(node.inputs[0]) or ()) if values.ndim else 0
-    values = values.reshape((1,) * (rank - values.ndim) + values.shape).T
-    return Gain(scale=values) if node.op == "Mul" else Gain(shift=values)
+        return Affine(1, network.weights[node.inputs[2]].array().reshape(1, -1))
+    rounded = {name: Tensor(network.weights[name].array()) for name in node.inputs[1:]}  # as a file holds them
+    return channel_map(node, rounded.get, len(network.shapes.shape(node.inputs[0]) or ()))
 
 
-def overall_gain(network: Graph, chain: Iterable[Node]) -> Gain:
-    gain = UNIT
+def overall_map(network: Graph, chain: Iterable[Node]) -> Affine:
     with np.errstate(all="ignore"):
-        for node in chain:
-            gain = gain.then(gain_of(network, node) or UNIT)
-    return gain
+        return reduce(_composed, (map_of(network, node) or IDENTITY for node in chain), IDENTITY)
 
 
 def first_difference(network: Graph, other: Graph, partners: Mapping[str, str]) -> Node | None:
@@ -71,53 +47,53 @@ def first_difference(network: Graph, other: Graph, partners: Mapping[str, str]) 
     numbering, outputs = _Numbering(), {port.name for port in network.outputs}
     with np.errstate(all="ignore"):
         ours, theirs = numbering.of(network), numbering.of(other)
-        gains = defaultdict(list)
-        for base, gain in theirs.values():
-            gains[base].append(gain)
+        maps = defaultdict(list)
+        for base, affine in theirs.values():
+            maps[base].append(affine)
         for node in network.nodes:
             for name in node.outputs:
-                base, gain = ours[name]
-                candidates = gains[base]
+                base, affine = ours[name]
+                candidates = maps[base]
                 if name in partners:
-                    candidates = [theirs[partners[name]].gain] if theirs[partners[name]].base == base else []
-                if not candidates or (name in outputs and not any(map(gain.matches, candidates))):
+                    candidates = [theirs[partners[name]].affine] if theirs[partners[name]].base == base else []
+                if not candidates or (name in outputs and not any(_agree(affine, each) for each in candidates)):
                     return node
     return None
 
 
-class _Value(NamedTuple):
+class _Numbered(NamedTuple):
     base: int  # the number of an operator's result
-    gain: Gain  # all that has scaled and shifted it since
+    affine: Affine  # all that has scaled and shifted it since
 
 
 class _Numbering:
     def __init__(self) -> None:
         self._bases: dict[Hashable, int] = {}
-        self._gains: defaultdict[int, list[Gain]] = defaultdict(list)  # those with which each base has been read
+        self._maps: defaultdict[int, list[Affine]] = defaultdict(list)  # those with which each base has been read
 
-    def of(self, network: Graph) -> dict[str, _Value]:
-        values = {port.name: _Value(self._base(index), UNIT) for index, port in enumerate(network.inputs)}
+    def of(self, network: Graph) -> dict[str, _Numbered]:
+        values = {port.name: _Numbered(self._base(index), IDENTITY) for index, port in enumerate(network.inputs)}
         for node in network.nodes:
-            gain, linear = gain_of(network, node), node.is_op(*LINEAR_OPS)
-            if gain is not None and not linear and node.inputs[0] in values:
+            affine, linear = map_of(network, node), node.is_op(*LINEAR_OPS)
+            if affine is not None and not linear and node.inputs[0] in values:
                 base, earlier = values[node.inputs[0]]
-                values[node.outputs[0]] = _Value(base, earlier.then(gain))
+                values[node.outputs[0]] = _Numbered(base, _composed(earlier, affine))
                 continue
-            operands, bias = (node.inputs[:2], gain) if linear and gain is not None else (node.inputs, UNIT)
+            operands, bias = (node.inputs[:2], affine) if linear and affine is not None else (node.inputs, IDENTITY)
             keys = [self._read(values[x]) if x in values else x and _key(network.weights[x]) for x in operands]
             settings = "" if node.domain else repr(sorted(node.attrs.items()))
             call = (node.op, settings, frozenset(Counter(keys).items()) if _commutes(node) else tuple(keys))
-            values |= {name: _Value(self._base((call, i)), bias) for i, name in enumerate(node.outputs)}
+            values |= {name: _Numbered(self._base((call, i)), bias) for i, name in enumerate(node.outputs)}
         return values
 
     def _base(self, key: Hashable) -> int:
         return self._bases.setdefault(key, len(self._bases))
 
-    def _read(self, value: _Value) -> Hashable:
-        gains = self._gains[value.base]
-        index = next((index for index, gain in enumerate(gains) if gain.matches(value.gain)), len(gains))
-        if index == len(gains):
-            gains.append(value.gain)
+    def _read(self, value: _Numbered) -> Hashable:
+        maps = self._maps[value.base]
+        index = next((index for index, affine in enumerate(maps) if _agree(affine, value.affine)), len(maps))
+        if index == len(maps):
+            maps.append(value.affine)
         return value.base, index
 
 
@@ -125,8 +101,13 @@ def _commutes(node: Node) -> bool:
     return node.is_op("Add", "Mul", "Sum", "Max")
 
 
-def _values(network: Graph, name: str) -> Array:
-    return network.weights[name].array().astype(np.float64)
+def _composed(first: Affine, second: Affine) -> Affine:
+    return second if first is IDENTITY else first if second is IDENTITY else first.then(second)
+
+
+def _agree(one: Affine, other: Affine) -> bool:
+    rank = max(len(one.shape), len(other.shape))
+    return one is other or all(map(_close, one.at_rank(rank), other.at_rank(rank)))
 
 
 def _key(tensor: Tensor) -> Hashable:

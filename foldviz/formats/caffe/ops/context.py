@@ -33,15 +33,13 @@ class CaffeContext(Context):
         shared: dict[str, Tensor],
     ) -> None:
         self.entry, self.bottoms, self.blobs, self.shared = entry, bottoms, blobs, shared
-        self.options, self.taken, self.corrupts_input = options_of(entry), list[Tensor](), False
+        self.options, self.taken = options_of(entry), list[Tensor]()
         super().__init__(builder, entry.kind, list(map(Value, bottoms)), self.options.summary())
 
     def prepare(self, lowering: Lowering[Self]) -> None:
         own = [key for key in self.options.fields if key != "engine" and not key.endswith("filler")]
         others = self.entry.block.fields.keys() - _LAYER_KEYS - {lowering.details.get("block")}
         require_known("option", [*own, *(key for key in others if not _is_block(key))], lowering.options)
-        if self.corrupts_input:
-            raise Unsupported("it works in place, where Caffe overwrites numbers that the layer has yet to read")
 
     def shape(self, bottom: int = 0) -> Shape:
         if (shape := self.builder.shape(self.bottoms[bottom])) is None:

@@ -46,7 +46,7 @@ def interpolate(builder: LayoutBuilder, ctx: PaddleContext) -> str:
     leading = (builder.shape(x) or (None, None))[:2]
     if attrs["mode"] == "cubic" and not corners:
         for axis in axes:
-            x = _overshot(builder, x, axis, builder.dtype(ctx.input))
+            x = _with_overshoot(builder, x, axis, builder.dtype(ctx.input))
     if attrs["mode"] == "nearest" and not all(_resize_agrees(axis, corners) for axis in axes):
         for axis, cells in zip(axes, _nearest_cells(builder, x, axes, corners), strict=True):
             x = builder.add("Gather", x, cells, axis=axis.place)
@@ -91,7 +91,7 @@ def _axes(builder: LayoutBuilder, ctx: PaddleContext) -> list[_Axis]:
     return [_Axis(place, *pair, wanted=wanted) for place, pair in enumerate(zip(sizes, known, strict=True), 2)]
 
 
-def _overshot(builder: LayoutBuilder, x: str, axis: _Axis, dtype: np.dtype[np.generic]) -> str:
+def _with_overshoot(builder: LayoutBuilder, x: str, axis: _Axis, dtype: np.dtype[np.generic]) -> str:
     """For a result of one cell, Paddle's cubic samples at -0.5 and ONNX's at 0. This adds the difference ahead."""
     if (axis.after or 1) > 1 or axis.factor >= 1:
         return x
