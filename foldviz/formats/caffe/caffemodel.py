@@ -1,12 +1,13 @@
 """The weights in a caffemodel. They stay views into the file's bytes, which protobuf would copy number by number."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
+from google.protobuf.message import DecodeError
 
 from foldviz.errors import BadFile
 from foldviz.formats.protobuf.messages import message_classes
@@ -55,7 +56,7 @@ def read_blobs(path: Path) -> dict[str, list[Blob]]:
                 name = b"".join(content[a:b] for number, a, b in parts if number == NAME[layout])
                 if blobs := [_blob(content, a, b) for number, a, b in parts if number == BLOBS[layout]]:
                     layers[name.decode(errors="replace")] = blobs
-    except WireError as error:
+    except (WireError, DecodeError) as error:
         raise BadFile(path, f"this caffemodel is not whole: {error}. Download or copy it again.") from error
     return layers
 
@@ -67,26 +68,16 @@ def _blob(content: bytes, start: int, end: int) -> Blob:
             runs.append(memoryview(content)[left:right])
             dtype = np.dtype("<f4" if number == DATA else "<f8")
         elif number == SHAPE and kind == BYTES:
-            shape = list(_sizes(content, left, right))
+            shape = list(_MESSAGES["Shape"].FromString(content[left:right]).dim)
         elif 1 <= number <= len(OLD_SIZES) and kind == VARINT:
             old[number] = varint(content, left)[0]
     shape = [old.get(number, 0) for number in (1, 2, 3, 4)] if old else shape
     data = runs[0] if len(runs) == 1 else b"".join(runs)
-    if len(shape) > 32 or len(data) != math.prod(shape) * dtype.itemsize or max(shape, default=0) >= 2**31:
+    if len(shape) > 32 or len(data) != math.prod(shape) * dtype.itemsize or not all(0 <= n < 2**31 for n in shape):
         raise WireError(f"the blob at byte {start:,} does not hold the float or double values that its shape implies")
     values = np.frombuffer(data, dtype).reshape(shape if len(data) else 0)
     with np.errstate(all="ignore"):
         return Blob(Tensor(values.astype(np.float32, copy=False)), padded=bool(old))
-
-
-def _sizes(content: bytes, start: int, end: int) -> Iterator[int]:
-    for number, _, _, position, stop in fields(content, start, end):
-        while number == 1 and position < stop:
-            try:
-                size, position = varint(content, position)
-            except IndexError:
-                raise WireError("it ends too soon") from None
-            yield size
 
 
 def write_blobs(file: BinaryIO, layers: Iterable[tuple[str, str, Sequence[Blob]]]) -> None:

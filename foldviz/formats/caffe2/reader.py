@@ -48,7 +48,7 @@ def read(definition: Path, weights: Path | None, inputs: Inputs) -> Graph:
         raise BadFile(weights, f"{problem} Give the init net that was exported with this predict net.")
 
     builder = LayoutBuilder(net.name or definition.stem)
-    workspace = Workspace(builder, ops, net.outputs, None if weights else needed)
+    workspace = Workspace(builder, ops, net.outputs, () if weights else needed)
     workspace.blobs.update((name, Value(name, tensor)) for name, tensor in (filled or {}).items() if tensor)
     for port, _ in ports:
         workspace.blobs[port.name] = Value(builder.input(port.name, port.shape, port.dtype or "float32"))

@@ -1,7 +1,7 @@
 """Lowering a net's operators in order, with a tensor of its own for each value that a blob holds."""
 
 from collections import ChainMap, Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import dropwhile
 from typing import Any
@@ -13,25 +13,26 @@ from foldviz.formats.caffe2 import fills
 from foldviz.formats.caffe2.inputs import CONTROL, first_readers
 from foldviz.formats.caffe2.netdef import Caffe2Op, walk, written_within
 from foldviz.formats.caffe2.ops import LOWERINGS, TUNING, Caffe2Context
-from foldviz.formats.interface import EXPORT_AGAIN
+from foldviz.formats.caffe2.ops.context import StandIns
 from foldviz.formats.lowering import LayoutBuilder, Unsupported, Value, integers
-from foldviz.graph import Body, Placeholder, Shape, Tensor
+from foldviz.formats.lowering.errors import unwritten
+from foldviz.graph import Body, Shape, Tensor
 
 _EMPTY = Tensor(np.empty(0, np.float32))
 
 
 class Workspace:
     def __init__(
-        self, builder: LayoutBuilder, ops: Sequence[Caffe2Op], outputs: Sequence[str], missing: set[str] | None
+        self, builder: LayoutBuilder, ops: Sequence[Caffe2Op], outputs: Sequence[str], missing: Iterable[str]
     ) -> None:
         """`missing` names the weights that need stand-ins, if there is no init net."""
-        self.builder, self.missing = builder, missing
+        self.builder = builder
         self.blobs: ChainMap[str, Value] = ChainMap()
         self.unread: dict[str, None] = {}  # the results that nothing has read since, in order
         self._ops, self._reads = ops, _reads(ops)
         self._outputs = set(outputs)
         self._starts: dict[str, int] = {}  # a subgraph -> the number of nodes ahead of it
-        self._stand_ins: dict[tuple[str, tuple[int, ...]], Value] = {}
+        self._stand_ins: StandIns = {name: {} for name in missing}
 
     def run(self, op: Caffe2Op) -> None:
         if fills.is_fill(op):
@@ -53,21 +54,12 @@ class Workspace:
         if len(self.blobs.maps) == 1:
             self.unread.update(dict.fromkeys(results))
 
-    def _read(self, name: str) -> Value:
-        if name not in self.blobs:
-            raise BadGraph(f"{self.builder.title} reads {name!r}, which nothing ahead of it writes. {EXPORT_AGAIN}")
-        return self.blobs[name]
-
     def _call(self, op: Caffe2Op) -> dict[str, Value]:
-        if op.kind not in LOWERINGS:
-            raise Unsupported("")
-        if op.kind == "Alias" and self._alias_changes(op):
-            reason = "its two blobs share memory, and a later operator overwrites one of them"
-            both = self.builder.box(op.kind, [self._read(op.inputs[0])], 2, reason)
+        ctx = Caffe2Context(self.builder, op, self.blobs, self._stand_ins)
+        if op.kind == "Alias" and ctx.inputs and self._alias_changes(op):
+            both = ctx.opaque(2, "its two blobs share memory, and a later operator overwrites one of them")
             return dict(zip((op.inputs[0], op.outputs[0]), both, strict=True))
-        operands = [None if x not in self.blobs and x in (self.missing or ()) else self._read(x) for x in op.inputs]
-        ctx = Caffe2Context(self.builder, op, operands, self._stand_in if self.missing else None)
-        results = ctx.lower(LOWERINGS[op.kind])
+        results = ctx.lower(LOWERINGS.get(op.kind))
         # Further results, such as Dropout's mask, serve training. One that is read all the same gets an opaque box.
         further = [name for name in op.outputs[len(results) :] if self._reads[name] and name not in op.inputs]
         if further:
@@ -84,11 +76,6 @@ class Workspace:
         written, read = {x for op in later for x in op.outputs}, {x for op in later for x in op.inputs} | self._outputs
         source, copy = alias.inputs[0], alias.outputs[0]
         return source in written or (copy in written and source in read)
-
-    def _stand_in(self, name: str, shape: tuple[int, ...]) -> Value:
-        if (name, shape) not in self._stand_ins:
-            self._stand_ins[name, shape] = Value(name, Placeholder(shape))
-        return self._stand_ins[name, shape]
 
     def _if(self, op: Caffe2Op) -> dict[str, Value]:
         """A blob that the branch taken does not write keeps its value."""
@@ -152,7 +139,8 @@ class Workspace:
         return [name for name in written_within(op) if name in wanted or self._reads[name] > within[name]]
 
     def _condition(self, op: Caffe2Op) -> str:
-        value = self._read(op.inputs[0])
+        if (value := self.blobs.get(op.inputs[0])) is None:
+            raise unwritten(self.builder.title, op.inputs[0])
         if self.builder.dtype(value) != np.bool_ and self.builder.sizes(value) is not None:
             raise BadGraph(
                 f"{self.builder.title} needs {op.inputs[0]!r} to be a bool. Pass an example of it as inputs=."

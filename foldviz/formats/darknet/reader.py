@@ -67,7 +67,7 @@ class CfgReader:
         if surplus > 0 and len(unknown) == 1:
             shapes[unknown[0].index] = [(surplus,)]
         elif surplus:
-            raise BadFile(path, self._size_mismatch(values.size, shapes, unknown))
+            raise BadFile(path, self._mismatch(values.size, shapes, unknown))
         stored, start = {index: list[Tensor]() for index in shapes}, 0
         for index, own in shapes.items():
             for shape in own:
@@ -102,9 +102,7 @@ class CfgReader:
         skipped = STATISTICS if ctx.normalises and ctx.section.flag("dontloadscales") else ()
         return [name for role, name in ctx.weights.items() if role not in skipped and not ctx.section.flag("dontload")]
 
-    def _size_mismatch(
-        self, held: int, shapes: Mapping[int, Sequence[tuple[int, ...]]], unknown: Sequence[Section]
-    ) -> str:
+    def _mismatch(self, held: int, shapes: Mapping[int, Sequence[tuple[int, ...]]], unknown: Sequence[Section]) -> str:
         needed, last = 0, None
         for section in self.sections:
             needed += sum(map(math.prod, shapes[section.index]))

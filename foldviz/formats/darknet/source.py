@@ -47,13 +47,11 @@ class DarknetSource(Source):
                 return f"Darknet fixes the arithmetic within {node.title}, so a cfg cannot leave out a part of it."
             if borrower := self._borrowers.get(section.index):
                 return f"{borrower.title} borrows the weights of {section.title} (share_index), so they must stay."
-            if new is None and (reader := self._reader_left_without_input(nodes, section, after)):
+            if new is None and (reader := self._input_reader(nodes, section, after)):
                 return f"{reader.title} would have to read the network's input, which Darknet does not allow it."
         return None
 
-    def _reader_left_without_input(
-        self, nodes: Mapping[str, Node], section: Section, after: Mapping[str, Node]
-    ) -> Section | None:
+    def _input_reader(self, nodes: Mapping[str, Node], section: Section, after: Mapping[str, Node]) -> Section | None:
         """A section that refers to this one, if this one is a [batchnorm] that would go with nothing ahead of it."""
         if section.index >= len(self._leading) or any(node.label == section.name for node in after.values()):
             return None

@@ -8,7 +8,6 @@ from foldviz.errors import BadFile, BadGraph
 from foldviz.formats.files.signatures import describe_unknown
 from foldviz.formats.interface import Inputs, Role, head_of
 from foldviz.formats.registry import NAMES, module
-from foldviz.garbage import collection_paused
 from foldviz.graph import Graph
 from foldviz.text import suggestion
 
@@ -42,7 +41,6 @@ def identify(path: Path) -> tuple[str, Role]:
     raise BadFile(path, describe_unknown(path, head))
 
 
-@collection_paused()
 def read(name: str, definition: Path, weights: Path | None, inputs: Inputs) -> Graph:
     try:
         with os_errors_as_bad_file(definition):

@@ -8,6 +8,7 @@ import numpy as np
 from foldviz.errors import BadGraph, FoldvizError
 from foldviz.formats.interface import EXPORT_AGAIN, Inputs, given_for
 from foldviz.formats.lowering import LayoutBuilder, Unsupported, Value
+from foldviz.formats.lowering.errors import unwritten
 from foldviz.formats.paddle import desc, parameters, pir
 from foldviz.formats.paddle.ops import LOWERINGS, PaddleContext
 from foldviz.formats.paddle.program import PaddleOp, Program, Variable
@@ -64,9 +65,7 @@ class _ProgramReader:
         lowering = LOWERINGS.get(f"{generation}.{op.kind}") or LOWERINGS.get(op.kind)
         unset = [name for name in op.reads() if name not in self.values]
         if unset and lowering:  # an unknown operator may read what is no tensor, such as a scope
-            raise BadGraph(
-                f"{op.kind} '{op.name}' reads {unset[0]!r}, which nothing ahead of it writes. {EXPORT_AGAIN}"
-            )
+            raise unwritten(f"{op.kind} '{op.name}'", unset[0])
         with self.builder.operator(op.name, op.kind, op.attrs, op.group):
             try:
                 results = self._as_declared(op, ctx.lower(lowering))

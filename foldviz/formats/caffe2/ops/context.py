@@ -1,13 +1,14 @@
 """A Caffe2 operator as a lowering sees it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 from foldviz.formats.caffe2.netdef import Caffe2Op
 from foldviz.formats.lowering import Context, LayoutBuilder, Lowering, LoweringTable, Value
-from foldviz.formats.lowering.errors import require_known
+from foldviz.formats.lowering.errors import require_known, unwritten
+from foldviz.formats.lowering.values import placeholder
 
-StandIn = Callable[[str, tuple[int, ...]], Value]
+StandIns = Mapping[str, dict[tuple[int, ...], Value]]  # for each missing weight, its stand-ins by shape
 # These choose among kernels that compute the same.
 TUNING = frozenset(
     {
@@ -20,18 +21,19 @@ _ENGINES = {"", "DEFAULT", "CUDNN", "MIOPEN", "NNPACK", "EIGEN", "MKLDNN", "DEPT
 
 
 class Caffe2Context(Context):
-    """Without an init net, a weight among the `operands` is None until `weight` gives it a stand-in."""
+    """Without an init net, a weight among the `operands` is None, and `weight` gives a stand-in for it."""
 
-    def __init__(
-        self, builder: LayoutBuilder, op: Caffe2Op, operands: Sequence[Value | None], stand_in: StandIn | None
-    ) -> None:
-        super().__init__(builder, op.kind, list(filter(None, operands)), op.args)
-        self.op, self.operands, self.stand_in = op, operands, stand_in
+    def __init__(self, builder: LayoutBuilder, op: Caffe2Op, blobs: Mapping[str, Value], stand_ins: StandIns) -> None:
+        self.op, self.operands, self.stand_ins = op, [blobs.get(name) for name in op.inputs], stand_ins
+        super().__init__(builder, op.kind, list(filter(None, self.operands)), op.args)
 
     def prepare(self, lowering: Lowering[Self]) -> None:
         """brew puts `order` and `is_test` on any type. An engine such as DNNLOWP computes in 8 bits."""
         require_known("argument", self.attrs.keys() - TUNING - {"order", "is_test"}, lowering.options)
         require_known("engine", self.op.engine.split(","), _ENGINES)
+        for name, value in zip(self.op.inputs, self.operands, strict=True):
+            if value is None and name not in self.stand_ins:
+                raise unwritten(self.builder.title, name)
 
     @property
     def values(self) -> list[Value]:
@@ -49,8 +51,8 @@ class Caffe2Context(Context):
         """A predict net states no channel counts, so a stand-in has 1 wherever `guess` is open."""
         if (value := self.operands[slot]) is not None:
             return value
-        assert self.stand_in is not None
-        return self.stand_in(self.op.inputs[slot], tuple(size or 1 for size in guess))
+        name, shape = self.op.inputs[slot], tuple(size or 1 for size in guess)
+        return self.stand_ins[name].setdefault(shape, Value(name, placeholder(shape)))
 
     def vectors(self) -> list[Value]:
         """All operands but the first, each with one number per channel."""

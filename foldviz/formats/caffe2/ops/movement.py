@@ -23,7 +23,7 @@ def concat(builder: LayoutBuilder, ctx: Caffe2Context) -> Value:
 
 @lowers("Split DepthSplit", "axis add_axis split")
 def split(builder: LayoutBuilder, ctx: Caffe2Context) -> Sequence[Value]:
-    if ctx.stand_in:  # one stand-in channel cannot be divided
+    if ctx.stand_ins:  # one stand-in channel cannot be divided
         return [builder.elementwise("Identity", ctx.input) for _ in ctx.op.outputs]
     if len(ctx.operands) > 1 or ctx.attr("add_axis", 0):
         raise Unsupported("foldviz does not implement its second input or add_axis")
@@ -32,7 +32,7 @@ def split(builder: LayoutBuilder, ctx: Caffe2Context) -> Sequence[Value]:
 
 @lowers("ChannelShuffle", "group kernel")
 def channel_shuffle(builder: LayoutBuilder, ctx: Caffe2Context) -> str:
-    return shaping.shuffle_channels_of_any_size(ctx, 1 if ctx.stand_in else ctx.attr("group", 1))
+    return shaping.shuffle_channels_of_any_size(ctx, 1 if ctx.stand_ins else ctx.attr("group", 1))
 
 
 @lowers("Flatten", "axis")
@@ -42,7 +42,7 @@ def flatten(builder: LayoutBuilder, ctx: Caffe2Context) -> Value:
 
 @lowers("Reshape FlattenToVec", "shape")
 def reshape(builder: LayoutBuilder, ctx: Caffe2Context) -> Value:
-    if ctx.stand_in:
+    if ctx.stand_ins:
         raise Unsupported("it needs the channel counts that only the init net has")
     if len(ctx.operands) > 1:
         x, shape = ctx.values

@@ -46,7 +46,7 @@ def convolution(builder: LayoutBuilder, ctx: Caffe2Context) -> str:
     x, kernel, activation = ctx.input, _sizes(ctx, "kernel", 0), ctx.attr("activation", "identity")
     if activation != "identity" and (activation, ctx.op.engine) != ("Relu", "NNPACK"):
         raise Unsupported(f"it has the activation {activation}, and only NNPACK's Relu is sure to be applied")
-    count, groups = ctx.channels, 1 if ctx.stand_in else ctx.attr("group", 1)
+    count, groups = ctx.channels, 1 if ctx.stand_ins else ctx.attr("group", 1)
     transposed = ctx.kind == "ConvTranspose"
     first, second = (count, None) if transposed else (None, count and count // groups)
     wanted = [first, *kernel, second] if ctx.channels_last else [first, second, *kernel]

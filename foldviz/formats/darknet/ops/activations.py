@@ -7,7 +7,7 @@ from foldviz.formats.lowering.pointwise import clip, mish, scale_shift, swish, t
 from foldviz.graph import Builder
 
 
-def _piecewise_linear(
+def _three_slopes(
     builder: Builder, x: str, low: float, high: float, slope: float, tail: float, shift: float = 0
 ) -> str:
     """A line of this slope between `low` and `high`, which goes on with the slope `tail` outside."""
@@ -52,8 +52,8 @@ ACTIVATIONS: dict[str, Callable[[Builder, str], str]] = {
     "mish": mish,
     "hard_mish": _hard_mish,
     "hardtan": lambda builder, x: clip(builder, x, -1, 1),
-    "lhtan": lambda builder, x: _piecewise_linear(builder, x, 0, 1, slope=1, tail=0.001),
-    "plse": lambda builder, x: _piecewise_linear(builder, x, -4, 4, slope=0.125, tail=0.01, shift=0.5),
+    "lhtan": lambda builder, x: _three_slopes(builder, x, 0, 1, slope=1, tail=0.001),
+    "plse": lambda builder, x: _three_slopes(builder, x, -4, 4, slope=0.125, tail=0.01, shift=0.5),
     "stair": _stair,
     "normalize_channels": _normalize_channels,
     "normalize_channels_softmax": _softmax_channels,

@@ -11,8 +11,6 @@ from foldviz.graph import Layer
 from foldviz.text import listed
 
 NORMALISING_KEYS = ("batch_normalize", "cbn")
-
-
 _COMMON_KEYS = {
     *("clip", "dynamic_minibatch", "onlyforward", "dont_update", "burnin_update", "stopbackward", "train_only_bn"),
     *("dontload", "dontloadscales", "dontsave", "numload", "learning_rate", "smooth", "truth", "stream", "wait_stream"),
@@ -26,9 +24,7 @@ class DarknetContext(Context):
         super().__init__(builder, section.kind, [Value(x)], {key: line.value for key, line in section.options.items()})
         self.section, self.results = section, results
         self.weights: dict[str, str] = {}  # role -> tensor, in the order of the weights file
-        self.result_shape: tuple[int, ...] | None = (
-            None  # of its result, where that is known before it proves unsupported
-        )
+        self.result_shape: tuple[int, ...] | None = None  # set early, since an opaque box needs it too
         default = LOWERINGS[self.kind].details.get("activation") if self.kind in LOWERINGS else None
         self.activation = section.text("activation", default) if default else "linear"
 
