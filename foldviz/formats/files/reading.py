@@ -8,6 +8,7 @@ from foldviz.errors import BadFile, BadGraph
 from foldviz.formats.files.signatures import describe_unknown
 from foldviz.formats.interface import Inputs, Role, head_of
 from foldviz.formats.registry import NAMES, module
+from foldviz.garbage import collection_paused
 from foldviz.graph import Graph
 from foldviz.text import suggestion
 
@@ -41,6 +42,7 @@ def identify(path: Path) -> tuple[str, Role]:
     raise BadFile(path, describe_unknown(path, head))
 
 
+@collection_paused()  # repeated loads of the 670 nodes of DenseNet-121's prototxt take 7 to 12% longer without it
 def read(name: str, definition: Path, weights: Path | None, inputs: Inputs) -> Graph:
     try:
         with os_errors_as_bad_file(definition):

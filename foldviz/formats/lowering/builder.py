@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import DTypeLike
 
 from foldviz.errors import BadGraph
 from foldviz.formats.lowering.errors import MALFORMED, Unsupported
@@ -34,17 +33,6 @@ class LayoutBuilder(Builder):
         super().__init__(name)
         self.notes: list[str] = []
         self._made: ChainMap[tuple[Value, bool], str] = ChainMap()  # weights and Transposes, each made once
-        self._shapes: dict[str, Shape | None] = {}
-
-    def shape(self, tensor: str) -> Shape | None:
-        """Lowerings ask often, and decoding a shape is slow."""
-        if tensor not in self._shapes:
-            self._shapes[tensor] = super().shape(tensor)
-        return self._shapes[tensor]
-
-    def assume(self, tensor: str, shape: Sequence[int | str | None] | None, dtype: DTypeLike = np.float32) -> None:
-        self._shapes.pop(tensor, None)
-        super().assume(tensor, shape, dtype)
 
     @property
     def title(self) -> str:

@@ -1,23 +1,22 @@
 """The operands of lowered layers: values with their layout, constants and weights."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from functools import lru_cache
 
 import numpy as np
+from msgspec import Struct, field
 from numpy.typing import ArrayLike, DTypeLike
 
 from foldviz.graph import Array, Placeholder, Tensor
 
 
-@dataclass(frozen=True, eq=False)
-class Value:
+class Value(Struct, frozen=True, eq=False):
     """A tensor of the builder, or a constant that becomes a weight of this name once a node reads it."""
 
     name: str
     constant: Tensor | None = None
     moved: bool = False  # the source has it channels-last, and the builder's tensor is channels-first
-    _views: dict[tuple[int, ...], "Value"] = field(default_factory=dict, repr=False)
+    _views: dict[tuple[int, ...], "Value"] = field(default_factory=dict)
 
     def reshaped(self, shape: Sequence[int]) -> "Value":
         """This constant in another shape. Layers that ask for the same shape share one weight."""

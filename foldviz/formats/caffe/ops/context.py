@@ -49,7 +49,7 @@ class CaffeContext(Context):
     @property
     def assumed_shape(self) -> Shape:
         """Past an unknown layer, the input is taken to be a batch of images."""
-        shape = self.builder.shape(self.x)
+        shape = self.builder.shape(self.bottoms[0])
         return (None,) * 4 if shape is None else shape
 
     def axis(self, default: int, key: str = "axis") -> int:

@@ -92,13 +92,9 @@ def _filled(size: int, value: float) -> Tensor:
 
 def _normalise(ctx: CaffeContext, parameters: list[Tensor], uses_batch: bool = False) -> str:
     operands = map(ctx.weight, ("gamma", "beta", "mean", "variance"), parameters)
+    shape = ctx.builder.shape(ctx.x)
     result = channelwise.batch_norm(ctx, ctx.x, list(operands), ctx.options.number("eps", 1e-5), uses_batch)
-    return _keeping_shape(ctx, ctx.x, result)
-
-
-def _keeping_shape(ctx: CaffeContext, x: str, result: str) -> str:
-    """The weights were taken to fit the input, so there is nothing to infer."""
-    ctx.builder.assume(result, ctx.builder.shape(x))
+    ctx.builder.assume(result, shape)  # the weights were taken to fit the input, so there is nothing to infer
     return result
 
 
@@ -128,7 +124,9 @@ def fork_batchnorm(builder: LayoutBuilder, ctx: CaffeContext) -> str:
 
 def _apply(ctx: CaffeContext, op: str, x: str, weight: Tensor, axis: int = 1) -> str:
     operand = ctx.weight("scale" if op == "Mul" else "bias", _aligned(ctx, weight, axis))
-    return _keeping_shape(ctx, x, ctx.builder.add(op, x, operand))
+    shape, result = ctx.builder.shape(x), ctx.builder.add(op, x, operand)
+    ctx.builder.assume(result, shape)
+    return result
 
 
 def _aligned(ctx: CaffeContext, weight: Tensor, axis: int = 1) -> Tensor:
