@@ -1,8 +1,9 @@
-"""Imports run one way, and the light entry points stay light."""
+"""Imports run one way, graphs change in one place, and the light entry points stay light."""
 
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -13,51 +14,55 @@ ROOT = Path(foldviz.__file__).parent
 # Each place may import those ahead of it.
 ORDER = [
     *("errors", "gc_pause", "limits", "text", "progress", "saving", "table", "telemetry"),
-    *("graph", "runtime", "formats", "folding", "mistakes", "drift", "diagnosis"),
-    *(
-        "drawing",
-        "plots",
-        "report",
-        "api",
-        "examples",
-        "tensorrt",
-        "testing",
-        "widgets",
-        "lessons",
-        "cli",
-        "__init__",
-        "__main__",
-    ),
+    *("graph", "runtime", "formats", "folding", "mistakes", "drift", "diagnosis", "drawing", "plots", "report"),
+    *("api", "examples", "tensorrt", "testing", "widgets", "lessons", "cli", "__init__", "__main__"),
 ]
 PICTURE_LIBRARIES = {"matplotlib", "graphviz", "pygraphviz", "ipywidgets", "anywidget"}
-# The objects that users hold have convenience methods, which import a higher place only when they are called.
-FACADES = {"api/network.py", "drift/comparison.py"}
+MODULES = {
+    ".".join(("foldviz", *path.relative_to(ROOT).with_suffix("").parts)).removesuffix(".__init__"): ast.parse(
+        path.read_text("utf-8")
+    )
+    for path in ROOT.rglob("*.py")
+}
 
 
-def imports(path):
-    tree = ast.parse(path.read_text("utf-8"))
-    for node in ast.walk(tree):
+def imports(module):
+    """All of them: also those inside functions, and those for type checking only."""
+    for node in ast.walk(MODULES[module]):
         if isinstance(node, ast.Import):
-            yield from ((alias.name, node in tree.body) for alias in node.names)
+            yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            assert not node.level, f"{path} has a relative import"
-            yield from ((f"{node.module}.{alias.name}", node in tree.body) for alias in node.names)
+            assert not node.level, f"{module} has a relative import"
+            names = (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from (name if name in MODULES else node.module for name in names)
 
 
-def violations(path):
-    relative = path.relative_to(ROOT)
-    rank = ORDER.index(relative.parts[0].removesuffix(".py"))
-    for name, at_top in imports(path):
-        package, place = [*name.split("."), ""][:2]
-        upward = package == "foldviz" and (place not in ORDER or ORDER.index(place) > rank)
-        if upward and (at_top or relative.as_posix() not in FACADES):
-            yield f"{relative} imports {name}"
-        if package in PICTURE_LIBRARIES and rank < ORDER.index("drawing"):
-            yield f"{relative} imports {name}"
+def rank(module):
+    return ORDER.index([*module.split("."), "__init__"][1])
+
+
+def test_no_module_is_part_of_a_circle_of_imports():
+    order = TopologicalSorter({module: set(imports(module)) & MODULES.keys() for module in MODULES})
+    assert set(order.static_order()) == MODULES.keys()
 
 
 def test_imports_run_one_way():
-    assert [violation for path in ROOT.rglob("*.py") for violation in violations(path)] == []
+    edges = [(module, name) for module in MODULES for name in imports(module)]
+    assert [(module, name) for module, name in edges if name in MODULES and rank(name) > rank(module)] == []
+    drawn = [module for module, name in edges if name.partition(".")[0] in PICTURE_LIBRARIES]
+    assert [module for module in drawn if rank(module) < ORDER.index("drawing")] == []
+
+
+def test_only_the_graph_package_gives_a_graph_other_nodes():
+    calls = (
+        (module, node) for module, tree in MODULES.items() for node in ast.walk(tree) if isinstance(node, ast.Call)
+    )
+    derived = (
+        module
+        for module, call in calls
+        if getattr(call.func, "attr", "") == "derive" and any(keyword.arg == "nodes" for keyword in call.keywords)
+    )
+    assert {module.split(".")[1] for module in derived} == {"graph"}
 
 
 @pytest.mark.parametrize("arguments", [["-c", "import foldviz"], ["-m", "foldviz", "fold", "--help"]])

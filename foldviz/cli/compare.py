@@ -12,7 +12,7 @@ from foldviz.cli.output import CANNOT_TELL, DIFFERENT, LOSSY, SAME, report
 from foldviz.diagnosis.findings import Finding
 from foldviz.drift.judge.outcomes import Outcome
 from foldviz.formats.recordings import is_recording
-from foldviz.formats.registry import files_written
+from foldviz.formats.saving import files_written
 from foldviz.runtime.data.source_files import data_files
 from foldviz.saving import require_writable
 from foldviz.table import Table

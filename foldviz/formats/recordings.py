@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from foldviz.errors import BadFile
-from foldviz.formats.companions import models_in
+from foldviz.formats.files.companions import models_in
 from foldviz.graph import Array
 from foldviz.runtime.backends.recording import Recording
 from foldviz.runtime.data.feeds import as_array, read_arrays

@@ -8,7 +8,7 @@ import numpy as np
 
 from foldviz.errors import FoldvizError
 from foldviz.folding import Step, Stepper
-from foldviz.graph import Graph, Node, Tensor
+from foldviz.graph import Draft, Editor, Graph, Node, Tensor
 from foldviz.graph.graph import AnyGraph, require_graph
 from foldviz.mistakes.block_index import BlockIndex
 from foldviz.mistakes.catalogue import CATALOGUE, Mistake
@@ -137,7 +137,11 @@ def _sharing(changed: Graph, current: Graph) -> Graph:
             return node.replaced()
         return old if old and _wiring(old) == _wiring(node) else node
 
-    return changed.derive(nodes=tuple(map(shared, changed.nodes)), weights=weights)
+    draft = Draft(Editor(changed))
+    draft.weights |= weights
+    for node in changed.nodes:
+        draft.put(shared(node))
+    return draft.graph()
 
 
 def _wiring(node: Node) -> tuple[object, ...]:

@@ -76,14 +76,14 @@ def _read(name: str) -> str:
 
 
 def _facts(result: Diagnosis) -> Html:
-    def described(side: object) -> str:
-        if not isinstance(side, Graph):
+    def described(side: Graph | None) -> str:
+        if side is None:
             return "recorded activations"
         return f"{side.source.format}, {counted(len(side.nodes), 'node')}, {counted(side.batchnorms, 'BatchNorm')}"
 
     return facts(
         ("Original", described(result.original)),
-        ("Converted", f"{described(result.converted)}; {result.number_type}"),
+        ("Converted", f"{described(result.converted_graph)}; {result.number_type}"),
         ("Data", counted(result.samples, "seeded random input" if result.generated else "sample")),
         ("Layers", f"{len(result.layers):,} matched, {len(result.unmatched):,} without a partner"),
     )
@@ -91,10 +91,10 @@ def _facts(result: Diagnosis) -> Html:
 
 def _graphs(result: Diagnosis, own: dict[str, float], selected: str) -> Html:
     """Each graph carries the names that its boxes have in the other one."""
-    sides = {"original": result.original, "converted": result.converted}
+    sides = {"original": result.original, "converted": result.converted_graph}
     panes = []
     for side, network in sides.items():
-        if isinstance(network, Graph):
+        if network is not None:
             colours = sections.colours(result.layers, own, converted=side == "converted")
             drawing = draw(network, patterns=False, colours=colours, colour_title="own error")
             panes.append(

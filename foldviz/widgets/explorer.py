@@ -17,7 +17,7 @@ from foldviz.drawing.viewer.snapshot import Snapshot, SnapshotWidget
 from foldviz.drawing.viewer.widget import GraphView
 from foldviz.errors import FoldvizError
 from foldviz.folding import Step, Stepper
-from foldviz.formats.reading import require_file
+from foldviz.formats.files.reading import require_file
 from foldviz.progress import one_bar
 from foldviz.report import sections
 from foldviz.runtime.data.folders import ARRAY_SUFFIXES

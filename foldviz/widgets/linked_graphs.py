@@ -6,7 +6,6 @@ from typing import Any
 from foldviz.api.comparison import Comparison
 from foldviz.drawing.viewer.widget import GraphView
 from foldviz.folding import Step, Stepper
-from foldviz.graph import Graph
 from foldviz.report import sections
 from foldviz.widgets.measurements import Measurements
 
@@ -29,8 +28,8 @@ class LinkedGraphs:
             self.original = GraphView(subject, on_fold=on_fold, details=False, **look)
         else:
             self.original = GraphView(subject.original, patterns=False, details=False, **look)
-            if isinstance(subject.converted, Graph):
-                self.converted = GraphView(subject.converted, patterns=False, details=False, **look)
+            if subject.converted_graph is not None:
+                self.converted = GraphView(subject.converted_graph, patterns=False, details=False, **look)
         self.views = [view for view in (self.original, self.converted) if view]
         for view in self.views:
             view.observe(self._clicked, "selected")

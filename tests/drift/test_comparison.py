@@ -275,3 +275,18 @@ def test_assert_equivalent(pair, tmp_path):
     assert fv.testing.assert_equivalent(model, optimised(model, tmp_path), feeds).verdict.same
     with pytest.raises(AssertionError, match=r"(?s)conv2.*mean"):
         fv.testing.assert_equivalent(model, twin, feeds)
+
+
+def test_a_transformers_channels_are_its_features_and_not_its_tokens():
+    m, tokens, features = Model(), 5, 8
+    x = m.op("Add", m.op("MatMul", m.input(2, tokens, 3), m.random(3, features)), m.random(features))
+    normed = m.op("LayerNormalization", x, m.positive(features), m.random(features))
+    heads = m.op("Transpose", m.op("Reshape", normed, np.array([2, tokens, 2, 4])), perm=[0, 2, 1, 3])
+    weights = m.op("Softmax", m.op("MatMul", heads, m.op("Transpose", heads, perm=[0, 1, 3, 2])))
+    mixed = m.op("Transpose", m.op("MatMul", weights, heads), perm=[0, 2, 1, 3])
+    y = m.op("Add", x, m.op("Reshape", mixed, np.array([2, tokens, features])))
+    net = fv.load(m.proto(m.op("MatMul", m.op("Relu", y), m.random(features, 7))))
+    result = fv.compare(net, net)
+    assert [len(result.layer(name).channels) for name in (x, normed, y, net.outputs[0].name)] == [8, 8, 8, 7]
+    assert len(result.layer(weights).channels) == 2
+    assert result.channel(y, 7)[0].shape == (tokens,)

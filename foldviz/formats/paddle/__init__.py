@@ -1,13 +1,13 @@
-"""Paddle inference models: .pdmodel, PIR .json and __model__ folders."""
+"""Paddle's .pdmodel, PIR .json and __model__ files: their parsers, the lowerings in `ops`, and a reader."""
 
 import re
 from contextlib import suppress
 from pathlib import Path
 
 from foldviz.errors import BadFile
+from foldviz.formats.interface import Role
 from foldviz.formats.paddle import desc, parameters
 from foldviz.formats.paddle.reader import read
-from foldviz.formats.registry import Role
 
 __all__ = ["read", "role"]
 
