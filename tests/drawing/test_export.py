@@ -13,7 +13,7 @@ from tests.drawing.pictures import AWKWARD, residual, texts
 
 
 def test_the_svg_names_every_layer_and_explains_its_tags():
-    found = set(texts(residual(2).draw().svg()))
+    found = set(texts(draw(residual(2)).svg()))
     assert {"b1.conv", "Convolution", "Eltwise", "N×4×8×6", "↑ fold", "fold into the layer before (2)"} < found
 
 
