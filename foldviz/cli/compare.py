@@ -28,14 +28,8 @@ def run(arguments: Namespace) -> int:
         converted = load_model(arguments, converted, arguments.converted_weights)
     data = data_of(arguments)
     _require_writable(arguments, original, converted, data)
-    result = compare(
-        original,
-        converted,
-        data,
-        labels=arguments.labels,
-        pairs=dict(arguments.pair or ()),
-        providers=arguments.providers,
-    )
+    pairs = dict(arguments.pair or ())
+    result = compare(original, converted, data, labels=arguments.labels, pairs=pairs, providers=arguments.providers)
     outcome, latency = result.verdict.outcome, result.latency() if arguments.latency else None
     findings = [_finding(number, found) for number, found in enumerate(result.findings, 1)]
     written = _write(result, arguments)

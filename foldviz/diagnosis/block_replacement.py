@@ -50,9 +50,8 @@ def replace_block(draft: Draft, block: Block, model: Graph) -> None:
     copies = [name for name, first in block.models.converted.first_copy.items() if first == end.converted != name]
     for tensor in (end.converted, *copies):
         old = draft.current(twin.producers[tensor])  # it stays, since a Split ends several blocks
-        last = draft.put(
-            old.replaced(outputs=tuple(draft.new_name(own) if own == tensor else own for own in old.outputs))
-        )
+        outputs = tuple(draft.new_name(name) if name == tensor else name for name in old.outputs)
+        last = draft.put(old.replaced(outputs=outputs))
         new = nodes if tensor == end.converted else [draft.new_node(old, "Identity", end.converted, output=tensor)]
         for node in reversed(new):
             draft.insert_after(last, node.replaced(layer=None))

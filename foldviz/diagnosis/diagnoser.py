@@ -3,7 +3,6 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 from foldviz.diagnosis.causes.catalogued import Catalogued, InWeights
@@ -12,7 +11,7 @@ from foldviz.diagnosis.causes.overflow import Overflow, Overflowed
 from foldviz.diagnosis.causes.rounded_weights import OnGrid, grid_of
 from foldviz.diagnosis.causes.unexplained import unexplained_block
 from foldviz.diagnosis.differences import structural_difference
-from foldviz.diagnosis.faults import Fault, Observation
+from foldviz.diagnosis.faults import Errors, Fault, Observation
 from foldviz.diagnosis.hypotheses import Hypotheses, Hypothesis, patch_of
 from foldviz.diagnosis.hypothesis_tests import HypothesisTest, distance, length
 from foldviz.diagnosis.localise import standing_for
@@ -34,17 +33,19 @@ class Diagnoser:
         self.models, self.blocks, self.block_index = models, blocks, models.original.block_index
         self.observations: list[Observation] = []
         self._known: dict[Mistake, Mapping[str, Any]] = {}
-        self._made: dict[str, list[Hypothesis]] = defaultdict(
-            list
-        )  # the accepted hypotheses, by each node that they change
+        self._made: dict[str, list[Hypothesis]] = defaultdict(list)  # the accepted ones, by each node they change
         self._clipped: set[Clipping] = set()
         self._unexplained: Counter[str] = Counter()
+        self._blocks_of: dict[str, list[Block]] = defaultdict(list)  # by node
+        for block in blocks:
+            for node in block.nodes:
+                self._blocks_of[node.name].append(block)
 
     def faults(self) -> list[Fault]:
         for block in self.blocks:
             for cause, site, parameters, errors in block.epsilon_faults:
                 if _excess(block) < SMALL_EXCESS:
-                    self._accept(Hypothesis(CATALOGUE[cause], site, parameters), block, errors, InWeights)
+                    self._accept(InWeights, Hypothesis(CATALOGUE[cause], site, parameters), block, errors)
         # The clearest blocks go first, since what they show explains the weak ones and those with two faults.
         suspects = sorted((b for b in self.blocks if b.deviates), key=_excess, reverse=True)
         left: dict[Block, int] = {}
@@ -54,16 +55,14 @@ class Diagnoser:
         self._unexplained.clear()
         unexplained = [block for block, known in left.items() if known == len(self._known) or not self._examine(block)]
         if not self.models.twin.can_run:
-            if rounding := undeclared_rounding(self.models, self.blocks):
-                suspects = [block for block in suspects if block not in rounding.blocks]
+            rounded = undeclared_rounding(self.models, self.blocks)
+            suspects = [block for block in suspects if block not in rounded]
             unexplained = _first_and_far_worse([b for b in self.blocks if b in unexplained and b in suspects])
         else:
             doubted = self._retract_drops_ahead_of(unexplained)
             unexplained = self._examine_jointly(doubted + unexplained)
             unexplained = [block for block in unexplained if block not in doubted or not self._examine(block)]
-        if (
-            not unexplained and not self.observations
-        ):  # every suspect is correct but for mild clipping, so that is the fault
+        if not unexplained and not self.observations:  # mild clipping is all that is left, so that is the fault
             for block in suspects:
                 self._add_clipped(HypothesisTest(block), clippings(block), ())
             unexplained = [] if self.observations else suspects
@@ -100,7 +99,7 @@ class Diagnoser:
         if test.overflow and not found and not given:
             self._add_overflow(block, test.overflow, (block.own_error, test.relative(residual)))
         for hypothesis in found:
-            self._accept(hypothesis, block, (test.relative(test.error), test.relative(residual)))
+            self._accept(Catalogued, hypothesis, block, (test.relative(test.error), test.relative(residual)))
         for grid in test.grids if residual > test.rounding else ():
             nodes = self.block_index.block(grid.pair.original.node)
             self.observations.append(OnGrid(grid.cause, block, nodes, (test.relative(residual),) * 2))
@@ -112,9 +111,7 @@ class Diagnoser:
         drops = [seen for seen in self.observations if seen.cause == "bn-dropped" and seen.block.output in starts]
         self.observations = [seen for seen in self.observations if seen not in drops]
         for hypotheses in self._made.values():
-            hypotheses[:] = [
-                hypothesis for hypothesis in hypotheses if all(hypothesis is not seen.hypothesis for seen in drops)
-            ]
+            hypotheses[:] = [made for made in hypotheses if all(made is not seen.hypothesis for seen in drops)]
         return list(dict.fromkeys(seen.block for seen in drops))
 
     def _examine_jointly(self, blocks: list[Block]) -> list[Block]:
@@ -123,14 +120,13 @@ class Diagnoser:
         if not 0 < len(between) <= MANY:
             return blocks
         ends = {block.output for block in blocks if not between.isdisjoint(block.inputs)} - between
-        for joint in blocks_between(
-            self.models, [block.output for block in self.blocks if block.output not in between]
-        ):
+        boundaries = [block.output for block in self.blocks if block.output not in between]
+        for joint in blocks_between(self.models, boundaries):
             if joint.output in ends and joint.deviates and self._examine(joint):
                 blocks = [block for block in blocks if not set(block.nodes) <= set(joint.nodes)]
         return blocks
 
-    def _add_overflow(self, block: Block, overflow: Overflow, errors: tuple[float, float] | None) -> None:
+    def _add_overflow(self, block: Block, overflow: Overflow, errors: Errors | None) -> None:
         nodes = standing_for(block, overflow.node)
         self.observations.append(Overflowed("float16-overflow", block, nodes, errors, overflow=overflow))
 
@@ -140,35 +136,19 @@ class Diagnoser:
                 self._clipped.add(clipping)
                 nodes = standing_for(test.block, clipping.quantiser.node)
                 errors = test.block.own_error, test.relative(test.residual(hypotheses))
-                self.observations.append(
-                    Clipped("activation-range-clipped", test.block, nodes, errors, clipping=clipping)
-                )
+                seen = Clipped("activation-range-clipped", test.block, nodes, errors, clipping=clipping)
+                self.observations.append(seen)
 
-    def _accept(
-        self, hypothesis: Hypothesis, block: Block, errors: tuple[float, float], kind: type[Catalogued] = Catalogued
-    ) -> None:
-        self.observations.append(self._observation(hypothesis, block, errors, kind))
+    def _accept(self, kind: type[Catalogued], hypothesis: Hypothesis, block: Block, errors: Errors) -> None:
+        self.observations.append(kind.of(hypothesis, block, errors))
         self._known.setdefault(hypothesis.mistake, hypothesis.parameters)
         for name in patch_of(self.block_index, [hypothesis]).nodes:
             self._made[name].append(hypothesis)
 
-    def _observation(
-        self,
-        hypothesis: Hypothesis,
-        block: Block,
-        errors: tuple[float, float] | None,
-        kind: type[Catalogued] = Catalogued,
-    ) -> Observation:
-        mistake, site, _ = hypothesis
-        return kind(mistake.cause, block, mistake.nodes(self.block_index, site), errors, hypothesis)
-
     def _given(self, block: Block) -> Hypotheses:
         """The accepted hypotheses that change this block."""
-        return tuple(
-            {
-                id(hypothesis): hypothesis for node in block.nodes for hypothesis in self._made.get(node.name, ())
-            }.values()
-        )
+        by_identity = {id(made): made for node in block.nodes for made in self._made.get(node.name, ())}
+        return tuple(by_identity.values())
 
     def _grouped(self, observations: list[Observation]) -> list[Fault]:
         first = observations[0]
@@ -194,10 +174,7 @@ class Diagnoser:
 
     def _other_sites(self, model: Hypothesis, observations: list[Observation]) -> Iterator[Observation | None]:
         """The same mistake wherever else it can be made; None where it was not made."""
-        mistake, seen = (
-            model.mistake,
-            {observation.hypothesis.site for observation in observations if observation.hypothesis},
-        )
+        mistake, seen = model.mistake, {each.hypothesis.site for each in observations if each.hypothesis}
         for site in self.block_index.nodes:
             if site in seen or not self._blocks_of[site.name] or not mistake.applies(self.block_index, site):
                 continue
@@ -211,9 +188,7 @@ class Diagnoser:
                 yield None
             else:
                 clear = after < CLEARLY * before and test.fits(after)
-                yield self._observation(
-                    hypothesis, block, (test.relative(before), test.relative(after)) if clear else None
-                )
+                yield Catalogued.of(hypothesis, block, (test.relative(before), test.relative(after)) if clear else None)
 
     def _other_layers(self, cause: str, observations: list[Observation]) -> Iterator[Observation | None]:
         seen = {observation.nodes[0] for observation in observations}
@@ -229,21 +204,9 @@ class Diagnoser:
         others = {block for name in changed for block in self._blocks_of[name] if block.exceeds_rounding()}
         return sorted({observation.block, *others}, key=lambda b: self.models.original.position_of(b.output.original))
 
-    def _position(self, observation: Observation) -> int:
+    def _position(self, seen: Observation) -> int:
         side = self.models.original
-        return (
-            side.position[observation.nodes[0].name]
-            if observation.nodes
-            else side.position_of(observation.block.output.original)
-        )
-
-    @cached_property
-    def _blocks_of(self) -> dict[str, list[Block]]:
-        blocks: dict[str, list[Block]] = defaultdict(list)
-        for block in self.blocks:
-            for node in block.nodes:
-                blocks[node.name].append(block)
-        return blocks
+        return side.position[seen.nodes[0].name] if seen.nodes else side.position_of(seen.block.output.original)
 
 
 def _first_and_far_worse(blocks: list[Block]) -> list[Block]:

@@ -56,11 +56,8 @@ def differing_settings(block: Block, nodes: Sequence[Node]) -> Iterator[str]:
         partners = [other for other in block.converted_nodes if FUSED.get(other.op, other.op) == node.op]
         for name in _SETTINGS if len(partners) == 1 else ():
             this, that = (side.attrs.get(name, _DEFAULTS.get(name)) for side in (node, partners[0]))
-            if (
-                None not in (this, that)
-                and (np.size(this) == np.size(that) or name in _DEFAULTS)
-                and _differ(this, that)
-            ):
+            comparable = None not in (this, that) and (np.size(this) == np.size(that) or name in _DEFAULTS)
+            if comparable and _differ(this, that):
                 yield f"{node.title} has {name} {_value(this)}, but its partner has {_value(that)}."
 
 
@@ -106,10 +103,8 @@ def _pattern(test: HypothesisTest) -> str:
     if not np.isfinite(y - x).all() or not 0 <= axis < x.ndim:
         return ""
     x, error = np.moveaxis(x, axis, 0), np.moveaxis(y - x, axis, 0)
-    small, inside = (
-        MAX_LEFT * _energy(error).sum(),
-        error[(..., slice(1, -1), slice(1, -1))] if x.ndim == 4 else x[:0],
-    )
+    small = MAX_LEFT * _energy(error).sum()
+    inside = error[..., 1:-1, 1:-1] if x.ndim == 4 else x[:0]
     if inside.size and _energy(inside).sum() < small:
         return "Only the borders of the feature map differ."
     wrong = int((_energy(error) > test.rounding**2 / len(x) / len(test.right)).sum())

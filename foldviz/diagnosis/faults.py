@@ -14,6 +14,8 @@ from foldviz.mistakes.block_index import Nodes
 from foldviz.mistakes.parameters import Parameters
 from foldviz.text import listed
 
+Errors = tuple[float, float]  # a block's, and what a cause leaves of it
+
 
 class Words(NamedTuple):
     explanation: str
@@ -28,7 +30,7 @@ class Observation(ABC):
     cause: str
     block: Block
     nodes: Nodes
-    errors: tuple[float, float] | None = None  # the block's, and what the cause leaves; None where it is too small
+    errors: Errors | None = None  # None where the error is too small to measure
     hypothesis: Hypothesis | None = None  # the mistake that was found by trying it
 
     replaces_block: ClassVar[bool] = False  # whether right weights and attributes cannot repair it

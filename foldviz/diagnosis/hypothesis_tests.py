@@ -64,9 +64,8 @@ class HypothesisTest:
         predicted = self.predict(hypotheses)
         if predicted is None or self.observed is None or distance(predicted, self.observed) == math.inf:
             return None
-        return np.concatenate(
-            [(numbers(x) - numbers(y)).ravel() for x, y in zip(predicted, self.observed, strict=True)]
-        )
+        pairs = zip(predicted, self.observed, strict=True)
+        return np.concatenate([numbers(x) - numbers(y) for x, y in pairs], axis=None)
 
     def relative(self, error: float) -> float:
         return error / (max(length(self.right), self.size) or 1)

@@ -8,7 +8,7 @@ from foldviz.diagnosis.differences import differing_settings, wrong_channels
 from foldviz.drift.blocks.block import Block
 from foldviz.drift.matching.boundaries import Boundary
 from foldviz.drift.matching.canonical_graph import LEADING
-from foldviz.drift.measuring.statistics import ErrorStatistics
+from foldviz.drift.measuring.statistics import relative_error
 from foldviz.errors import CannotRun
 from foldviz.graph import Array, Graph, Node
 from foldviz.runtime.data.feeds import Feeds
@@ -39,9 +39,8 @@ def standing_for(block: Block, converted: Node) -> tuple[Node, ...]:
     if stage is None or partner is None or (start := partner.head) not in block.nodes:
         return block.nodes
     earlier = twin.between(converted.outputs[0], {twin.first_copy.get(name, name) for name in stage.operands})[0]
-    if not partner.linear and any(
-        node.op in ("BatchNormalization", "Mul") and node is not stage.head for node in earlier
-    ):
+    scaled = any(node.op in ("BatchNormalization", "Mul") and node is not stage.head for node in earlier)
+    if scaled and not partner.linear:
         tail = (node for node in block.nodes if original.stage_of.get(node.outputs[0]) is partner)
         start = next((node for node in tail if original.block_index.is_batchnorm(node)), start)
     return block.nodes[block.nodes.index(start) :]
@@ -72,7 +71,7 @@ def _agreeing(block: Block) -> Iterator[str]:
         for other, y in those.items():
             if x.size == y.size and x.any():
                 boundary = Boundary(name, other).laid_out(block.models.matching, x.shape, y.shape, y.dtype)
-                if ErrorStatistics.of(x, boundary.to_original(y), None).overall <= tolerance:
+                if relative_error(x, boundary.to_original(y)) <= tolerance:
                     yield name
                     break
 

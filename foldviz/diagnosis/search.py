@@ -49,9 +49,8 @@ def explain(test: HypothesisTest, given: Hypotheses, known: Known) -> Hypotheses
     for base in bases:  # a block may have two faults: one that runs through the network, or that explains a part
         attempts = _attempts(test, given + base, error)
         left = min(error, test.residual(given + base))
-        if best := next(
-            (a for a in attempts if test.fits_closely(a.residual) and a.residual < MAX_RESIDUAL * left), None
-        ):
+        fitting = (a for a in attempts if test.fits_closely(a.residual) and a.residual < MAX_RESIDUAL * left)
+        if best := next(fitting, None):
             return base + best.hypotheses if _is_singled_out(test, given + base, best, attempts) else None
         if not base:
             bases += [attempt.hypotheses for attempt in attempts[:2] if attempt.residual < 0.9 * error]
@@ -69,31 +68,26 @@ def _is_singled_out(test: HypothesisTest, given: Hypotheses, best: Attempt, atte
     negligible = test.rounding / 10  # residuals this small differ by chance
     for other in others:
         if other.fitted and not best.fitted:
-            if other.residual + negligible < CLEARLY * best.residual:
-                return False
-        elif CLEARLY * other.residual < best.residual + negligible and (
-            best.fitted or not _alike(test, given, best, other)
-        ):
+            rival = other.residual + negligible < CLEARLY * best.residual
+        else:
+            close = CLEARLY * other.residual < best.residual + negligible
+            rival = close and (best.fitted or not _alike(test, given, best, other))
+        if rival:
             return False
     return True
 
 
 def _alike(test: HypothesisTest, given: Hypotheses, one: Attempt, other: Attempt) -> bool:
     """Whether they are two names for the same change, so that both are true."""
-    return (
-        distance(test.predict(given + one.hypotheses), test.predict(given + other.hypotheses)) <= CERTAIN * test.error
-    )
+    apart = distance(test.predict(given + one.hypotheses), test.predict(given + other.hypotheses))
+    return apart <= CERTAIN * test.error
 
 
 def sites_in(test: HypothesisTest, mistake: Mistake) -> list[Node]:
     """The places where the mistake would change this block."""
-    block_index, own = test.block_index, set(test.block.nodes)
-    sites = (node for node in block_index.around(test.block.nodes) if mistake.applies(block_index, node))
-    return [
-        site
-        for site in sites
-        if not own.isdisjoint((*mistake.nodes(block_index, site), *block_index.first_layers.get(site.name, ())))
-    ]
+    index, own = test.block_index, set(test.block.nodes)
+    sites = (node for node in index.around(test.block.nodes) if mistake.applies(index, node))
+    return [s for s in sites if not own.isdisjoint((*mistake.nodes(index, s), *index.first_layers.get(s.name, ())))]
 
 
 def _everywhere(test: HypothesisTest, mistake: Mistake, parameters: Parameters) -> Hypotheses:

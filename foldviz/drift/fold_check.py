@@ -50,10 +50,8 @@ def verify(original: Graph, folded: Graph, inputs: Any = None) -> Check:
     errors = [_error_alone(*pair) for pair in track(blocks, "Checking blocks", len(blocks))]
     for (block, _), error in zip(blocks, errors, strict=True):
         if error and not error.within_rounding:
-            name = block.outputs[0].name
-            return Check(
-                False, False, error.size, f"Run alone, the block that ends in {name!r} is off by {error.size:.1e}."
-            )
+            text = f"Run alone, the block that ends in {block.outputs[0].name!r} is off by {error.size:.1e}."
+            return Check(False, False, error.size, text)
     worst = max((error.size for error in errors if error), default=0.0)
     ran = sum(error is not None for error in errors)
     alone = f"Run alone on random values, {ran} of {counted(len(blocks), 'changed block')} agree within {worst:.1e}."
@@ -119,9 +117,8 @@ def _changed_blocks(original: Graph, folded: Graph) -> Iterator[tuple[Graph, Gra
     def block(side: CanonicalGraph, end: str, ports: Iterable[Port] = ()) -> Graph:
         found, starts = side.between(end, stops)
         nodes, given = tuple(node.replaced(scope="") for node in found), {port.name: port for port in ports}
-        return side.network.part(
-            nodes, (given.get(name) or _port(original, name, nodes) for name in starts), [Port.of(end)]
-        )
+        inputs = (given.get(name) or _port(original, name, nodes) for name in starts)
+        return side.network.part(nodes, inputs, [Port.of(end)])
 
     changed = {name for name, tensor in folded.weights.items() if original.weights.get(name) is not tensor}
     for new in folded.nodes:

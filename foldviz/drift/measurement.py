@@ -18,7 +18,7 @@ from foldviz.drift.matching.canonical_graph import CanonicalGraph
 from foldviz.drift.measuring.accuracy import Accuracy, Flip
 from foldviz.drift.measuring.latency import Latency, measure_latency
 from foldviz.drift.measuring.model_pair import ModelPair
-from foldviz.drift.measuring.statistics import ErrorStatistics, numbers
+from foldviz.drift.measuring.statistics import numbers, relative_error
 from foldviz.drift.measuring.weights import Weights
 from foldviz.errors import FoldvizError
 from foldviz.graph import Array, Graph
@@ -75,9 +75,8 @@ class Measurement:
     def layers(self) -> Table[LayerDrift]:
         """A row for each boundary. Those where tensors agree only up to a map lie inside a block."""
         models, names = self.models, Names()
-        layers = (
-            self.blocks if len(self.blocks) == len(models.boundaries) else blocks_between(models, models.boundaries)
-        )
+        mapped = len(self.blocks) < len(models.boundaries)
+        layers = blocks_between(models, models.boundaries) if mapped else self.blocks
         ending = {block.output: block for block in self.blocks}
         holding = {node: block for block in reversed(self.blocks) for node in block.nodes}
         blocks = (ending.get(own.output) or (own.head and holding.get(own.head)) or own for own in layers)
@@ -93,9 +92,7 @@ class Measurement:
     @cached_property
     def unmatched(self) -> Table[Unmatched]:
         """The layers that have no partner. They are compared all the same, within the block that they lie in."""
-        return Table([Unmatched(*row) for row in self.models.matching.unmatched], Unmatched._fields).protecting(
-            self.read_from
-        )
+        return Table(map(Unmatched._make, self.models.matching.unmatched), Unmatched._fields).protecting(self.read_from)
 
     @cached_property
     def weights(self) -> Weights:
@@ -166,7 +163,7 @@ class Measurement:
         if count > 1:  # the networks need a whole batch, so it is filled with this sample
             filled = models.on([{name: x[[row] * count] if has_rows(x, count) else x for name, x in feeds.items()}])
             these, those = (each.originals[models.outputs[0].original][0] for each in (chosen, filled))
-            change = ErrorStatistics.of(these[row], those[0], None).overall if has_rows(these, count) else np.inf
+            change = relative_error(these[row], those[0]) if has_rows(these, count) else np.inf
             if change <= models.number_type.accumulated:  # otherwise its rows are no samples
                 chosen, count = filled, 1
         chosen.generated = self.generated
@@ -190,16 +187,10 @@ class Measurement:
     @cached_property
     def _rows(self) -> dict[str, LayerDrift]:
         """Where a name could mean several rows, a row's own name wins, and then the original's."""
-        rows: dict[str, LayerDrift] = {}
-        named = [(row, (row.name,)) for row in self.layers]
-        original = [(row, (*row.nodes, *row.labels, row.boundary.original)) for row in self.layers]
-        converted = [
-            (row, (*row.converted_nodes, *row.converted_labels, row.boundary.converted)) for row in self.layers
-        ]
-        for row, names in (*named, *original, *converted):
-            for name in names:
-                rows.setdefault(name, row)
-        return rows
+        rows = self.layers.rows[::-1]  # so that the earliest row is entered last, and wins
+        converted = {name: r for r in rows for name in (*r.converted_nodes, *r.converted_labels, r.boundary.converted)}
+        original = {name: r for r in rows for name in (*r.nodes, *r.labels, r.boundary.original)}
+        return converted | original | {row.name: row for row in rows}
 
     def _place(self, sample: int) -> tuple[Feeds, int]:
         if sample not in self._kept:

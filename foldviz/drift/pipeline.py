@@ -174,11 +174,8 @@ def _including(tried: list[Feeds], worst: Feeds) -> list[Feeds]:
     if any(twice and _holds(feeds, worst) for feeds, twice in zip(tried, held, strict=True)):
         return tried
     first = held.index(True) if any(held) else len(tried)
-    return [
-        *tried[:first],
-        worst,
-        *(feeds for feeds, twice in zip(tried[first:], held[first:], strict=True) if not twice),
-    ]
+    others = [feeds for feeds, twice in zip(tried, held, strict=True) if not twice]
+    return [*others[:first], worst, *others[first:]]
 
 
 def _holds(batch: Feeds, other: Feeds) -> bool:

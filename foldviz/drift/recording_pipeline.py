@@ -111,9 +111,8 @@ def _matched(
         )
     matching = Matching(original, CanonicalGraph(replay.graph), given)
     matching.inputs = [(port.name, port.name) for port in network.inputs]
-    matching.outputs = [
-        (b.original, b.converted) for b in [b for b in boundaries if b.original in ends] or boundaries[-1:]
-    ]
+    last = [b for b in boundaries if b.original in ends] or boundaries[-1:]
+    matching.outputs = [(b.original, b.converted) for b in last]
     return matching, boundaries
 
 

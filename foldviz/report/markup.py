@@ -43,6 +43,11 @@ def action(name: str, /, **arguments: Any) -> dict[str, str]:
     return {"data_action": name, "data_arguments": json.dumps(arguments)}
 
 
+def link(text: str, name: str, style: str = "", /, **arguments: Any) -> Html:
+    """A button that looks like a link, and asks for the action `name`."""
+    return tag(f"button.link.{style}", text, **action(name, **arguments))
+
+
 def note(*content: Content, tone: str = "") -> Html:
     """A boxed remark. `tone` is "good", "lossy", "warning", "bad", "unsure" or none."""
     return tag(f"div.note.{tone}", *content)

@@ -97,9 +97,8 @@ def _graphs(result: Diagnosis, own: dict[str, float], selected: str) -> Html:
         if network is not None:
             colours = sections.colours(result.layers, own, converted=side == "converted")
             drawing = draw(network, patterns=False, colours=colours, colour_title="own error")
-            panes.append(
-                tag("div.graph", tag("h3", side.capitalize()), Html(drawing.html(GRAPH_HEIGHT, "light")), id=side)
-            )
+            viewer = Html(drawing.html(GRAPH_HEIGHT, "light"))
+            panes.append(tag("div.graph", tag("h3", side.capitalize()), viewer, id=side))
     rows = [(sections.label_of(r), r.labels, sections.converted_label_of(r), r.converted_labels) for r in result.layers]
     return tag("div.graphs", panes, data_rows=json.dumps(rows), data_selected=selected)
 
@@ -128,11 +127,9 @@ def _detail(result: Diagnosis, row: LayerDrift, found: Iterable[Finding]) -> Htm
     )
 
 
-def _figures(plots: list[Plot], halves: list[Plot] | None = None) -> Html:
+def _figures(plots: list[Plot], halves: Iterable[Plot] = ()) -> Html:
     def figure(plot: Plot, width: int) -> Html:
         url = plot.render(width, "light", SCALE, small=True).url
         return tag("figure.figure.half" if width < WIDTH else "figure.figure", tag("img", src=url, alt=plot.title))
 
-    return tag(
-        "div.plots", (figure(plot, WIDTH) for plot in plots), (figure(plot, WIDTH // 2) for plot in halves or ())
-    )
+    return tag("div.plots", (figure(plot, WIDTH) for plot in plots), (figure(plot, WIDTH // 2) for plot in halves))

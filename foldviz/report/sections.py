@@ -17,7 +17,7 @@ from foldviz.drift.layers import LayerDrift
 from foldviz.drift.measuring.accuracy import Flip
 from foldviz.errors import FoldvizError
 from foldviz.graph import Array
-from foldviz.report.markup import Content, Html, action, facts, join, note, row, table, tag
+from foldviz.report.markup import Content, Html, action, facts, join, link, note, row, table, tag
 from foldviz.text import counted, data_url
 
 MAX_LINKS, MAX_UNMATCHED = 8, 200
@@ -55,14 +55,13 @@ def main_layer_of(result: Diagnosis, finding: Finding) -> str:
 def _finding(result: Diagnosis, finding: Finding, selected: str) -> Html:
     layers, channels = layers_of(result, finding), [int(channel) for channel in finding.channels]
     first = main_layer_of(result, finding)
-    to_channels = {str(c): action("select", layer=first, channel=c, tab="Activations") for c in channels}
     return tag(
         "article.card",
         tag("h3", tag("span.badge.bad", finding.cause), first),
         tag("p", finding.explanation),
         facts(
-            ("Where", _links({layer: action("select", layer=layer) for layer in layers})),
-            ("Channels", _links(to_channels)),
+            ("Where", _some([link(layer, "select", layer=layer) for layer in layers])),
+            ("Channels", _some([link(str(c), "select", layer=first, channel=c, tab="Activations") for c in channels])),
             ("Evidence", finding.evidence),
             ("Effect", finding.effect),
             ("Fix", finding.fix),
@@ -71,10 +70,9 @@ def _finding(result: Diagnosis, finding: Finding, selected: str) -> Html:
     )
 
 
-def _links(targets: Mapping[str, Mapping[str, str]]) -> Html:
-    links = [tag("button.link", text, **target) for text, target in list(targets.items())[:MAX_LINKS]]
-    rest = f" and {len(targets) - MAX_LINKS} more" if len(targets) > MAX_LINKS else ""
-    return Html(", ".join(links) + rest)
+def _some(links: Sequence[Html]) -> Html:
+    rest = f" and {len(links) - MAX_LINKS} more" if len(links) > MAX_LINKS else ""
+    return Html(", ".join(links[:MAX_LINKS]) + rest)
 
 
 def accuracy(
@@ -128,10 +126,8 @@ def layers(rows: Sequence[LayerDrift], own: Mapping[str, float] | None, selected
         cells += [Heat.text(layer.error), Heat.text(layer.expected)]
         cells += [] if own is None else [Heat.text(own[layer.name])]
         cells += [f"{layer.sqnr:.0f} dB" if math.isfinite(layer.sqnr) else "–"]
-        chosen = layer.name == selected
-        return row(
-            *cells, tabindex=0, aria_selected=chosen, title=layer.kind, **action("select", layer=label_of(layer))
-        )
+        select = action("select", layer=label_of(layer))
+        return row(*cells, tabindex=0, aria_selected=layer.name == selected, title=layer.kind, **select)
 
     headings = ["layer", *["converted"] * wide, "error", "rounding", *["own error"] * (own is not None), "SQNR"]
     return table(headings, map(line, rows), "numbers")

@@ -26,12 +26,8 @@ def computes_in_integers(node: Node) -> bool:
 
 def _declared(network: Graph) -> set[str]:
     casts = {node.attrs.get("to") for node in network.nodes if node.op == "Cast"}
-    types = {port.dtype for port in network.inputs} | {
-        tensor.dtype for tensor in network.weights.values() if tensor.size > 1
-    }
-    names = {dtype.name for dtype in types if dtype is not None} | {
-        name for code, name in HALVES.items() if code in casts
-    }
-    names |= {"float32"} if onnx.TensorProto.FLOAT in casts else set()
+    types = {port.dtype for port in network.inputs} | {t.dtype for t in network.weights.values() if t.size > 1}
+    names = {dtype.name for dtype in types if dtype is not None}
+    names |= {name for code, name in (*HALVES.items(), (onnx.TensorProto.FLOAT, "float32")) if code in casts}
     quantised = any(node.op == "DequantizeLinear" or computes_in_integers(node) for node in network.nodes)
     return names - {"int8"} | ({"int8"} if quantised else set())

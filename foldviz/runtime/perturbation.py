@@ -18,6 +18,7 @@ from foldviz.runtime.data.feeds import Feeds
 
 _LINEAR = ("Conv", "ConvTranspose", "Gemm", "MatMul", "FusedConv", "FusedGemm", "FusedMatMul")
 WEIGHTED = frozenset((*_LINEAR, *ARITHMETIC, "BatchNormalization", "PRelu"))
+UNIT_RANGE = math.sqrt(3)  # uniform noise within this has a standard deviation of 1
 
 
 def perturbed_feeds(feeds: Mapping[str, Array], seed: int = 0) -> dict[str, Array]:
@@ -43,12 +44,8 @@ def perturbed(network: Graph, constant: Callable[[str], Tensor | None] | None = 
             scale = constant(node.inputs[1])
             step = np.abs(scale.array()).max() if scale and scale.size > 1 else node.inputs[1]
             add = draft.append(node, "Add")
-            bounds: dict[str, Any] = {
-                "low": -math.sqrt(3),
-                "high": math.sqrt(3),
-                "seed": float(generator.integers(2**20)),
-            }
-            unit = draft.insert_before(add, draft.new_node(node, "RandomUniformLike", add.inputs[0], **bounds))
+            uniform: dict[str, Any] = {"low": -UNIT_RANGE, "high": UNIT_RANGE, "seed": float(generator.integers(2**20))}
+            unit = draft.insert_before(add, draft.new_node(node, "RandomUniformLike", add.inputs[0], **uniform))
             noise = draft.insert_before(add, draft.new_node(node, "Mul", unit.outputs[0], step))
             draft.set_input(add, 1, noise.outputs[0])
     return draft.graph()
@@ -85,9 +82,8 @@ def unrounded(network: Graph, constant: Callable[[str], Tensor | None]) -> Graph
 def clamp(draft: Draft, node: Node, tensor: str, bounds: Array) -> None:
     """Make the node give `tensor`, kept within two bounds. Clip would differ between opsets."""
     floored = draft.new_node(node, "Max", tensor, bounds[0, ...])
-    draft.replace(
-        node, floored, draft.new_node(node, "Min", floored.outputs[0], bounds[1, ...], output=node.outputs[0])
-    )
+    capped = draft.new_node(node, "Min", floored.outputs[0], bounds[1, ...], output=node.outputs[0])
+    draft.replace(node, floored, capped)
 
 
 def _grid(network: Graph, constant: Callable[[str], Tensor | None], tensor: str, values: Array) -> Array:

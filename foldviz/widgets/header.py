@@ -2,7 +2,7 @@
 
 from foldviz.drift.judge.outcomes import Outcome
 from foldviz.errors import FoldvizError
-from foldviz.report.markup import Content, Html, action, join, tag
+from foldviz.report.markup import Content, Html, join, link, tag
 from foldviz.report.sections import TONES
 from foldviz.text import counted
 from foldviz.widgets.background import Pending, Stopped, error_message
@@ -29,7 +29,7 @@ def head(state: ExplorerState) -> Html:
         change("BatchNorms", original.batchnorms, network.batchnorms),
         change("nodes", len(original.nodes), len(network.nodes)),
         change("parameters", original.parameters, network.parameters) if original.source.has_weights else None,
-        _link(f"{blocked:,} blocked", "next_blocked") if blocked else None,
+        link(f"{blocked:,} blocked", "next_blocked") if blocked else None,
     )
 
 
@@ -39,16 +39,16 @@ def status(state: ExplorerState) -> Html:
     except Pending:
         text = None
     except Stopped as error:
-        text = _span(str(error)), _link("Measure again", "resume")
+        text = tag("span", str(error)), link("Measure again", "resume")
     except Exception as error:
-        text = _span(f"No drift to show: {error_message(error)}", "warning")
+        text = tag("span.warning", f"No drift to show: {error_message(error)}")
     if progress := state.active_worker.progress:
         bar = tag("progress", max=progress.total, value=progress.done if progress.total else None)
-        return join(text, tag("span.last" if text else "span", f"{progress.label}…"), bar, _link("Stop", "stop"))
+        return join(text, tag("span.last" if text else "span", f"{progress.label}…"), bar, link("Stop", "stop"))
     if text is None:
         return join(tag("span", "Comparing…"), tag("progress")) if state.tabs else Html()
     colours = "Colour by type" if state.coloured else "Colour by drift"
-    return join(text, _link(colours, "colour", "last") if _has_drift(state) else None)
+    return join(text, link(colours, "colour", "last") if _has_drift(state) else None)
 
 
 def caption(state: ExplorerState) -> str:
@@ -63,10 +63,10 @@ def _verdict(state: ExplorerState) -> Content:
     if state.folding and not state.position:
         state.original.piece().require_complete("run")
         if state.stepper.steps:
-            return _span("Nothing is folded yet. Click a tag in the graph, or take the steps in turn.")
+            return tag("span", "Nothing is folded yet. Click a tag in the graph, or take the steps in turn.")
         if blocked := len(state.stepper.refusals):
-            return _span(f"No exact fold is possible: {counted(blocked, 'pattern')} blocked.")
-        return _span("There is nothing to fold.")
+            return tag("span", f"No exact fold is possible: {counted(blocked, 'pattern')} blocked.")
+        return tag("span", "There is nothing to fold.")
     result, comparer = state.drift.comparison(), state.comparer
     verdict, scores = result.verdict, result.accuracy
     text = verdict.text
@@ -75,8 +75,8 @@ def _verdict(state: ExplorerState) -> Content:
         text = f"{scores.metric.capitalize()} {scores.original:{form}} → {scores.converted:{form}}. {text}"
     inexact = verdict.outcome is Outcome.SAME and state.folding and state.network.inexact
     tone = "warning" if inexact else TONES[verdict.outcome]
-    more = _link("Use all the samples", "use_all") if comparer and comparer.has_more else None
-    return _span(text, f"verdict.{tone}"), more
+    more = link("Use all the samples", "use_all") if comparer and comparer.has_more else None
+    return tag(f"span.verdict.{tone}", text), more
 
 
 def _has_drift(state: ExplorerState) -> bool:
@@ -84,11 +84,3 @@ def _has_drift(state: ExplorerState) -> bool:
         return not state.folding or bool(state.position and state.drift.comparison())
     except (Pending, FoldvizError):
         return False
-
-
-def _span(text: str, style: str = "") -> Html:
-    return tag(f"span.{style}", text)
-
-
-def _link(text: str, name: str, style: str = "") -> Html:
-    return tag(f"button.link.{style}", text, **action(name))

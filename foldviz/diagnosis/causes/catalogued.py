@@ -1,28 +1,33 @@
 """A mistake of the catalogue that reproduces a block's results, or the factors in its weights."""
 
 import math
-from dataclasses import dataclass
+from typing import Self, cast
 
-from foldviz.diagnosis.faults import Fault, Observation, Words, joined
+from foldviz.diagnosis.faults import Errors, Fault, Observation, Words, joined
+from foldviz.diagnosis.hypotheses import Hypothesis
+from foldviz.drift.blocks.block import Block
 from foldviz.mistakes.mistake import CATALOGUE
 from foldviz.mistakes.patch import Patch
 from foldviz.text import counted
 
 
-@dataclass(frozen=True, eq=False)
 class Catalogued(Observation):
+    @classmethod
+    def of(cls, hypothesis: Hypothesis, block: Block, errors: Errors | None) -> Self:
+        mistake, site, _ = hypothesis
+        return cls(mistake.cause, block, mistake.nodes(block.models.original.block_index, site), errors, hypothesis)
+
     @property
     def is_measured(self) -> bool:
         return self.errors is not None
 
     def describe(self, fault: Fault) -> Words:
         mistake, alike = CATALOGUE[self.cause], [seen for seen in fault.observations if isinstance(seen, Catalogued)]
-        worst = next(seen for seen in alike if seen is fault.worst)
+        worst = cast(Catalogued, fault.worst)
         small = sum(not seen.is_measured for seen in alike)
         unmeasured = f"In {counted(small, 'block')} it is too faint to measure." if small else ""
-        return Words(
-            fault.located(mistake.explanation, worst.values()), joined(worst.evidence(), unmeasured), mistake.fix
-        )
+        explanation = fault.located(mistake.explanation, worst.values())
+        return Words(explanation, joined(worst.evidence(), unmeasured), mistake.fix)
 
     def values(self) -> str:
         """The values that were fitted or measured, beside the original's own."""

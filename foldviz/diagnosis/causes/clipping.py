@@ -126,7 +126,6 @@ def clippings(block: Block) -> list[Clipping]:
         cut = values - values.clip(*quantiser.range)
         cost = float(np.sqrt(np.mean(cut**2))) / (quantiser.step / STEPS_PER_ERROR)
         if 1 < cost < math.inf:
-            found.append(
-                Clipping(quantiser, (float(values.min()), float(values.max())), float(np.mean(cut != 0)), cost)
-            )
+            reach = float(values.min()), float(values.max())
+            found.append(Clipping(quantiser, reach, float(np.mean(cut != 0)), cost))
     return found

@@ -17,19 +17,16 @@ COSTLIEST = 0.6  # it names the blocks that together have this share of all squa
 
 class Collapsed(Observation):
     def describe(self, fault: Fault) -> Words:
-        blocks = fault.blocks  # the costliest first
+        blocks, kind = fault.blocks, fault.blocks[0].number_type.name  # the costliest block comes first
         costs = listed((f"'{block.name}' ({block.own_error:.1e})" for block in blocks), 5)
         pairs = [(block, pair) for block in blocks for pair in block.linear if _has_one_scale(block, pair)]
-        explanation = (
-            f"No block is converted wrongly, but {blocks[0].number_type.name} rounding alone ruins the outputs."
-        )
+        explanation = f"No block is converted wrongly, but {kind} rounding alone ruins the outputs."
         fix = "Keep these blocks in a wider number type."
         if pairs:
             explanation += " Each weight has one scale for all its channels, and folding has spread their ranges apart."
             fix = CATALOGUE[PER_TENSOR].fix
-        return Words(
-            explanation, joined(f"It costs most in {costs}.", *(range_spread(*each) for each in pairs[:3])), fix
-        )
+        spreads = (range_spread(*each) for each in pairs[:3])
+        return Words(explanation, joined(f"It costs most in {costs}.", *spreads), fix)
 
 
 def collapse(ranking: Sequence[Block]) -> Fault:

@@ -64,10 +64,8 @@ def grid_of(side: CanonicalGraph, pair: LinearPair) -> Grid | None:
                 return Grid(cause, pair, {layer.weight: (weight, step)})
         if values.itemsize > 2 and all(np.array_equal(to_float16(some), some) for some in (sampled, values)):
             halves = {name: tensor for name in (layer.weight, *_biases(side, pair)) if (tensor := side.constant(name))}
-            spacings = {
-                name: (t, np.spacing(t.array().astype(np.float16)).astype(t.dtype)) for name, t in halves.items()
-            }
-            return Grid("weights-float16", pair, spacings)
+            steps = {name: (t, np.spacing(t.array().astype(np.float16)).astype(t.dtype)) for name, t in halves.items()}
+            return Grid("weights-float16", pair, steps)
     return None
 
 

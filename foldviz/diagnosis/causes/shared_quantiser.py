@@ -10,6 +10,7 @@ from foldviz.drift.judge.outputs import collapsed_outputs
 from foldviz.drift.measuring.groups import Group
 from foldviz.drift.measuring.model_pair import ModelPair
 
+SHARED = "quantiser-shared-by-ranges"
 MAX_LEFT = 0.25  # removing the block's quantisers must remove three quarters of the group's error
 
 
@@ -52,7 +53,5 @@ def _in_block(block: Block) -> SharedQuantiser | None:
         without = block.groups(block.run_converted(plain)).group(group.axis, group.indices).error
         if without < MAX_LEFT * group.error and block.own_error < block.number_type.collapse_limit:
             coarsest = max(quantisers(block), key=lambda each: each.step)
-            return SharedQuantiser(
-                "quantiser-shared-by-ranges", block, block.nodes, quantiser=coarsest, small=group, error_without=without
-            )
+            return SharedQuantiser(SHARED, block, block.nodes, quantiser=coarsest, small=group, error_without=without)
     return None

@@ -29,15 +29,11 @@ class Unknown(Observation):
         return self.cause, structural_difference(self.block)
 
     def describe(self, fault: Fault) -> Words:
-        block = self.block
+        block, name = self.block, f"'{self.block.name}'"
         what = "the networks differ by more than rounding, and no known mistake reproduces the difference."
-        evidence = (
-            f"The own error of '{block.name}' is {block.own_error:.1e}; rounding explains up to {block.limit:.1e}."
-        )
+        evidence = f"The own error of {name} is {block.own_error:.1e}; rounding explains up to {block.limit:.1e}."
         if not block.exceeds_rounding() and (group := block.wrong_group):
-            evidence = (
-                f"In the result of '{block.name}', {group} are off by {group.error:.1e}; larger values hide that."
-            )
+            evidence = f"In the result of {name}, {group} are off by {group.error:.1e}; larger values hide that."
         partner = listed(dict.fromkeys(f"'{node.label}'" for node in block.converted_nodes))
         return Words(
             fault.located(what, *differences(HypothesisTest(block))),

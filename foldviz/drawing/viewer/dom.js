@@ -6,6 +6,7 @@ function h(tag, properties = {}, ...children) {
   return element;
 }
 
+const div = (className, ...children) => h("div", { className }, ...children);
 const svgElement = (tag) => document.createElementNS("http://www.w3.org/2000/svg", tag);
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const reducedMotion = () => matchMedia("(prefers-reduced-motion: reduce)").matches;

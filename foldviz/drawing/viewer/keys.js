@@ -38,7 +38,7 @@ function walk(viewer, dx, dy) {
 
 function press(viewer, event) {
   if (event.ctrlKey || event.metaKey || event.altKey || (event.shiftKey && event.key === "Enter")) return;
-  const { stage } = viewer;
+  const { stage, selected } = viewer;
   const arrow = (dx, dy) => () => (event.shiftKey ? stage.pan(90 * dx, 90 * dy, true) : walk(viewer, dx, dy));
   const action = {
     arrowup: arrow(0, -1),
@@ -56,10 +56,7 @@ function press(viewer, event) {
     "/": () => viewer.search.focus(),
     "?": () => viewer.showPanel(HELP),
     i: () => viewer.togglePanel(viewer.panel.hidden),
-    enter: () =>
-      viewer.host.send && viewer.isGroup(viewer.selected)
-        ? viewer.toggle(viewer.selected)
-        : viewer.act(viewer.selected),
+    enter: () => (viewer.host.send && viewer.isGroup(selected) ? viewer.toggle(selected) : viewer.act(selected)),
     ",": () => viewer.host.send?.("move", "back"),
     ".": () => viewer.host.send?.("move", "next"),
     escape: () => viewer.select(""),

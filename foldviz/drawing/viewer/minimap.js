@@ -36,13 +36,8 @@ class Minimap {
     const y = (value) => clamp((value - this.area.y) * this.scaleY, 1, height - 1);
     const [left, top] = [x(sight.x), y(sight.y)];
     context.fillStyle = context.strokeStyle = colour("accent");
-    context.roundRect(
-      left,
-      top,
-      Math.max(x(sight.x + sight.width) - left, 3),
-      Math.max(y(sight.y + sight.height) - top, 3),
-      2,
-    );
+    const [right, bottom] = [x(sight.x + sight.width), y(sight.y + sight.height)];
+    context.roundRect(left, top, Math.max(right - left, 3), Math.max(bottom - top, 3), 2);
     context.stroke();
     const mark = marks.get(`b${selected}`);
     if (mark) context.fillRect(0, y(mark.y + mark.height / 2) - 1.5, 7, 3);

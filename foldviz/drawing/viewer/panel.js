@@ -13,14 +13,14 @@ function panelContent({ key, name, kind, pattern, sections }, { close, select, f
   if (pattern) {
     const foldable = fold && pattern.kind !== "blocked";
     const button = foldable && h("button", { className: "fv-primary", onclick: () => fold(key) }, "Take this step");
-    const callout = h("div", { className: "fv-callout" }, h("b", {}, pattern.title), pattern.detail, button);
+    const callout = div("fv-callout", h("b", {}, pattern.title), pattern.detail, button);
     parts.push(toned(callout, pattern.kind));
   }
   for (const [heading, rows] of sections) {
-    parts.push(h("div", { className: "fv-section" }, heading));
+    parts.push(div("fv-section", heading));
     for (const [term, value, link] of rows) {
       const first = link ? h("button", { onclick: () => select(link) }, term) : h("span", {}, term);
-      parts.push(h("div", { className: "fv-row" }, first, h("span", {}, value)));
+      parts.push(div("fv-row", first, h("span", {}, value)));
     }
   }
   return parts;
@@ -30,19 +30,12 @@ function legendContent({ legend, heat, tip }, visit) {
   const parts = legend.map(([kind, tag, meaning, count]) => {
     const chip = toned(h("span", { className: "fv-chip" }, tag), kind);
     const properties = { title: `${meaning}: go to the next one`, onclick: () => visit(kind) };
-    return h(
-      "button",
-      properties,
-      chip,
-      h("span", { className: legend.length > 2 ? "fv-wordy" : "" }, meaning),
-      h("b", {}, count.toLocaleString("en")),
-    );
+    const words = h("span", { className: legend.length > 2 ? "fv-wordy" : "" }, meaning);
+    return h("button", properties, chip, words, h("b", {}, count.toLocaleString("en")));
   });
   if (heat) {
     const swatches = Array.from({ length: heat.n }, (_, i) => h("i", { style: `background:var(--fv-heat${i})` }));
-    parts.push(
-      h("div", { className: "fv-scale" }, h("b", {}, heat.title), heat.low, h("span", {}, ...swatches), heat.high),
-    );
+    parts.push(div("fv-scale", h("b", {}, heat.title), heat.low, h("span", {}, ...swatches), heat.high));
   }
   return tip ? [...parts, h("span", { className: "fv-tip", title: tip }, tip)] : parts;
 }

@@ -21,7 +21,7 @@ class Search {
       },
     });
     this.tally = h("span");
-    this.element = h("div", { className: "fv-search" }, this.input, this.tally);
+    this.element = div("fv-search", this.input, this.tally);
   }
 
   focus() {

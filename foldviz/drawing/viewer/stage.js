@@ -109,11 +109,8 @@ class Stage {
     element.dataset.key = key;
     const level = this.levels[key[0]];
     // Smaller outlines and frames lie on top, where they can be clicked.
-    const nested = "gp".includes(key[0]);
-    level.insertBefore(
-      element,
-      (nested && [...level.children].find((other) => other.mark.height < mark.height)) || null,
-    );
+    const smaller = "gp".includes(key[0]) && [...level.children].find((other) => other.mark.height < mark.height);
+    level.insertBefore(element, smaller || null);
     this.mounted.set(key, element);
     this.decorate(key, element);
   }

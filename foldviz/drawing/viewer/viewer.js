@@ -26,18 +26,11 @@ class Viewer {
     this.minimap = new Minimap(this.stage, signal);
     this.search = new Search(this);
     this.panel = h("aside", { className: "fv-panel", hidden: true });
-    this.notices = h("div", { className: "fv-notices" });
-    this.legend = h("div", { className: "fv-legend" });
-    const main = h("div", { className: "fv-main" }, this.stage.element, this.minimap.element);
-    const body = h("div", { className: "fv-body" }, main, this.panel);
-    this.root = h(
-      "div",
-      { className: host.send ? "fv fv-live" : "fv" },
-      this.toolbar(),
-      this.notices,
-      body,
-      this.legend,
-    );
+    this.notices = div("fv-notices");
+    this.legend = div("fv-legend");
+    const main = div("fv-main", this.stage.element, this.minimap.element);
+    const body = div("fv-body", main, this.panel);
+    this.root = div(host.send ? "fv fv-live" : "fv", this.toolbar(), this.notices, body, this.legend);
     this.root.dataset.lmSuppressShortcuts = true; // or JupyterLab would take the keys for its own
     parent.append(this.root);
 
@@ -72,15 +65,13 @@ class Viewer {
     this.position = h("span", { className: "fv-position" });
     this.steps = h("div", { className: "fv-steps", hidden: true }, ...this.backward, this.position, ...this.forward);
     this.title = h("span", { className: "fv-file" });
-    this.groups = Object.assign(iconButton("groups", "Collapse or open all groups", send("groups")), { hidden: true });
-    this.gaps = Object.assign(iconButton("gaps", "Close the gaps that folded layers left", send("gaps")), {
-      hidden: true,
-    });
+    this.groups = iconButton("groups", "Collapse or open all groups", send("groups"));
+    this.gaps = iconButton("gaps", "Close the gaps that folded layers left", send("gaps"));
+    this.groups.hidden = this.gaps.hidden = true;
     const roomy = (button) => Object.assign(button, { className: "fv-roomy" });
     const flip = () => this.setTheme(this.root.dataset.theme === "dark" ? "light" : "dark");
-    return h(
-      "div",
-      { className: "fv-bar" },
+    return div(
+      "fv-bar",
       this.title,
       this.steps,
       this.search.element,
@@ -110,12 +101,8 @@ class Viewer {
     stage.setMarks(marks);
     const to = spot(anchor);
     if (from && to) {
-      const shifted = (camera) =>
-        camera && {
-          ...camera,
-          x: camera.x + to.x + to.width / 2 - from.x - from.width / 2,
-          y: camera.y + to.y - from.y,
-        };
+      const [dx, dy] = [to.x + to.width / 2 - from.x - from.width / 2, to.y - from.y];
+      const shifted = (camera) => camera && { ...camera, x: camera.x + dx, y: camera.y + dy };
       [stage.camera, stage.goal] = [shifted(stage.camera), shifted(stage.goal)];
     }
     this.summary = summary;
@@ -278,10 +265,8 @@ class Viewer {
   }
 
   visitPattern(kind) {
-    const subjects = this.stage
-      .boxes()
-      .map(([key]) => key)
-      .filter((key) => this.stage.marks.get(`p0\t${key}`)?.tone === kind);
+    const keys = this.stage.boxes().map(([key]) => key);
+    const subjects = keys.filter((key) => this.stage.marks.get(`p0\t${key}`)?.tone === kind);
     if (subjects.length) this.select(subjects[(subjects.indexOf(this.selected) + 1) % subjects.length]);
   }
 }

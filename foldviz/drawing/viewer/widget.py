@@ -160,23 +160,22 @@ class GraphView(SnapshotWidget, anywidget.AnyWidget):
 
     def _publish(self, problem: str = "") -> None:
         with self.hold_sync():
-            for name, value in self._payload(problem).items():
-                setattr(self, name, value)
+            self._send_marks(problem)
             self._picked = self._picture.locate(self.selected or self._picked)
             self._show_picked()
 
-    def _payload(self, problem: str = "") -> dict[str, bytes]:
-        marks, sent, traits = self._picture.marks, self._sent, {}
+    def _send_marks(self, problem: str) -> None:
+        marks, sent = self._picture.marks, self._sent
         changed = {key: marks.get(key) for key in changed_keys(sent, marks)} if sent else {}
         if not sent or len(changed) > _MAX_CHANGES:
-            self._sent, changed, traits = marks, {}, {"_base": packed(marks)}
+            self._sent, self._base, changed = marks, packed(marks), {}
         facts = summary(self._picture) | {"moves": self._moves, "follow": self._follow, "problem": problem}
         if self._on_fold is None and self._scene.patterns:
             steps = self.stepper.position, len(self.stepper.steps)
             facts |= {"steps": steps, "tip": _TIP if steps[1] else ""}
         self._serial += 1
         facts["serial"] = self._serial  # the browser redraws when this trait changes, so it must differ each time
-        return traits | {"_change": packed({"marks": changed, "summary": facts})}
+        self._change = packed({"marks": changed, "summary": facts})
 
     def _receive(self, _: object, message: Mapping[str, Any], buffers: object) -> None:
         action, value = message.get("action"), message.get("value", "")

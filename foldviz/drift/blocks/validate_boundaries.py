@@ -27,17 +27,17 @@ MAX_LEFT = 0.1  # inputs cancel a block's error if they remove nine tenths of it
 MAX_UPSTREAM = 0.3  # if more than this share of a difference further up is still there, that is a fault
 FARTHEST = 32  # the search for where a map went stops after so many blocks
 FEWEST_VALUES = 8  # a map is fitted only to channels with so many values
+SCALING = ("BatchNormalization", "Mul", "Div")
 
 
 def validate_boundaries(models: ModelPair) -> None:
-    """Set the models's boundaries and their drift."""
+    """Set the pair's boundaries and their drift."""
     ends = set(models.matching.outputs)
     fixed = ends | set(models.matching.pinned)
     proposed = propose(models.matching)
     models.originals.compute(boundary.original for boundary in proposed)
-    inner = {
-        b: found for b in proposed if (b.original, b.converted) in ends and (found := read_further(models.matching, b))
-    }
+    outputs = (boundary for boundary in proposed if (boundary.original, boundary.converted) in ends)
+    inner = {output: found for output in outputs if (found := read_further(models.matching, output))}
     models.twins.compute(boundary.converted for boundary in (*proposed, *inner.values()))
 
     def laid_out(boundary: Boundary) -> Boundary:
@@ -59,9 +59,7 @@ def validate_boundaries(models: ModelPair) -> None:
             models.boundaries.append(as_delivered(boundary) if arrays else boundary)
         elif arrays and ((is_float(x.dtype) and is_float(y.dtype)) or pair in fixed):
             models.boundaries.append(laid_out(boundary))
-    models.drift = {
-        each: models.statistics(each) for each in track(models.boundaries, "Comparing", len(models.boundaries))
-    }
+    models.drift = {b: models.statistics(b) for b in track(models.boundaries, "Comparing", len(models.boundaries))}
 
     blocks = blocks_between(models, sorted(models.boundaries, key=lambda b: models.converted.position_of(b.converted)))
     moved = cancelled_later(blocks)
@@ -144,11 +142,8 @@ def _has_activation(block: Block) -> bool:
 
 def _lost_a_map(block: Block) -> bool:
     """Whether one side has a BatchNorm that the other lacks, with no layer in the block that could have taken it."""
-    maps = [
-        any(node.op in ("BatchNormalization", "Mul", "Div") for node in nodes)
-        for nodes in (block.nodes, block.converted_nodes)
-    ]
-    return not block.linear and maps[0] != maps[1]
+    these, those = (any(node.op in SCALING for node in nodes) for nodes in (block.nodes, block.converted_nodes))
+    return not block.linear and these != those
 
 
 def _with_map(models: ModelPair, boundary: Boundary) -> Boundary | None:

@@ -120,17 +120,15 @@ def _other_branches(models: ModelPair) -> Iterator[Objection]:
     if these and len(these) == len(those):
         original, converted = (CanonicalGraph(_with_other_branches(side.network)) for side in sides)
         originals = Activations(models.originals.backend.of(original.network), models.feeds)
-        negated = ModelPair(
-            StructureMatching(original, converted), originals, models.twin.of(converted.source), models.batching
-        )
+        twin = models.twin.of(converted.source)
+        negated = ModelPair(StructureMatching(original, converted), originals, twin, models.batching)
         if block := _differing(negated, models.feeds[:1]):
             reason = f"the networks differ at '{block.name}', in a branch that these inputs do not take"
             yield Objection(Outcome.DIFFERENT, reason, "Pass inputs that take that branch.", block.nodes)
     # An If on sizes alone may rightly be resolved by a converter.
-    on_data = [
-        [n for n in ifs if n.inputs[0] in side.stage_of] for ifs, side in zip((these, those), sides, strict=True)
-    ]
-    for node in on_data[0] if len(on_data[0]) > len(on_data[1]) else ():
+    these = [node for node in these if node.inputs[0] in models.original.stage_of]
+    those = [node for node in those if node.inputs[0] in models.converted.stage_of]
+    for node in these if len(these) > len(those) else ():
         if not node.scope and len({bool(value) for value in models.reference(node.inputs[0])}) == 1:
             reason = f"the converted network lacks {node.title}, and these inputs take only one of its branches"
             yield Objection(Outcome.CANNOT_TELL, reason, "Put inputs for both branches among the first four.", (node,))

@@ -12,6 +12,8 @@ from foldviz.errors import CannotRun
 from foldviz.graph import Editor, Node
 from foldviz.text import counted
 
+OTHER_INPUTS = "Pass inputs on which the original stays finite."
+
 
 def shared_non_finite(models: ModelPair, blocks: Sequence[Block]) -> Iterator[tuple[Block, Objection]]:
     """The blocks in which the original starts to give them, where the twin does too or random inputs are to blame."""
@@ -25,9 +27,7 @@ def shared_non_finite(models: ModelPair, blocks: Sequence[Block]) -> Iterator[tu
             yield block, Objection(Outcome.CANNOT_TELL, reason, "Pass real inputs.", (node,))
         elif _at_same_places(block):
             reason = f"both networks give NaN or infinity at the same places, starting in {node.title}"
-            remedy = (
-                "Put the original's weights right." if stored else "Pass inputs on which the original stays finite."
-            )
+            remedy = "Put the original's weights right." if stored else OTHER_INPUTS
             yield block, Objection(Outcome.CANNOT_TELL, reason, remedy, (node,))
     yield from _unmasked_infinity(models, blocks)
 
@@ -51,7 +51,7 @@ def _unmasked_infinity(models: ModelPair, blocks: Sequence[Block]) -> Iterator[t
         if errors and errors.infinite and (errors.infinite == errors.values or not _stores_mask(models, block)):
             node = next((n for each in blocks if (n := _first_infinite(each))), block.nodes[-1])
             reason = f"both networks give -infinity at the same places, starting in {node.title}"
-            yield block, Objection(Outcome.CANNOT_TELL, reason, "Pass inputs on which the original stays finite.")
+            yield block, Objection(Outcome.CANNOT_TELL, reason, OTHER_INPUTS)
 
 
 def _stores_mask(models: ModelPair, block: Block) -> bool:
@@ -76,9 +76,8 @@ def _first_non_finite(block: Block) -> Node:
 def _first_infinite(block: Block) -> Node | None:
     if all(np.isfinite(numbers(x)).all() for x in block.reference()):
         return None
-    return next(
-        (node for node, results in _each_result(block) if any(np.isinf(numbers(x)).any() for x in results)), None
-    )
+    infinite = (node for node, results in _each_result(block) if any(np.isinf(numbers(x)).any() for x in results))
+    return next(infinite, None)
 
 
 def _each_result(block: Block) -> Iterator[tuple[Node, Sequence[object]]]:

@@ -1,7 +1,6 @@
 """What is wrong or unknown about a recording, beyond its blocks: it may lack outputs, and declares no number type."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from foldviz.drift.blocks.block import Block
 from foldviz.drift.judge.outcomes import Objection, Outcome
 from foldviz.drift.matching.boundaries import Boundary
 from foldviz.drift.measuring.model_pair import ModelPair
-from foldviz.drift.measuring.statistics import ErrorStatistics, is_finite, numbers
+from foldviz.drift.measuring.statistics import is_finite, numbers, relative_error
 from foldviz.graph import Array
 from foldviz.runtime.backends.recording import Replay
 from foldviz.runtime.tolerances import FLOAT16, FLOAT16_RATIO, FLOAT32, MARGIN
@@ -18,25 +17,22 @@ from foldviz.text import listed, shape_text
 Arrays = Mapping[str, Array]
 Doubt = tuple[Outcome, str, str]  # an objection without its place
 CLOSE = 0.05  # the relative error within which an array is taken for a function of another
+UNDECLARED_ROUNDING = Objection(
+    Outcome.CANNOT_TELL,
+    "most layers are off by as much as float16 weights or TF32 would cause, which a recording cannot declare",
+    "Record it with float32 weights and TF32 off, or compare the converted model's own file.",
+)
 
 
-class UndeclaredRounding(NamedTuple):
-    blocks: list[Block]  # whose errors it would explain
-    objection: Objection
-
-
-def undeclared_rounding(models: ModelPair, blocks: Sequence[Block]) -> UndeclaredRounding | None:
-    """A file declares its number types. A device may have had float16 weights or TF32, but most layers then show it."""
+def undeclared_rounding(models: ModelPair, blocks: Sequence[Block]) -> list[Block]:
+    """The blocks that float16 weights or TF32 on a device explain, if most layers show that. A file declares those."""
     if models.twin.can_run or models.number_type is not FLOAT32:
-        return None
+        return []
     layers = {stage.head for stage in models.original.stages if stage.linear}
     weighted = [block for block in blocks if not layers.isdisjoint(block.nodes)]
     within = [block for block in blocks if block.deviates and _could_be_float16(block)]
-    if 2 * sum(block in weighted and block.own_error > FLOAT32.accumulated / 4 for block in within) <= len(weighted):
-        return None
-    reason = "most layers are off by as much as float16 weights or TF32 would cause, which a recording cannot declare"
-    remedy = "Record it with float32 weights and TF32 off, or compare the converted model's own file."
-    return UndeclaredRounding(within, Objection(Outcome.CANNOT_TELL, reason, remedy))
+    showing = sum(block in weighted and block.own_error > FLOAT32.accumulated / 4 for block in within)
+    return within if 2 * showing > len(weighted) else []
 
 
 def _could_be_float16(block: Block) -> bool:
@@ -70,11 +66,7 @@ def _unpaired(models: ModelPair, replay: Replay, name: str, arrays: Arrays) -> I
     value, tolerance = np.atleast_1d(models.originals[name][0]), models.number_type.accumulated
     candidates = [arrays[name]] if name in arrays else arrays.values()
     forms = (value, np.concatenate([value] * len(replay.batches))) if name not in models.original.stage_of else ()
-    if any(
-        ErrorStatistics.of(form, np.atleast_1d(array), None).overall <= tolerance
-        for form in forms
-        for array in candidates
-    ):
+    if any(relative_error(form, np.atleast_1d(array)) <= tolerance for form in forms for array in candidates):
         return
     if name not in arrays:
         yield Outcome.CANNOT_TELL, f"no recorded tensor is the output {name!r}", f"Record it under the name {name!r}."
@@ -104,6 +96,4 @@ def _is_activation_of(array: Array, output: Array) -> bool:
     """Whether it is the output's sigmoid, or its softmax or log-softmax along some axis."""
     x = numbers(output).astype(np.float64)
     logs = [x - np.logaddexp.reduce(x, axis, keepdims=True) for axis in range(x.ndim) if x.shape[axis] > 1]
-    return any(
-        ErrorStatistics.of(y, array, None).overall < CLOSE for y in (1 / (1 + np.exp(-x)), *logs, *map(np.exp, logs))
-    )
+    return any(relative_error(y, array) < CLOSE for y in (1 / (1 + np.exp(-x)), *logs, *map(np.exp, logs)))

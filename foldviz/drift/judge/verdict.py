@@ -9,7 +9,7 @@ from foldviz.drift.judge.coverage import cancels_out, unseen_differences
 from foldviz.drift.judge.non_finite import shared_non_finite
 from foldviz.drift.judge.outcomes import Objection, Outcome
 from foldviz.drift.judge.outputs import Collapse, collapsed_outputs, worst_group
-from foldviz.drift.judge.recording import undeclared_rounding
+from foldviz.drift.judge.recording import UNDECLARED_ROUNDING, undeclared_rounding
 from foldviz.drift.measuring.accuracy import Accuracy
 from foldviz.drift.measuring.model_pair import ModelPair
 from foldviz.progress import track
@@ -55,9 +55,9 @@ def judge(
     faults = [block for block in suspects if block not in shared]
     objections = [*found, *shared.values()]
     cancelled = faults if not objections and cancels_out(models, faults) else []
-    if rounding := undeclared_rounding(models, blocks):
-        objections.append(rounding.objection)
-        cancelled = rounding.blocks
+    if rounded := undeclared_rounding(models, blocks):
+        objections.append(UNDECLARED_ROUNDING)
+        cancelled = rounded
     faults = [block for block in faults if block not in cancelled]
     collapses = [] if suspects else list(collapsed_outputs(models))
     if not suspects:
@@ -115,7 +115,7 @@ def _unchecked(models: ModelPair, blocks: Sequence[Block], collapses: Sequence[C
 
 def _size(models: ModelPair, error: float, data: str, collapses: Sequence[Collapse]) -> str:
     whole = {end.original for end in models.outputs} == {port.name for port in models.original.network.outputs}
-    outputs = "outputs" if whole else "last tensors that both have"
+    kind, outputs = models.number_type, "outputs" if whole else "last tensors that both have"
     if not math.isfinite(error):
         return f"On {data}, the {outputs} hold NaN or infinity, or differ in shape."
     if not error:
@@ -123,10 +123,8 @@ def _size(models: ModelPair, error: float, data: str, collapses: Sequence[Collap
     size = f"The {outputs} differ by {error:.1e} (relative L2) on {data}"
     if collapses and collapses[0].group:
         return f"{size}, and that part by {collapses[0].group.error:.1e}."
-    saturated = (
-        any(end.probabilities for end in models.outputs) and models.worst_slice <= models.number_type.accumulated
-    )
-    if error > models.number_type.collapse_limit and not collapses and saturated:
+    saturated = any(end.probabilities for end in models.outputs) and models.worst_slice <= kind.accumulated
+    if error > kind.collapse_limit and not collapses and saturated:
         return f"{size}. That is large only because they are next to zero on this data."
     return f"{size}{worst_group(models, error)}."
 

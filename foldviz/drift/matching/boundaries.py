@@ -52,13 +52,10 @@ class Boundary:
     ) -> "Boundary":
         """This boundary, told the shapes of its tensors. A size that is no number fits any."""
         rank, axes = len(original), tuple(range(len(original)))
-        fitted = replace(
-            self, shape=original, dtype=dtype, axis=matching.original.network.channel_axis(self.original, rank)
-        )
-        these, those = (
-            matching.original.axes.get(self.original, axes),
-            matching.converted.axes.get(self.converted, axes),
-        )
+        channel_axis = matching.original.network.channel_axis(self.original, rank)
+        fitted = replace(self, shape=original, dtype=dtype, axis=channel_axis)
+        these = matching.original.axes.get(self.original, axes)
+        those = matching.converted.axes.get(self.converted, axes)
         tracked = tuple(map(these.index, those)) if sorted(these) == sorted(those) == list(axes) else axes
         orders = [tracked, axes, (0, *axes[2:], 1), (0, rank - 1, *axes[1:-1])] if rank > 2 else [tracked, axes]
         for order in orders if rank == len(converted) else ():
@@ -143,12 +140,10 @@ def _read_by_partners(matching: Matching) -> Iterator[tuple[str, str]]:
             continue
         ordered = one.family not in ("sum", "Mul", "Max", "Min", "If", "Loop", "Scan")
         for pair in matching.operand_pairs(one.operands, other.operands, ordered):
-            ends = [_unprepared(side, name) for side, name in zip(sides, pair, strict=True)]
-            bare = [_before_maps(side, name) for side, name in zip(sides, ends, strict=True)]
+            ends = list(map(_unprepared, sides, pair))
+            bare = list(map(_before_maps, sides, ends))
             # A map that only one side still has was folded into the reader, and so belongs to the reader's block.
-            if [name != end for name, end in zip(bare, ends, strict=True)].count(True) == 1 and not any(
-                _is_raw(side, name) for side, name in zip(sides, bare, strict=True)
-            ):
+            if (bare[0] == ends[0]) != (bare[1] == ends[1]) and not any(map(_is_raw, sides, bare)):
                 ends = bare
             yield sides[0].first_copy.get(ends[0], ends[0]), sides[1].first_copy.get(ends[1], ends[1])
 

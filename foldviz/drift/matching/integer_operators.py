@@ -98,9 +98,8 @@ class _Speller:
         own, weights = sorted(product.inputs, key=self.editor.is_constant)
         op, stored, scale = _DYNAMIC_LAYERS[node.op], self.editor.constant(own), self.editor.constant(weights)
         quantiser = producers.get(own)
-        if not (
-            stored.size == 1 if stored else quantiser and quantiser.outputs == (node.inputs[0], own, node.operand(2))
-        ):
+        computed = quantiser and quantiser.outputs == (node.inputs[0], own, node.operand(2))
+        if not (stored.size == 1 if stored else computed):
             return
         if scale is None or len(scale.shape) > 1 or (op == "Conv" and scale.size > 1):
             return

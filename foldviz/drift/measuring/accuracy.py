@@ -1,7 +1,7 @@
 """Scores against labels, and the samples on which two networks disagree."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -45,9 +45,7 @@ class Accuracy:
         def mean(one: float, other: float) -> float:
             return (one * self.samples + other * later.samples) / samples
 
-        shifted = (
-            Flip(f.index + self.samples, f.label, f.original, f.converted, f.feeds, f.row) for f in later.flipped
-        )
+        shifted = (replace(flip, index=flip.index + self.samples) for flip in later.flipped)
         return Accuracy(
             mean(self.original, later.original),
             mean(self.converted, later.converted),
@@ -91,23 +89,19 @@ def score(
         )
     else:
         _require_classes(truth, firsts[0], these)
-        scores = [
-            float(np.mean(top == truth)) if np.asarray(top).shape == truth.shape else 0.0 for top in (these, those)
-        ]
+        comparable = those is not None and those.shape == truth.shape
+        scores = [float(np.mean(these == truth)), float(np.mean(those == truth)) if comparable else 0.0]
     name = "top-1 accuracy" if metric is None else getattr(metric, "__name__", "score").replace("<lambda>", "score")
     if these is None or those is None or these.shape != those.shape:
         return Accuracy(scores[0], scores[1], None, samples, metric=name)
 
     changed = np.flatnonzero(these != those).tolist() if these.ndim == 1 else []
-    flipped = tuple(
-        Flip(
-            i, None if truth is None else int(truth[i]), int(these[i]), int(those[i]), *_alone(batch, samples, unit, i)
-        )
-        for i in changed[:MOST_FLIPS]
-    )
-    return Accuracy(
-        scores[0], scores[1], float(np.mean(these == those)), samples, len(changed), _bounded(flipped), name
-    )
+    flipped = []
+    for i in changed[:MOST_FLIPS]:
+        label = None if truth is None else int(truth[i])
+        flipped.append(Flip(i, label, int(these[i]), int(those[i]), *_alone(batch, samples, unit, i)))
+    agreement = float(np.mean(these == those))
+    return Accuracy(scores[0], scores[1], agreement, samples, len(changed), _bounded(tuple(flipped)), name)
 
 
 class LabelsDoNotFit(FoldvizError):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from foldviz.drift.measuring.statistics import ErrorStatistics
+from foldviz.drift.measuring.statistics import relative_error
 from foldviz.graph import Port
 from foldviz.runtime.backends.backend import Backend
 from foldviz.runtime.data.feeds import Feeds
@@ -55,9 +55,7 @@ class Activations:
             if missing := [name for name in tensors if (name, weights) not in self._noise]:
                 self.compute(missing)
                 for name, moved in self.perturbed(missing, weights).items():
-                    change = ErrorStatistics.of(self.batches[0][name], moved, None).overall / (
-                        STEPS_PER_ERROR if weights else 1
-                    )
+                    change = relative_error(self.batches[0][name], moved) / (STEPS_PER_ERROR if weights else 1)
                     self._noise[name, weights] = change if change < np.inf else 0.0
             return {name: self._noise[name, weights] for name in tensors}
 

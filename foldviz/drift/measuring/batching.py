@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from foldviz.drift.matching.canonical_graph import CHANNELS_FIRST, FAMILIES, FUSED, TRAILING, CanonicalGraph
-from foldviz.drift.measuring.statistics import ErrorStatistics
+from foldviz.drift.measuring.statistics import relative_error
 from foldviz.errors import CannotRun
 from foldviz.folding.affine.linear import LINEAR_OPS
 from foldviz.graph import Array, Graph, Node
@@ -48,10 +48,7 @@ class _Trial(NamedTuple):
 
 
 def find_batching(
-    data: Data,
-    original: Runnable,
-    twin: Runnable | None = None,
-    twin_feeds: Callable[[Feeds], Feeds] = dict,
+    data: Data, original: Runnable, twin: Runnable | None = None, twin_feeds: Callable[[Feeds], Feeds] = dict
 ) -> Batching:
     """Rows run one by one, which takes the least memory, where both networks treat each row by itself."""
     names = [port.name for port in data.network.inputs if port.shape]
@@ -140,12 +137,8 @@ def _is_row(single: Mapping[str, Any], joint: Mapping[str, Any], row: int, count
                 whole = np.split(whole, count, axis)[row]
         elif isinstance(own, list) and len(whole) == count * len(own):
             whole = whole[row * len(own) :][: len(own)]
-        error = ErrorStatistics.of(own, whole, None).overall
-        if error > tolerance and not (isinstance(own, np.ndarray) and _equal(own, whole)):
-            return False
+        if relative_error(own, whole) > tolerance:
+            comparable = isinstance(own, np.ndarray) and own.dtype.kind == "f" and own.shape == whole.shape
+            if not (comparable and np.allclose(own, whole, equal_nan=True)):  # shared NaN is no sign that rows mix
+                return False
     return True
-
-
-def _equal(this: Any, that: Any) -> bool:
-    """NaN at the same places is no sign that samples mix."""
-    return this.dtype.kind == "f" and this.shape == that.shape and np.allclose(this, that, equal_nan=True)

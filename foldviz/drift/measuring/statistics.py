@@ -1,7 +1,7 @@
 """Error statistics: two tensors reduced to a few sums per channel. They merge, so memory stays constant."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -45,9 +45,8 @@ class ErrorStatistics:
     def __add__(self, other: "ErrorStatistics") -> "ErrorStatistics":
         if len(self) != len(other):  # that axis varies in size, so it holds no channels
             return self.total() + other.total()
-        return ErrorStatistics(
-            self.xx + other.xx, self.xd + other.xd, self.dd + other.dd, np.maximum(self.largest, other.largest)
-        )
+        largest = np.maximum(self.largest, other.largest)
+        return ErrorStatistics(self.xx + other.xx, self.xd + other.xd, self.dd + other.dd, largest)
 
     def __len__(self) -> int:
         return len(self.xx)
@@ -82,11 +81,12 @@ class ErrorStatistics:
 
 def error_statistics(originals: Sequence[Any], converted: Sequence[Any], axis: int | None = None) -> ErrorStatistics:
     """The sums over several batches."""
-    return merged(ErrorStatistics.of(x, y, axis) for x, y in zip(originals, converted, strict=True))
+    batches = (ErrorStatistics.of(x, y, axis) for x, y in zip(originals, converted, strict=True))
+    return reduce(ErrorStatistics.__add__, batches)
 
 
-def merged(sums: Iterable[ErrorStatistics]) -> ErrorStatistics:
-    return reduce(ErrorStatistics.__add__, sums)
+def relative_error(original: Any, converted: Any) -> float:
+    return ErrorStatistics.of(original, converted, None).overall
 
 
 def numbers(value: Any) -> Array:

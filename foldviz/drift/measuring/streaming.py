@@ -63,9 +63,8 @@ class Job:
     def of(cls, models: ModelPair, data: Data, metric: Metric | None, batch_size: int) -> "Job":
         backends = models.originals.backend.of(data.network), models.twins.backend, models.delivered
         boundaries = models.inputs, models.boundaries, models.outputs
-        return cls(
-            *backends, *boundaries, metric, data.labels is not None, models.number_type, models.batching, batch_size
-        )
+        labelled = data.labels is not None
+        return cls(*backends, *boundaries, metric, labelled, models.number_type, models.batching, batch_size)
 
     def by_boundary(self, totals: Totals) -> tuple[dict[Boundary, ErrorStatistics], dict[Boundary, GroupErrors]]:
         return dict(zip(self.boundaries, totals.sums, strict=True)), dict(zip(self.outputs, totals.groups, strict=True))
@@ -79,31 +78,21 @@ class Job:
     def measure_batch(self, batch: Batch) -> Totals:
         require_no_nan(batch.feeds)
         these, those = self._run(batch.feeds)
-        sums = [
-            ErrorStatistics.of(these[b.original], b.to_original(those[b.converted]), b.axis) for b in self.boundaries
-        ]
+        pairs = ((b, these[b.original], b.to_original(those[b.converted])) for b in self.boundaries)
+        drift = {b: ErrorStatistics.of(x, y, b.axis) for b, x, y in pairs}
         samples, rows, accuracy = self.batching.samples(batch.feeds), rows_in(batch.feeds), None
-        groups = [
-            GroupErrors.of(
-                these[b.original], b.to_original(those[b.converted]), samples, b.probabilities, self.number_type
-            )
-            for b in self.outputs
-        ]
-        drift = dict(zip(self.boundaries, sums, strict=True))
-        worst = _batch_error(drift, dict(zip(self.outputs, groups, strict=True)), self.number_type)
+        ends = [(b, these[b.original], b.to_original(those[b.converted])) for b in self.outputs]
+        groups = {b: GroupErrors.of(x, y, samples, b.probabilities, self.number_type) for b, x, y in ends}
         if batch.labels is not None or self.metric:
-            outputs = (
-                {end.original: these[end.original] for end in self.outputs},
-                {end.original: end.to_original(those[end.converted]) for end in self.outputs},
-            )
+            outputs = {b.original: x for b, x, _ in ends}, {b.original: y for b, _, y in ends}
+            unit = rows if self.batch_size == self.batching.rows else 1
             try:
-                accuracy = score(
-                    batch, rows, rows if self.batch_size == self.batching.rows else 1, outputs, self.metric
-                )
+                accuracy = score(batch, rows, unit, outputs, self.metric)
             except LabelsDoNotFit:
                 if self.labelled:
                     raise
-        return Totals(sums, groups, samples, worst, copied(batch.feeds), accuracy)
+        worst = _batch_error(drift, groups, self.number_type)
+        return Totals([*drift.values()], [*groups.values()], samples, worst, copied(batch.feeds), accuracy)
 
     def _run(self, feeds: Feeds) -> tuple[Feeds, Feeds]:
         original, *converted = self._runners

@@ -14,6 +14,7 @@ from foldviz.runtime.data.folders import natural_order
 
 TAIL_BYTES = 4096
 _AGAIN = "Save them again with --save-outputs or --save-inputs."
+_READ_ERRORS = (OSError, ValueError, LookupError, TypeError, AttributeError, StopIteration, EOFError, RecursionError)
 
 
 def polygraphy_files(path: Path) -> list[Path]:
@@ -57,16 +58,7 @@ def _iterations(path: Path) -> list[dict[str, Any]]:
         runners = dict(content["lst"])
         chosen = next((name for name in runners if name.startswith("trt")), next(iter(runners)))
         return [dict(iteration["outputs"]) for iteration in runners[chosen]]
-    except (
-        OSError,
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        StopIteration,
-        EOFError,
-        RecursionError,
-    ) as error:
+    except _READ_ERRORS as error:
         raise BadFile(path, f"these are not whole Polygraphy results ({error}). {_AGAIN}") from error
 
 

@@ -7,7 +7,7 @@ from foldviz.drawing.heat import Heat
 from foldviz.drift.layers import LayerDrift
 from foldviz.errors import FoldvizError
 from foldviz.report import figures, sections
-from foldviz.report.markup import Html, action, join, note, tag
+from foldviz.report.markup import Html, join, link, note, tag
 from foldviz.text import shape_text
 from foldviz.widgets.background import Pending
 from foldviz.widgets.panels.page import Page, button, line
@@ -100,9 +100,7 @@ def error_per_channel(page: Page) -> Html | None:
     with suppress(Pending, FoldvizError):  # the header says why there is none
         result = page.state.drift.layers()
         plot = figures.channels(result, result.layer(page.layer).name, page.channel)
-        return join(
-            page.figures(plot), tag("button.link", "See where it differs", **action("select", tab="Activations"))
-        )
+        return join(page.figures(plot), link("See where it differs", "select", tab="Activations"))
     return None
 
 
@@ -118,9 +116,8 @@ def _unfolded(page: Page, layer: str) -> Html | None:
     stepper = page.state.stepper
     for number, step in enumerate(stepper.pending, stepper.position + 1):
         if any(change.node.label == layer for change in step.changes):
-            return tag(
-                "div.note.line", tag("span", "Its fold is still to come."), button("Fold", "take", number=number)
-            )
+            hint = tag("span", "Its fold is still to come.")
+            return tag("div.note.line", hint, button("Fold", "take", number=number))
     return None
 
 
@@ -130,4 +127,4 @@ def _scope(page: Page) -> Html | None:
         return tag("div.note.line", hint, button("Take a step", "next"))
     if (sample := page.state.sample) is None:
         return None
-    return note(f"This is sample {sample} alone. ", tag("button.link", "Show all samples", **action("sample")))
+    return note(f"This is sample {sample} alone. ", link("Show all samples", "sample"))

@@ -34,19 +34,18 @@ def _folded(page: Page, stem: str) -> Content:
     pair = f"It is saved as {' and '.join(WRITTEN[own])}, or exported if its name ends in .onnx."
     gain = f"Folding {stepper.savings}." if stepper.position else "Nothing is folded yet."
     target = None if stepper.target else "onnx"
-    switch = (
-        button(f"Fold for {NAMES[target or origin]} instead", "target", target=target) if origin in WRITTEN else None
-    )
+    switch = button(f"Fold for {NAMES[target or origin]} instead", "target", target=target) if origin in WRITTEN else ""
     try:
         lines = stepper.script().splitlines()
         shown = lines if len(lines) <= MAX_SCRIPT_LINES else [*lines[:20], "# … The file has all the steps."]
         script: Content = tag("pre.code", "\n".join(shown)), _form("script", f"fold_{stem}.py", "Save the script")
     except FoldvizError as error:
         script = tag("p.muted", str(error))
+    mark = "inexact" if network.inexact else "folded"
     return (
-        tag("h3", "The inexact network" if network.inexact else "The folded network"),
+        tag("h3", f"The {mark} network"),
         tag("p.muted", gain, f" {pair}" * (own != "onnx")),
-        _form("network", _name(stem, "inexact" if network.inexact else "folded", own), "Save", "primary"),
+        _form("network", f"{stem}.{mark}{WRITTEN[own][0]}", "Save", "primary"),
         line(switch) if origin != "onnx" else None,
         tag("h3", "These steps as Python"),
         script,
@@ -57,12 +56,8 @@ def _repaired(page: Page) -> Content:
     result = page.state.drift.comparison()
     if result.verdict.outcome is not Outcome.DIFFERENT or result.converted_graph is None:
         return None
-    name = _name(Path(result.converted.name).stem, "repaired", "onnx")
+    name = f"{Path(result.converted.name).stem}.repaired.onnx"
     return tag("h3", "The converted network, repaired"), _form("repaired", name, "Repair and save", "primary")
-
-
-def _name(stem: str, mark: str, format: str) -> str:
-    return f"{stem}.{mark}{WRITTEN[format][0]}"
 
 
 def _form(what: str, name: str, label: str, style: str = "") -> Html:

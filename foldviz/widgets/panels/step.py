@@ -11,7 +11,7 @@ from foldviz.folding.overview import ALREADY_FOLDED, summary
 from foldviz.folding.rules import DEFAULT_KINDS, EXACT_KINDS
 from foldviz.graph import Array
 from foldviz.report import figures
-from foldviz.report.markup import Html, action, facts, join, note, row, table, tag
+from foldviz.report.markup import Html, facts, join, link, note, row, table, tag
 from foldviz.text import shape_text
 from foldviz.widgets.panels import drift
 from foldviz.widgets.panels.page import Page, button, line
@@ -29,11 +29,7 @@ def panel(page: Page) -> Html:
     if chosen is None:
         return join(notes, _plain_layer(page), offers(page, OPT_IN))
     body = _step(page, chosen) if isinstance(chosen, Step) else _refusal(page, chosen)
-    others = [
-        tag("p", tag("button.link", other.title, **action("pattern", index=index)))
-        for index, other in enumerate(found)
-        if other is not chosen
-    ]
+    others = [tag("p", link(each.title, "pattern", index=i)) for i, each in enumerate(found) if each is not chosen]
     more = offers(page, OPT_IN) if isinstance(chosen, Step) else None
     return join(notes, body, [tag("h3", "Also at this layer"), others] if others else None, more)
 
@@ -44,27 +40,14 @@ def offers(page: Page, kinds: tuple[str, ...]) -> Html:
     subjects = {layer, *(each.subject[0].label for each in stepper.patterns_at(layer))}
     present = subjects & stepper.network.by_label.keys()
     steps = {step.title: step for name in sorted(present) for step in stepper.offers(name) if step.kind in kinds}
-    return join(
-        tag(
-            "div.card.line",
-            tag(
-                "span",
-                step.title,
-                tag(
-                    "div.muted",
-                    f"This {step.detail}." if step.exact else "This is wrong on purpose, to show the error.",
-                ),
-            ),
-            button(
-                step.definition.button,
-                "take",
-                "" if step.exact else "danger",
-                layer=step.subject[0].name,
-                kind=step.kind,
-            ),
-        )
-        for step in steps.values()
-    )
+    return join(map(_offer, steps.values()))
+
+
+def _offer(step: Step) -> Html:
+    effect = f"This {step.detail}." if step.exact else "This is wrong on purpose, to show the error."
+    style = "" if step.exact else "danger"
+    take = button(step.definition.button, "take", style, layer=step.subject[0].name, kind=step.kind)
+    return tag("div.card.line", tag("span", step.title, tag("div.muted", effect)), take)
 
 
 def _step(page: Page, step: Step) -> Html:
@@ -141,17 +124,12 @@ class _Spread:
 
 
 def _refusal(page: Page, refusal: Refusal) -> Html:
-    reasons = (
-        note(
-            tag("b", f"{obstacle.direction.capitalize()}: ") if obstacle.direction else None,
-            obstacle.reason,
-            (" ", tag("button.link", "Show it", **action("reveal", layer=obstacle.node.label)))
-            if obstacle.node and obstacle.node not in refusal.subject
-            else None,
-            tone="warning" if obstacle is refusal.obstacle else "",
-        )
-        for obstacle in refusal.obstacles
-    )
+    reasons = []
+    for obstacle in refusal.obstacles:
+        direction = tag("b", f"{obstacle.direction.capitalize()}: ") if obstacle.direction else None
+        node = obstacle.node
+        show = (" ", link("Show it", "reveal", layer=node.label)) if node and node not in refusal.subject else None
+        reasons.append(note(direction, obstacle.reason, show, tone="warning" if obstacle is refusal.obstacle else ""))
     lift = tag("span", "ONNX can store this fold. The steps start again, and the result is saved as ONNX.")
     barred = any(obstacle.code == "format" for obstacle in refusal.obstacles)
     ways = join(

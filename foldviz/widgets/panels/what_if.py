@@ -1,6 +1,5 @@
 """The What if tab: mistakes that can be made on purpose, and the drift that they cause."""
 
-from foldviz import mistakes
 from foldviz.errors import FoldvizError
 from foldviz.mistakes.mistake import CATALOGUE
 from foldviz.report.markup import Html, action, join, note, tag
@@ -20,6 +19,10 @@ def panel(page: Page) -> Html:
         for cause, mistake in CATALOGUE.items()
         if mistake.rounds_weights
     )
+    menu = (
+        tag("button.button", each.title, title=each.explanation, **action("what_if", cause=each.cause, layer=layer))
+        for each in possible
+    )
     forced = step.offers(page, ("forced",))
     return join(
         _effect(page) if state.network.inexact else tag("p.muted", "Do something wrong, and watch the drift."),
@@ -27,16 +30,8 @@ def panel(page: Page) -> Html:
         tag("div.choices", roundings),
         (tag("h3", "Force a blocked fold"), forced) if forced else None,
         tag("h3", f"Make a mistake in '{layer}'" if possible else "Make a mistake"),
-        _buttons(possible, layer) if possible else tag("p.muted", "Select a convolution, a BatchNorm or a pool first."),
+        tag("div.menu", menu) if possible else tag("p.muted", "Select a convolution, a BatchNorm or a pool first."),
     )
-
-
-def _buttons(choices: list[mistakes.Mistake], layer: str) -> Html:
-    buttons = (
-        tag("button.button", each.title, title=each.explanation, **action("what_if", cause=each.cause, layer=layer))
-        for each in choices
-    )
-    return tag("div.menu", buttons)
 
 
 def _effect(page: Page) -> Html:
