@@ -5,8 +5,8 @@ from typing import Any
 
 from foldviz.api.network import Network, load
 from foldviz.diagnosis.diagnosis import Diagnosis
-from foldviz.drift.matching.matching import Pins
-from foldviz.drift.measuring.accuracy import Metric
+from foldviz.drift import Pins
+from foldviz.drift.measuring import Metric
 from foldviz.drift.pipeline import first_batches, measure
 from foldviz.drift.recording_pipeline import measure_recording
 from foldviz.formats.recordings import is_recording, read_recording

@@ -10,7 +10,7 @@ from foldviz.api.network import Network
 from foldviz.cli.models import data_of, load_model
 from foldviz.cli.output import CANNOT_TELL, DIFFERENT, LOSSY, SAME, report
 from foldviz.diagnosis.findings import Finding
-from foldviz.drift.judge.outcomes import Outcome
+from foldviz.drift import Outcome
 from foldviz.formats.recordings import is_recording
 from foldviz.formats.saving import files_written
 from foldviz.runtime.data.source_files import data_files

@@ -1,7 +1,7 @@
 """Plain changes of scale, which are never named. A cause that fits no better than one of them is not singled out."""
 
 from foldviz.diagnosis.differences import wrong_channels
-from foldviz.drift.blocks.block import Block
+from foldviz.drift import Block
 from foldviz.graph import Node
 from foldviz.mistakes import Mistake
 from foldviz.mistakes.block_index import BlockIndex

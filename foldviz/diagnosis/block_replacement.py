@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from foldviz.drift.blocks.block import Block
-from foldviz.drift.matching.boundaries import Boundary
+from foldviz.drift import Block, Boundary
 from foldviz.drift.matching.opsets import at_opset, is_same_at
 from foldviz.errors import FoldvizError
 from foldviz.graph import Array, Body, Draft, Editor, Graph, Node

@@ -16,11 +16,10 @@ from foldviz.diagnosis.hypotheses import Hypotheses, Hypothesis, patch_of
 from foldviz.diagnosis.hypothesis_tests import HypothesisTest, distance, length
 from foldviz.diagnosis.localise import standing_for
 from foldviz.diagnosis.search import CLEARLY, explain
-from foldviz.drift.blocks.block import Block
+from foldviz.drift import Block, ModelPair
 from foldviz.drift.blocks.cutting import blocks_between
 from foldviz.drift.judge.recording import undeclared_rounding
 from foldviz.drift.judge.verdict import FAR_WORSE
-from foldviz.drift.measuring.model_pair import ModelPair
 from foldviz.mistakes import CATALOGUE, Mistake
 from foldviz.progress import track
 

@@ -13,11 +13,8 @@ from foldviz.diagnosis.diagnoser import Diagnoser
 from foldviz.diagnosis.faults import Fault
 from foldviz.diagnosis.findings import Finding, Findings
 from foldviz.diagnosis.repair import repaired
-from foldviz.drift.blocks.block import Block
-from foldviz.drift.judge.outcomes import Outcome
+from foldviz.drift import Block, Measurement, ModelPair, Outcome
 from foldviz.drift.layers import LAYER_COLUMNS
-from foldviz.drift.measurement import Measurement
-from foldviz.drift.measuring.model_pair import ModelPair
 from foldviz.errors import FoldvizError
 from foldviz.graph import Graph
 from foldviz.progress import one_bar, track

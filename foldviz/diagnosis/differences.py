@@ -7,11 +7,8 @@ from itertools import islice, permutations
 import numpy as np
 
 from foldviz.diagnosis.hypothesis_tests import HypothesisTest
-from foldviz.drift.blocks.block import Block
+from foldviz.drift import Block, LinearPair, WeightDrift, numbers
 from foldviz.drift.matching.canonical_graph import FUSED, LEADING
-from foldviz.drift.matching.matching import LinearPair
-from foldviz.drift.measuring.statistics import numbers
-from foldviz.drift.measuring.weights import WeightDrift
 from foldviz.graph import Array, Node
 from foldviz.graph.channel_maps import ARITHMETIC
 from foldviz.text import counted, listed, shape_text

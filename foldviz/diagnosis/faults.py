@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from foldviz.diagnosis.hypotheses import Hypothesis
-from foldviz.drift.blocks.block import Block
+from foldviz.drift import Block
 from foldviz.graph import Draft
 from foldviz.mistakes.block_index import Nodes
 from foldviz.mistakes.parameters import Parameters

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from foldviz.graph import Node
+from foldviz.mistakes import CATALOGUE, Mistake
 from foldviz.mistakes.block_index import BlockIndex
-from foldviz.mistakes.mistake import CATALOGUE, Mistake
 from foldviz.mistakes.patch import Patch
 
 _RANK = {mistake: rank for rank, mistake in enumerate(CATALOGUE.values())}

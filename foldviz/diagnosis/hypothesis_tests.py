@@ -10,8 +10,8 @@ from foldviz.diagnosis.causes.clipping import unclipped
 from foldviz.diagnosis.causes.overflow import in_float32, overflow
 from foldviz.diagnosis.causes.rounded_weights import Grid, grid_of
 from foldviz.diagnosis.hypotheses import Hypotheses, patch_of
-from foldviz.drift.blocks.block import Block
-from foldviz.drift.measuring.statistics import error_statistics, is_finite, numbers
+from foldviz.drift import Block
+from foldviz.drift.measuring import error_statistics, is_finite, numbers
 from foldviz.errors import CannotRun
 from foldviz.graph import Array, Graph
 from foldviz.runtime.perturbation import perturbed, perturbed_feeds

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from foldviz.diagnosis.differences import differing_settings, wrong_channels
-from foldviz.drift.blocks.block import Block
-from foldviz.drift.matching.boundaries import Boundary
+from foldviz.drift import Block, Boundary
 from foldviz.drift.matching.canonical_graph import LEADING
-from foldviz.drift.measuring.statistics import relative_error
+from foldviz.drift.measuring import relative_error
 from foldviz.errors import CannotRun
 from foldviz.graph import Array, Graph, Node
 from foldviz.runtime.data.feeds import Feeds

@@ -7,10 +7,8 @@ import onnx
 from foldviz.diagnosis.block_replacement import replace_block
 from foldviz.diagnosis.faults import Fault
 from foldviz.diagnosis.hypotheses import patch_of
-from foldviz.drift.blocks.block import Block
+from foldviz.drift import Block, ModelPair, error_statistics
 from foldviz.drift.matching.canonical_graph import FUSED, WEIGHT_FOLDS, CanonicalGraph
-from foldviz.drift.measuring.model_pair import ModelPair
-from foldviz.drift.measuring.statistics import error_statistics
 from foldviz.errors import CannotRun
 from foldviz.folding import fold
 from foldviz.graph import Attributes, Draft, Editor, Graph, Node, Source, Tensor

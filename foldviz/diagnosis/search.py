@@ -1,7 +1,7 @@
 """Looking through the catalogue for the mistakes, and their parameters, that reproduce a converted block."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
@@ -10,8 +10,7 @@ import numpy as np
 from foldviz.diagnosis.alternatives import ALTERNATIVES, is_open
 from foldviz.diagnosis.hypotheses import Hypotheses, Hypothesis
 from foldviz.diagnosis.hypothesis_tests import HypothesisTest, distance
-from foldviz.diagnosis.least_squares import least_squares
-from foldviz.graph import Node
+from foldviz.graph import Array, Node
 from foldviz.mistakes import CATALOGUE, Mistake
 from foldviz.mistakes.parameters import Parameters
 from foldviz.mistakes.patch import Patch
@@ -21,6 +20,7 @@ Known = Sequence[tuple[Mistake, Parameters]]  # what other blocks have shown
 CERTAIN = 1e-3  # once a cause leaves so small a share of the error, no other needs trying
 CLEARLY = 0.7  # one residual is clearly the smaller below this share of the other
 MOST_SITES = 6  # in a longer block, a mistake is tried in all its layers at once only
+FIT_STEPS = 20
 
 
 class Attempt(NamedTuple):
@@ -146,7 +146,7 @@ def _fit(test: HypothesisTest, given: Hypotheses, start: Attempt) -> Attempt:
     assert mistake.fit is not None
     point, decode = mistake.fit.coordinates(Patch(test.block_index), site, values)
     with np.errstate(all="ignore"):
-        parameters = decode(least_squares(lambda point: test.differences(given + with_values(decode(point))), point))
+        parameters = decode(_least_squares(lambda point: test.differences(given + with_values(decode(point))), point))
     if not mistake.fit.admits(parameters):
         return start
     best = test.residual(given + with_values(parameters))
@@ -161,3 +161,23 @@ def _shortened(parameters: Parameters, digits: int) -> Parameters:
     largest = max(float(np.abs(value).max()) for value in parameters.values())
     decimals = digits - 1 - math.floor(math.log10(largest or 1))
     return {name: (np.round(value, decimals) + 0.0).tolist() for name, value in parameters.items()}
+
+
+def _least_squares(differences: Callable[[Array], Array | None], point: Array, nudge: float = 1e-2) -> Array:
+    """Gauss-Newton steps, halved while they overshoot, until one gains next to nothing."""
+    current = differences(point)
+    for done in range(FIT_STEPS):
+        nudged = [moved for unit in np.eye(len(point)) if (moved := differences(point + nudge * unit)) is not None]
+        if current is None or len(nudged) < len(point):
+            break
+        slopes = ((np.array(nudged) - current) / nudge).astype(np.float64)
+        step = np.linalg.lstsq(slopes @ slopes.T, -slopes @ current, rcond=1e-12)[0]
+        step /= max(1, np.abs(step).max() / 4 ** (done + 1))
+        before = np.linalg.norm(current)
+        for share in (1, 1 / 2, 1 / 8):
+            if (moved := differences(point + share * step)) is not None and np.linalg.norm(moved) < before:
+                point, current = point + share * step, moved
+                break
+        if np.linalg.norm(current) > 0.99 * before:
+            break
+    return point

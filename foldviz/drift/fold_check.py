@@ -9,14 +9,9 @@ import numpy as np
 from foldviz.drift.blocks.cutting import blocks_between
 from foldviz.drift.judge.outcomes import Outcome
 from foldviz.drift.judge.verdict import Verdict
-from foldviz.drift.matching.boundaries import Boundary
-from foldviz.drift.matching.canonical_graph import CanonicalGraph
-from foldviz.drift.matching.matching import Matching
+from foldviz.drift.matching import Boundary, CanonicalGraph, Matching
 from foldviz.drift.measurement import Measurement
-from foldviz.drift.measuring.activations import Activations
-from foldviz.drift.measuring.batching import Batching
-from foldviz.drift.measuring.model_pair import ModelPair
-from foldviz.drift.measuring.statistics import error_statistics
+from foldviz.drift.measuring import Activations, Batching, ModelPair, error_statistics
 from foldviz.drift.pipeline import first_batches, measure
 from foldviz.errors import CannotRun, FoldvizError
 from foldviz.folding.affine.linear import LINEAR_OPS, Linear

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from foldviz.drift.blocks.block import Block
-from foldviz.drift.measuring.model_pair import ModelPair
+from foldviz.drift.measuring import ModelPair
 from foldviz.text import counted
 
 LAYER_COLUMNS = ("name", "kind", "converted_name", "error", "expected", "own_error", "suspect", "cosine", "sqnr")

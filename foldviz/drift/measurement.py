@@ -9,17 +9,13 @@ import numpy as np
 from foldviz.drift.blocks.block import Block
 from foldviz.drift.blocks.cutting import blocks_between, cut
 from foldviz.drift.blocks.validate_boundaries import validate_boundaries
-from foldviz.drift.judge.objections import graph_objections
 from foldviz.drift.judge.outcomes import Objection
+from foldviz.drift.judge.outputs import graph_objections
 from foldviz.drift.judge.verdict import Verdict, judge
 from foldviz.drift.layers import LAYER_COLUMNS, LayerDrift, Unmatched
-from foldviz.drift.matching.by_structure import StructureMatching
-from foldviz.drift.matching.canonical_graph import CanonicalGraph
-from foldviz.drift.measuring.accuracy import Accuracy, Flip
+from foldviz.drift.matching import CanonicalGraph, StructureMatching
+from foldviz.drift.measuring import Accuracy, Flip, ModelPair, Weights, numbers, relative_error
 from foldviz.drift.measuring.latency import Latency, measure_latency
-from foldviz.drift.measuring.model_pair import ModelPair
-from foldviz.drift.measuring.statistics import numbers, relative_error
-from foldviz.drift.measuring.weights import Weights
 from foldviz.errors import FoldvizError
 from foldviz.graph import Array, Graph
 from foldviz.graph.names import Names

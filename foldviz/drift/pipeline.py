@@ -8,15 +8,11 @@ from typing import Any
 import numpy as np
 
 from foldviz.drift.blocks.validate_boundaries import validate_boundaries
+from foldviz.drift.matching import CanonicalGraph, Matching, Pins, StructureMatching
 from foldviz.drift.matching.boundaries import converted_feeds, input_boundaries
-from foldviz.drift.matching.by_structure import StructureMatching
-from foldviz.drift.matching.canonical_graph import CanonicalGraph
-from foldviz.drift.matching.matching import Matching, Pins
 from foldviz.drift.measurement import Measured
-from foldviz.drift.measuring.accuracy import Metric
-from foldviz.drift.measuring.activations import Activations
+from foldviz.drift.measuring import Activations, Metric, ModelPair
 from foldviz.drift.measuring.batching import AS_GIVEN, Batching, Runnable, find_batching, has_fixed_rows
-from foldviz.drift.measuring.model_pair import ModelPair
 from foldviz.drift.measuring.streaming import Job, added_up
 from foldviz.drift.measuring.workers import measured
 from foldviz.errors import CannotRun, FoldvizError

@@ -12,15 +12,11 @@ import numpy as np
 from foldviz.drift.blocks.cutting import cut
 from foldviz.drift.blocks.validate_boundaries import cancelled_later
 from foldviz.drift.judge.recording import recording_objections, unpaired_arrays
-from foldviz.drift.matching.boundaries import Boundary
+from foldviz.drift.matching import Boundary, CanonicalGraph, Matching, Pins
 from foldviz.drift.matching.by_value import match_by_value
-from foldviz.drift.matching.canonical_graph import CanonicalGraph
-from foldviz.drift.matching.matching import Matching, Pins
 from foldviz.drift.measurement import Measured
-from foldviz.drift.measuring.accuracy import Metric
-from foldviz.drift.measuring.activations import Activations
+from foldviz.drift.measuring import Activations, Metric, ModelPair
 from foldviz.drift.measuring.batching import AS_GIVEN, Runnable, find_batching
-from foldviz.drift.measuring.model_pair import ModelPair
 from foldviz.drift.measuring.streaming import Job, Totals, added_up
 from foldviz.drift.pipeline import TRIED_BATCHES, deterministic
 from foldviz.errors import FoldvizError

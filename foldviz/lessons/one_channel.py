@@ -10,8 +10,7 @@ from PIL import Image
 
 from foldviz import examples
 from foldviz.drawing.palette import FONT, LIGHT
-from foldviz.drawing.viewer.notebook import close_on_rerun
-from foldviz.drawing.viewer.snapshot import Snapshot, SnapshotWidget
+from foldviz.drawing.viewer.snapshot import Snapshot, SnapshotWidget, close_on_rerun
 from foldviz.errors import FoldvizError
 from foldviz.graph import Array
 from foldviz.text import data_url

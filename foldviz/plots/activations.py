@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from foldviz.drift.measurement import Measurement
+from foldviz.drift import Measurement
 from foldviz.plots import style
 
 METRICS = {"error": "relative L2", "largest": "largest", "cosine": "1 − cosine", "sqnr": "SQNR (dB)"}

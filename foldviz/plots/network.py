@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.markers import CARETLEFTBASE, CARETRIGHTBASE
 
-from foldviz.drift.measurement import Measurement
+from foldviz.drift import Measurement
 from foldviz.graph import Array
 from foldviz.plots import style
 

@@ -3,8 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from foldviz.drift.measurement import Measurement
-from foldviz.drift.measuring.weights import WeightDrift
+from foldviz.drift import Measurement, WeightDrift
 from foldviz.plots import style
 
 Weights = Measurement | WeightDrift  # a comparison and a layer's name, or one row of `Measurement.weights`

@@ -4,7 +4,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from foldviz.diagnosis.diagnosis import Diagnosis
-from foldviz.drift.measuring.weights import WeightDrift
+from foldviz.drift import WeightDrift
 
 if TYPE_CHECKING:
     from foldviz.plots.png import RenderedPlot

@@ -7,7 +7,7 @@ from pathlib import Path
 from foldviz.diagnosis.diagnosis import Diagnosis
 from foldviz.diagnosis.findings import Finding
 from foldviz.drawing import draw
-from foldviz.drift.layers import LayerDrift
+from foldviz.drift import LayerDrift
 from foldviz.errors import FoldvizError
 from foldviz.graph import Graph
 from foldviz.progress import one_bar, track

@@ -12,9 +12,8 @@ from foldviz.diagnosis.diagnosis import Diagnosis
 from foldviz.diagnosis.findings import Finding
 from foldviz.drawing.heat import Heat
 from foldviz.drawing.palette import DARK, LIGHT
-from foldviz.drift.judge.outcomes import Outcome
-from foldviz.drift.layers import LayerDrift
-from foldviz.drift.measuring.accuracy import Flip
+from foldviz.drift import LayerDrift, Outcome
+from foldviz.drift.measuring import Flip
 from foldviz.errors import FoldvizError
 from foldviz.graph import Array
 from foldviz.report.markup import Content, Html, action, facts, join, link, note, row, table, tag

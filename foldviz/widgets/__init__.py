@@ -1,4 +1,4 @@
-"""The explorer: `actions` change a `state`, the `header` and the `panels` read it, and `explorer` is its widget."""
+"""The explorer: `actions` change a `state`, the `frame` and the `panels` read it, and `explorer` is its widget."""
 
 from foldviz.widgets.explorer import Explorer, explore
 

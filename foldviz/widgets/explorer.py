@@ -12,8 +12,7 @@ import traitlets
 from IPython.core.getipython import get_ipython
 
 from foldviz.api.comparison import Comparison
-from foldviz.drawing.viewer.notebook import close_on_rerun
-from foldviz.drawing.viewer.snapshot import Snapshot, SnapshotWidget
+from foldviz.drawing.viewer.snapshot import Snapshot, SnapshotWidget, close_on_rerun
 from foldviz.drawing.viewer.widget import GraphView
 from foldviz.errors import FoldvizError
 from foldviz.folding import Step, Stepper
@@ -23,8 +22,8 @@ from foldviz.report import sections
 from foldviz.runtime.data.folders import ARRAY_SUFFIXES
 from foldviz.saving import expanded
 from foldviz.text import printable
-from foldviz.widgets import actions, header
-from foldviz.widgets.frame import frame
+from foldviz.widgets import actions
+from foldviz.widgets.frame import caption, frame, status
 from foldviz.widgets.linked_graphs import LinkedGraphs
 from foldviz.widgets.panels.page import Page
 from foldviz.widgets.state import ExplorerState
@@ -92,7 +91,7 @@ class Explorer(ExplorerState, SnapshotWidget, anywidget.AnyWidget):
             if not self._linked:
                 return None
             graphs = zip(("The graph", "The converted graph"), self._linked.views, strict=False)
-            return Snapshot(header.caption(self), {title: view.svg() for title, view in graphs}, self._last_plots)
+            return Snapshot(caption(self), {title: view.svg() for title, view in graphs}, self._last_plots)
 
     def close(self) -> None:
         """Stop all work and release the networks."""
@@ -155,13 +154,13 @@ class Explorer(ExplorerState, SnapshotWidget, anywidget.AnyWidget):
         self._suggest_channel(page.channel)
         self.plots.show(page.plots, linked.original.resolved_theme if linked else "light", self.options["scale"])
         with self.hold_sync():
-            self._frame, self._status = shown, header.status(self)
+            self._frame, self._status = shown, status(self)
             self._render_plots()
 
     def _render_progress(self) -> None:
         if monotonic() - self._reported > PROGRESS_INTERVAL:
             with self._lock:
-                self._reported, self._status = monotonic(), header.status(self)
+                self._reported, self._status = monotonic(), status(self)
 
     def _render_plots(self) -> None:
         with self._lock:

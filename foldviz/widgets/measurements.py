@@ -7,11 +7,11 @@ from typing import Any, NoReturn
 
 from foldviz.api.comparison import Comparison, compare, compare_first
 from foldviz.diagnosis.findings import Finding
-from foldviz.drift.matching.by_structure import StructureMatching
-from foldviz.drift.matching.canonical_graph import CanonicalGraph
+from foldviz.drift import CanonicalGraph
+from foldviz.drift.matching import StructureMatching
+from foldviz.drift.measuring import Weights
 from foldviz.drift.measuring.batching import AS_GIVEN
 from foldviz.drift.measuring.latency import Latency
-from foldviz.drift.measuring.weights import Weights
 from foldviz.errors import FoldvizError
 from foldviz.graph import Graph
 from foldviz.mistakes import Mistake, applicable

@@ -5,8 +5,8 @@ import random
 import pytest
 
 import foldviz as fv
-from foldviz.widgets import header
 from foldviz.widgets.actions import perform
+from foldviz.widgets.frame import caption
 from foldviz.widgets.panels import PANELS
 from foldviz.widgets.state import COMPARISON_TABS, FOLDING_TABS, ExplorerState
 
@@ -27,7 +27,7 @@ def test_seeded_actions_keep_the_position_and_the_caption_true(state):
         perform(state, name)
         position = moves[name]
         assert (state.position, state.stepper.position, state.notice) == (position, position, None)
-        assert f"after step {position} of {last}" in header.caption(state)
+        assert f"after step {position} of {last}" in caption(state)
 
 
 def test_a_failed_action_leaves_a_notice_until_the_next(state):

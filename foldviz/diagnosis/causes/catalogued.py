@@ -5,8 +5,8 @@ from typing import Self, cast
 
 from foldviz.diagnosis.faults import Errors, Fault, Observation, Words, joined
 from foldviz.diagnosis.hypotheses import Hypothesis
-from foldviz.drift.blocks.block import Block
-from foldviz.mistakes.mistake import CATALOGUE
+from foldviz.drift import Block
+from foldviz.mistakes import CATALOGUE
 from foldviz.mistakes.patch import Patch
 from foldviz.text import counted
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from foldviz.diagnosis.causes.catalogued import Catalogued
-from foldviz.drift.blocks.block import Block
+from foldviz.drift import Block
 from foldviz.graph import Array, Draft, Editor, Graph, Node
 from foldviz.runtime.perturbation import clamp
 from foldviz.runtime.tolerances import STEPS_PER_ERROR

@@ -6,9 +6,8 @@ import numpy as np
 
 from foldviz.diagnosis.causes.rounded_weights import PER_TENSOR, range_spread
 from foldviz.diagnosis.faults import Fault, Observation, Words, joined
-from foldviz.drift.blocks.block import Block
-from foldviz.drift.matching.matching import LinearPair
-from foldviz.mistakes.mistake import CATALOGUE
+from foldviz.drift import Block, LinearPair
+from foldviz.mistakes import CATALOGUE
 from foldviz.text import listed
 
 COLLAPSE = "rounding-collapse"

@@ -9,8 +9,7 @@ import onnx
 
 from foldviz.diagnosis.causes.catalogued import Catalogued
 from foldviz.diagnosis.faults import joined
-from foldviz.drift.blocks.block import Block
-from foldviz.drift.measuring.statistics import numbers
+from foldviz.drift import Block, numbers
 from foldviz.graph import Draft, Editor, Graph, Node, Tensor
 from foldviz.runtime.number_types import HALVES
 from foldviz.text import percent

@@ -8,11 +8,9 @@ import numpy as np
 from foldviz.diagnosis.causes.catalogued import Catalogued
 from foldviz.diagnosis.faults import joined
 from foldviz.diagnosis.hypotheses import Hypothesis
-from foldviz.drift.blocks.block import Block
-from foldviz.drift.matching.canonical_graph import CanonicalGraph
-from foldviz.drift.matching.matching import LinearPair
+from foldviz.drift import Block, CanonicalGraph, LinearPair
 from foldviz.graph import Array, Draft, Editor, Graph, Tensor
-from foldviz.mistakes.mistake import CATALOGUE
+from foldviz.mistakes import CATALOGUE
 from foldviz.mistakes.precision import INT8_LEVELS, to_float16
 
 PER_TENSOR = "weights-int8-per-tensor"

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 from foldviz.diagnosis.causes.clipping import Quantiser, quantisers, unclipped
 from foldviz.diagnosis.faults import Fault, Observation, Words
-from foldviz.drift.blocks.block import Block
+from foldviz.drift import Block, ModelPair
 from foldviz.drift.judge.outputs import collapsed_outputs
-from foldviz.drift.measuring.groups import Group
-from foldviz.drift.measuring.model_pair import ModelPair
+from foldviz.drift.measuring import Group
 
 SHARED = "quantiser-shared-by-ranges"
 MAX_LEFT = 0.25  # removing the block's quantisers must remove three quarters of the group's error

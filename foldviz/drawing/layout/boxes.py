@@ -5,12 +5,11 @@ from collections.abc import Collection, Mapping
 from graphlib import CycleError, TopologicalSorter
 from itertools import chain
 from operator import attrgetter
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from foldviz.drawing.diff import changed_keys
 from foldviz.folding.activations import FORMULAS
 from foldviz.graph import OPAQUE, Graph, Node
 from foldviz.graph.constants import RANDOM
@@ -24,6 +23,7 @@ _FAMILIES = {
 _FAMILY_OF = {op: family for family, ops in _FAMILIES.items() for op in ops}
 _MAX_ROOTS = 16  # weights remembered behind one constant expression
 _contents = attrgetter("path", "nodes", "sources", "results", "weights")
+Key = TypeVar("Key")
 
 
 class Group(NamedTuple):
@@ -252,3 +252,8 @@ def _split_reentered_groups(boxes: dict[str, Box], deepest: int) -> None:
                 if runs[previous] > 1:
                     inner = (Group(f"{group.key}\n\n{runs[previous]}", group.title) for group in box.path[depth:])
                     boxes[key] = replace(box, path=(*box.path[:depth], *inner))
+
+
+def changed_keys(old: Mapping[Key, object], new: Mapping[Key, object]) -> set[Key]:
+    """The keys that came, went or got another value. The values must be hashable."""
+    return {key for key, _ in old.items() ^ new.items()}

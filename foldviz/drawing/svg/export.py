@@ -7,8 +7,8 @@ from foldviz.drawing.heat import LEVELS, SCALE_LABELS, Heat
 from foldviz.drawing.layout.placement import Rect
 from foldviz.drawing.palette import palette
 from foldviz.drawing.svg import marks
+from foldviz.drawing.svg.marks import marks_css
 from foldviz.drawing.svg.picture import Picture
-from foldviz.drawing.svg.style import marks_css
 from foldviz.text import counted, printable
 
 _PAD, _NARROWEST = 20, 560

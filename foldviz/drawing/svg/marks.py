@@ -3,15 +3,17 @@
 import re
 import textwrap
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from html import escape
 from itertools import pairwise
+from pathlib import Path
 from typing import NamedTuple
 from unicodedata import east_asian_width
 
 from msgspec import Struct
 
 from foldviz.drawing.layout.placement import GAP, HEIGHT, WIDTH, Point, Rect
+from foldviz.drawing.palette import LIGHT
 from foldviz.folding import KINDS
 from foldviz.text import printable
 
@@ -276,3 +278,18 @@ def frame(rect: Rect, title: str) -> Mark:
     text = label(f"− {clipped(title, 10.2, WIDTH / 2 - 10, 0.2)}", 8, 16, "fv-heading")
     grip = rectangle(Rect(0, 0, rect.width, 24), 10, "fv-grip")
     return Mark(*rect, f"{border}<g>{_title(title)}{grip}{text}</g>")
+
+
+@cache
+def marks_css() -> str:
+    """For the viewer and for exported files. One rule a line, so that an export can drop the unused ones."""
+    rules = [f".fv-soft-heat{level}{{fill:var(--fv-heat{level})}}" for level in range(len(LIGHT.heat))]
+    for name in (*LIGHT.kinds, *LIGHT.families):
+        rules += [
+            f".fv-fill-{name}{{fill:var(--fv-{name})}}",
+            f".fv-stroke-{name}{{stroke:var(--fv-{name});stroke-width:1.5}}",
+            f".fv-soft-{name}{{fill:var(--fv-{name}-soft)}}",
+            f".fv-wash-{name}{{fill:var(--fv-{name}-wash)}}",
+            f".fv-line-{name}{{stroke:var(--fv-{name}-line)}}",
+        ]
+    return "\n".join((Path(__file__).with_name("marks.css").read_text(encoding="utf-8"), *rules))

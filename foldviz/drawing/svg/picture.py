@@ -6,9 +6,8 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from foldviz.drawing.diff import changed_keys
 from foldviz.drawing.heat import Heat
-from foldviz.drawing.layout.boxes import Box, Boxes
+from foldviz.drawing.layout.boxes import Box, Boxes, changed_keys
 from foldviz.drawing.layout.placement import Rect
 from foldviz.drawing.layout.routing import Routing
 from foldviz.drawing.layout.rows import Edge

@@ -1,19 +1,36 @@
-"""The data that is sent to the viewer, in a notebook or in an HTML file."""
+"""What is sent to the browser, in a notebook or in an HTML file: the viewer's JavaScript and CSS, and its data."""
 
 import base64
 import zlib
 from html import escape
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from foldviz.drawing.heat import LEVELS, SCALE_LABELS
-from foldviz.drawing.palette import palette
+from foldviz.drawing.palette import DARK, LIGHT, palette
+from foldviz.drawing.svg.marks import marks_css
 from foldviz.drawing.svg.picture import Picture
-from foldviz.drawing.viewer.assets import script, stylesheet
 from foldviz.drawing.viewer.details import Details
 from foldviz.progress import track
 from foldviz.text import printable
+
+_PARTS = ("dom.js", "stage.js", "minimap.js", "panel.js", "search.js", "keys.js", "viewer.js")
+
+
+def _read(name: str) -> str:
+    return (Path(__file__).parent / name).read_text(encoding="utf-8")
+
+
+def script(host: str) -> str:
+    """The viewer, with the file that ties it to a widget or to a page. Joining the files is the only build step."""
+    return "\n".join(map(_read, (*_PARTS, host)))
+
+
+def stylesheet() -> str:
+    themes = f".fv{{{LIGHT.css()}}}\n.fv[data-theme=dark]{{{DARK.css()}color-scheme:dark}}"
+    return "\n".join((themes, marks_css(), _read("viewer.css")))
 
 
 def packed(data: Any) -> bytes:

@@ -1,6 +1,6 @@
-"""The static picture of a widget that a saved notebook shows without a kernel.
+"""A widget in a notebook: the static picture that shows without a kernel, and closing it when its cell runs again.
 
-It is an output of its own after the widget, because JupyterLab prefers a widget to the other forms of an output even
+The picture is an output of its own, because JupyterLab prefers a widget to the other forms of an output even
 when no kernel is left to run it. CSS hides the snapshot while its widget is on the page, and otherwise the widget.
 """
 
@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import ipywidgets
 from IPython.core.getipython import get_ipython
 
-from foldviz.drawing.viewer.notebook import running_cell
 from foldviz.text import data_url, html_text, printable
 
 DELAY = 1.0  # seconds without a change, after which the snapshot is published
@@ -21,6 +20,7 @@ _STYLE = (
     "body:not(:has(.fv-live-{id})) .jp-OutputArea-child:has(.lm-Panel.jp-OutputArea-output)"
     ':has(+ * [data-snapshot="{id}"]){{display:none}}'
 )
+_runs: dict[str, tuple[str, list[Any]]] = {}  # a cell -> its latest run, and the widgets which that made
 
 
 class Snapshot(NamedTuple):
@@ -90,3 +90,21 @@ class SnapshotWidget(ipywidgets.DOMWidget):  # type: ignore[misc]
         if snapshot := self.snapshot():
             bundle = snapshot.bundle(self._snapshot_id)
             shell.display_pub.publish(bundle, transient={"display_id": self._snapshot_id}, update=True)
+
+
+def running_cell() -> str:
+    """The id of the cell that is running, or "" outside an interactive notebook."""
+    return str(_request().get("metadata", {}).get("cellId", ""))
+
+
+def close_on_rerun(widget: Any) -> None:
+    """Close this widget when its cell runs again and makes another. ipywidgets would keep each one for ever."""
+    if cell := running_cell():
+        (previous, widgets), run = _runs.get(cell, ("", [])), _request()["header"]["msg_id"]
+        while widgets and previous != run:
+            widgets.pop().close()
+        _runs[cell] = run, [*widgets, widget]
+
+
+def _request() -> Any:
+    return getattr(get_ipython(), "parent_header", {})

@@ -8,18 +8,16 @@ from typing import Any
 import anywidget
 import traitlets
 
-from foldviz.drawing.diff import changed_keys
 from foldviz.drawing.drawing import Drawing
 from foldviz.drawing.heat import Heat
+from foldviz.drawing.layout.boxes import changed_keys
 from foldviz.drawing.svg.export import export_svg
 from foldviz.drawing.svg.marks import Mark
 from foldviz.drawing.svg.picture import Picture
 from foldviz.drawing.svg.scene import Scene
-from foldviz.drawing.viewer.assets import script, stylesheet
 from foldviz.drawing.viewer.details import Details
-from foldviz.drawing.viewer.notebook import close_on_rerun
-from foldviz.drawing.viewer.payload import packed, summary
-from foldviz.drawing.viewer.snapshot import Snapshot, SnapshotWidget
+from foldviz.drawing.viewer.payload import packed, script, stylesheet, summary
+from foldviz.drawing.viewer.snapshot import Snapshot, SnapshotWidget, close_on_rerun
 from foldviz.errors import FoldvizError
 from foldviz.folding import Step, Stepper
 from foldviz.graph import Graph

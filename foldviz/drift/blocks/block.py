@@ -8,23 +8,55 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from foldviz.drift.blocks.epsilon_check import EpsilonFault, epsilon_fault
 from foldviz.drift.blocks.rounding_error import Perturbation, operator_error, run_piece, saturates, step_error
-from foldviz.drift.blocks.side import Side
-from foldviz.drift.matching.boundaries import Boundary
-from foldviz.drift.measuring.groups import Group, GroupErrors
-from foldviz.drift.measuring.model_pair import ModelPair
-from foldviz.drift.measuring.statistics import ErrorStatistics, error_statistics, is_finite, numbers
+from foldviz.drift.matching import Boundary, CanonicalGraph
+from foldviz.drift.measuring import ErrorStatistics, Group, GroupErrors, ModelPair, error_statistics, is_finite, numbers
 from foldviz.errors import CannotRun
-from foldviz.graph import Array, Graph
+from foldviz.graph import Array, Graph, Port
 from foldviz.graph.tensor import is_float
 from foldviz.runtime.data.feeds import Feeds
 from foldviz.runtime.number_types import computes_in_integers, number_type
 from foldviz.runtime.perturbation import on_integer_grid, unrounded
 from foldviz.runtime.tolerances import FLOAT32, GROWTH, INT8, MARGIN, PERTURBATIONS, NumberType
+
+
+class Side:
+    """One network's part of a block: all that computes `end` from boundaries."""
+
+    def __init__(self, canonical: CanonicalGraph, end: str, stops: Mapping[str, Boundary]) -> None:
+        self.canonical, self.end = canonical, end
+        self._whole, self._starts = canonical.between(end, stops)
+        self.nodes = tuple(filter(canonical.on_data_path, self._whole))
+        self.inputs = tuple(stops[canonical.first_copy.get(name, name)] for name in self._starts)
+        stage = canonical.stage_of.get(end)
+        self.head = stage.head if stage and stage.head in self.nodes else next(iter(self.nodes), None)
+        self.name = self.head.label if self.head else end
+
+    def feeds(self, values: Sequence[Sequence[Any]], batches: Sequence[Feeds]) -> list[Feeds]:
+        """`values` has, for each input, an array per batch. Weights that a batch overrides are passed on."""
+        ports = self.canonical.network.overridable
+        return [
+            {name: each[i] for name, each in zip(self._starts, values, strict=True)}
+            | {port.name: batch[port.name] for port in ports if port.name in batch}
+            for i, batch in enumerate(batches)
+        ]
+
+    def piece(self, feeds: list[Feeds]) -> Graph:
+        """As a network of its own. A size that differs between the batches is left open."""
+        ports = []
+        for name in self._starts:
+            if not isinstance(feeds[0][name], np.ndarray):  # a sequence or a map
+                ports.append(self.canonical.network.shapes.port(name))
+                continue
+            sizes = zip(*(batch[name].shape for batch in feeds), strict=False)
+            shape = [each[0] if len(set(each)) == 1 else None for each in sizes]
+            ports.append(Port.of(name, feeds[0][name].dtype, shape))
+        return self.canonical.network.part(self._whole, ports, [Port.of(self.end)])
 
 
 class Block:

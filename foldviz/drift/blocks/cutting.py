@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from foldviz.drift.blocks.block import Block
+from foldviz.drift.blocks.block import Block, Side
 from foldviz.drift.blocks.recorded_block import RecordedBlock
-from foldviz.drift.blocks.side import Side
-from foldviz.drift.matching.boundaries import Boundary
-from foldviz.drift.measuring.model_pair import ModelPair
+from foldviz.drift.matching import Boundary
+from foldviz.drift.measuring import ModelPair
 
 
 def cut(models: ModelPair) -> list[Block]:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from foldviz.drift.matching import LinearPair, Matching
 from foldviz.drift.matching.fingerprints import first_filters
-from foldviz.drift.matching.matching import LinearPair, Matching
 from foldviz.graph import Array, Node
 from foldviz.mistakes.patch import VARIANCE, Patch
 from foldviz.runtime.tolerances import FACTOR_ROUNDING, MAX_RESIDUAL

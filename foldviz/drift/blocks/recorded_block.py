@@ -8,11 +8,9 @@ import math
 from collections.abc import Mapping
 from functools import cached_property
 
-from foldviz.drift.blocks.block import Block
-from foldviz.drift.blocks.side import Side
-from foldviz.drift.matching.boundaries import Boundary
-from foldviz.drift.measuring.model_pair import ModelPair
-from foldviz.drift.measuring.statistics import error_statistics
+from foldviz.drift.blocks.block import Block, Side
+from foldviz.drift.matching import Boundary
+from foldviz.drift.measuring import ModelPair, error_statistics
 from foldviz.graph import Array, Graph
 from foldviz.runtime.data.feeds import Feeds
 

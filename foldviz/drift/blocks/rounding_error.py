@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from foldviz.drift.matching.canonical_graph import FAMILIES
-from foldviz.drift.measuring.statistics import error_statistics, numbers
+from foldviz.drift.measuring import error_statistics, numbers
 from foldviz.errors import CannotRun
 from foldviz.graph import Array, Graph, Node, Port, Tensor
 from foldviz.runtime.backends.backend import Backend

@@ -14,7 +14,7 @@ import numpy as np
 from foldviz.drift.blocks.block import Block
 from foldviz.drift.blocks.cutting import blocks_between
 from foldviz.drift.matching.boundaries import Boundary, propose, read_further
-from foldviz.drift.measuring.model_pair import ModelPair
+from foldviz.drift.measuring import ModelPair
 from foldviz.drift.measuring.statistics import are_labels, error_statistics, numbers
 from foldviz.errors import CannotRun
 from foldviz.folding.activations import FORMULAS

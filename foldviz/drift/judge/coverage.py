@@ -9,11 +9,8 @@ from foldviz.drift.blocks.block import Block
 from foldviz.drift.blocks.cutting import cut
 from foldviz.drift.blocks.validate_boundaries import validate_boundaries
 from foldviz.drift.judge.outcomes import Objection, Outcome
-from foldviz.drift.matching.by_structure import StructureMatching
-from foldviz.drift.matching.canonical_graph import CanonicalGraph
-from foldviz.drift.measuring.activations import Activations
-from foldviz.drift.measuring.model_pair import ModelPair
-from foldviz.drift.measuring.statistics import is_finite
+from foldviz.drift.matching import CanonicalGraph, StructureMatching
+from foldviz.drift.measuring import Activations, ModelPair, is_finite
 from foldviz.errors import FoldvizError
 from foldviz.graph import Array, Draft, Editor, Graph, Node
 from foldviz.graph.tensor import is_float

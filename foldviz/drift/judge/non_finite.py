@@ -6,8 +6,7 @@ import numpy as np
 
 from foldviz.drift.blocks.block import Block
 from foldviz.drift.judge.outcomes import Objection, Outcome
-from foldviz.drift.measuring.model_pair import ModelPair
-from foldviz.drift.measuring.statistics import is_finite, numbers
+from foldviz.drift.measuring import ModelPair, is_finite, numbers
 from foldviz.errors import CannotRun
 from foldviz.graph import Editor, Node
 from foldviz.text import counted

@@ -6,9 +6,8 @@ import numpy as np
 
 from foldviz.drift.blocks.block import Block
 from foldviz.drift.judge.outcomes import Objection, Outcome
-from foldviz.drift.matching.boundaries import Boundary
-from foldviz.drift.measuring.model_pair import ModelPair
-from foldviz.drift.measuring.statistics import is_finite, numbers, relative_error
+from foldviz.drift.matching import Boundary
+from foldviz.drift.measuring import ModelPair, is_finite, numbers, relative_error
 from foldviz.graph import Array
 from foldviz.runtime.backends.recording import Replay
 from foldviz.runtime.tolerances import FLOAT16, FLOAT16_RATIO, FLOAT32, MARGIN

@@ -10,8 +10,7 @@ from foldviz.drift.judge.non_finite import shared_non_finite
 from foldviz.drift.judge.outcomes import Objection, Outcome
 from foldviz.drift.judge.outputs import Collapse, collapsed_outputs, worst_group
 from foldviz.drift.judge.recording import UNDECLARED_ROUNDING, undeclared_rounding
-from foldviz.drift.measuring.accuracy import Accuracy
-from foldviz.drift.measuring.model_pair import ModelPair
+from foldviz.drift.measuring import Accuracy, ModelPair
 from foldviz.progress import track
 from foldviz.runtime.tolerances import FLOAT32, INT8
 from foldviz.text import counted, percent

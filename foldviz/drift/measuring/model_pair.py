@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
+from foldviz.drift.matching import Matching
 from foldviz.drift.matching.boundaries import Boundary, converted_feeds, input_boundaries
-from foldviz.drift.matching.matching import Matching
 from foldviz.drift.measuring.activations import Activations
 from foldviz.drift.measuring.batching import Batching
 from foldviz.drift.measuring.groups import GroupErrors

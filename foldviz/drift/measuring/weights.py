@@ -8,8 +8,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from foldviz.drift.matching.canonical_graph import CanonicalGraph
-from foldviz.drift.matching.matching import LinearPair, Matching
+from foldviz.drift.matching import CanonicalGraph, LinearPair, Matching
 from foldviz.errors import FoldvizError
 from foldviz.folding import Change
 from foldviz.folding.affine.kernel import Kernel

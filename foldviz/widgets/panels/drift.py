@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from foldviz.api.comparison import Comparison
 from foldviz.drawing.heat import Heat
-from foldviz.drift.layers import LayerDrift
+from foldviz.drift import LayerDrift
 from foldviz.errors import FoldvizError
 from foldviz.report import figures, sections
 from foldviz.report.markup import Html, join, link, note, tag

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from foldviz.drift.judge.outcomes import Outcome
+from foldviz.drift import Outcome
 from foldviz.errors import FoldvizError
 from foldviz.formats.registry import NAMES, WRITTEN
 from foldviz.report.markup import Content, Html, action, join, tag

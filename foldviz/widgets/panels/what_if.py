@@ -1,7 +1,7 @@
 """The What if tab: mistakes that can be made on purpose, and the drift that they cause."""
 
 from foldviz.errors import FoldvizError
-from foldviz.mistakes.mistake import CATALOGUE
+from foldviz.mistakes import CATALOGUE
 from foldviz.report.markup import Html, action, join, note, tag
 from foldviz.widgets.background import Pending
 from foldviz.widgets.panels import drift, step
