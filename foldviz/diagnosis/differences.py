@@ -55,16 +55,13 @@ def differing_settings(block: Block, nodes: Sequence[Node]) -> Iterator[str]:
             this, that = (side.attrs.get(name, _DEFAULTS.get(name)) for side in (node, partners[0]))
             comparable = None not in (this, that) and (np.size(this) == np.size(that) or name in _DEFAULTS)
             if comparable and _differ(this, that):
-                yield f"{node.title} has {name} {_value(this)}, but its partner has {_value(that)}."
+                this, that = (f"{value:.4g}" if isinstance(value, float) else value for value in (this, that))
+                yield f"{node.title} has {name} {this}, but its partner has {that}."
 
 
 def _differ(this: object, that: object) -> bool:
     one, other = np.ravel(np.array(this)), np.ravel(np.array(that))
     return len({one.size, other.size} - {1}) > 1 or bool((one != other).any())
-
-
-def _value(value: object) -> str:
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
 def _weights(block: Block) -> Iterator[str]:

@@ -47,13 +47,8 @@ class HypothesisTest:
     def predict(self, hypotheses: Hypotheses) -> list[Array] | None:
         try:
             changed = patch_of(self.block_index, hypotheses).graph(self.block.original)
-        except ValueError:  # parameters for each channel, fitted where the channels are others
-            return None
-        if changed is self.block.original:
-            return self.right
-        try:
-            return self.block.run(changed, self.feeds)
-        except CannotRun:
+            return self.right if changed is self.block.original else self.block.run(changed, self.feeds)
+        except (ValueError, CannotRun):  # parameters that were fitted to another block's channels may not suit this one
             return None
 
     def residual(self, hypotheses: Hypotheses) -> float:

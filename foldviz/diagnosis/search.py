@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foldviz.diagnosis.alternatives import ALTERNATIVES, is_open
+from foldviz.diagnosis.differences import wrong_channels
 from foldviz.diagnosis.hypotheses import Hypotheses, Hypothesis
 from foldviz.diagnosis.hypothesis_tests import HypothesisTest, distance
+from foldviz.drift import Block
 from foldviz.graph import Array, Node
 from foldviz.mistakes import CATALOGUE, Mistake
-from foldviz.mistakes.parameters import Parameters
+from foldviz.mistakes.block_index import BlockIndex
+from foldviz.mistakes.parameters import Parameters, fit_positive
 from foldviz.mistakes.patch import Patch
 from foldviz.runtime.tolerances import MAX_RESIDUAL
 
@@ -62,7 +64,7 @@ def _is_singled_out(test: HypothesisTest, given: Hypotheses, best: Attempt, atte
     others = [attempt for attempt in attempts if attempt.cause != best.cause]
     if best.fitted or best.residual >= CERTAIN * test.residual(given):
         for plain in ALTERNATIVES:
-            for site in (site for site in sites_in(test, plain)[:MOST_SITES] if is_open(plain, site, test.block)):
+            for site in (site for site in sites_in(test, plain)[:MOST_SITES] if _is_open(plain, site, test.block)):
                 start = (Hypothesis(plain, site, {"factor": 1.0}),)
                 others.append(_fit(test, given, Attempt(test.residual(given + start), start)))
     negligible = test.rounding / 10  # residuals this small differ by chance
@@ -181,3 +183,32 @@ def _least_squares(differences: Callable[[Array], Array | None], point: Array, n
         if np.linalg.norm(current) > 0.99 * before:
             break
     return point
+
+
+def _scale_weight(patch: Patch, node: Node, *, factor: float) -> None:
+    patch.set_constant(node, 1, patch.values(node, 1) * factor)
+
+
+def _scale_result(patch: Patch, node: Node, *, factor: float) -> None:
+    layer = patch.blocks.layer(node)
+    if norm := patch.blocks.norm_after(layer):
+        scale, shift = patch.affine(norm)
+        patch.set_affine(norm, scale * factor, shift * factor)
+    else:
+        _scale_weight(patch, node, factor=factor)
+        patch.set_bias(layer, patch.bias(layer) * factor)
+
+
+# Plain changes of scale, which are never named. A cause that fits no better than one of them is not singled out.
+ALTERNATIVES = [
+    Mistake("", "", "", "", BlockIndex.linear, make, fit=fit_positive("factor"))
+    for make in (_scale_weight, _scale_result)
+]
+
+
+def _is_open(alternative: Mistake, layer: Node, block: Block) -> bool:
+    """Whether the converted weights leave room for this alternative."""
+    if alternative.make is not _scale_weight:
+        return True
+    pair = block.models.linear.get(layer.name)
+    return pair is None or wrong_channels(block, pair) > 0

@@ -12,14 +12,14 @@ from foldviz.drift.matching import CanonicalGraph, Matching, Pins, StructureMatc
 from foldviz.drift.matching.boundaries import converted_feeds, input_boundaries
 from foldviz.drift.measurement import Measured
 from foldviz.drift.measuring import Activations, Metric, ModelPair
-from foldviz.drift.measuring.batching import AS_GIVEN, Batching, Runnable, find_batching, has_fixed_rows
+from foldviz.drift.measuring.batching import AS_GIVEN, Batching, Runnable, find_batching
 from foldviz.drift.measuring.streaming import Job, added_up
 from foldviz.drift.measuring.workers import measured
 from foldviz.errors import CannotRun, FoldvizError
 from foldviz.graph import Graph, Port
 from foldviz.graph.constants import RANDOM
 from foldviz.runtime.backends.backend import Backend
-from foldviz.runtime.data.dataset import Data, Part
+from foldviz.runtime.data.dataset import Data, Part, has_fixed_rows
 from foldviz.runtime.data.feeds import Feeds, copied, require_no_nan
 
 KEPT_BATCHES, KEPT_BYTES = 16, 2**24  # so much of the first inputs is kept, for looking at single samples
@@ -63,8 +63,7 @@ def first_batches(original: Backend, converted: Backend, inputs: Any, batches: i
     original = original.of(matching.original.network)
     data, batching = _batched(matching, original, converted, inputs, None)
     feeds = [copied(batch.feeds) for batch in islice(data.batches(batching.rows), batches)]
-    for batch in feeds:
-        require_no_nan(batch)
+    require_no_nan(*feeds)
     return ModelPair(matching, Activations(original, feeds), converted, batching, data.generated)
 
 

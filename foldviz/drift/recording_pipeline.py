@@ -42,8 +42,7 @@ def measure_recording(
     rows = batching.rows if batching.samplewise else AS_GIVEN  # the device got all of it
     batches = [batch._replace(feeds=copied(batch.feeds)) for batch in data.batches(rows)]
     feeds = [batch.feeds for batch in batches]
-    for each in feeds:
-        require_no_nan(each)
+    require_no_nan(*feeds)
     replay = Replay(recording, feeds)
     matching, boundaries = _matched(canonical, original, replay, pins)
 

@@ -68,9 +68,7 @@ def error_map(
         difference = np.atleast_2d(np.abs(converted.astype(np.float64) - original))
     difference = difference.reshape(-1, *difference.shape[-2:]).max(axis=0)
     top = difference.max(initial=0, where=np.isfinite(difference))
-    image = ax.imshow(
-        difference, cmap=style.heat(colours), vmin=0, vmax=top or 1, aspect="auto", interpolation="nearest"
-    )
+    image = style.heat_image(ax, colours, difference, vmin=0, vmax=top or 1)
     ax.locator_params(integer=True, nbins=4, min_n_ticks=1)
     if difference.any():
         style.colour_bar(ax, colours, image, "|after − before|")

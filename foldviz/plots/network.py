@@ -54,14 +54,8 @@ def heatmap(result: Measurement, ax: Axes | None = None, *, layer: str | None = 
     cells = np.array([_resampled(row.channels.error, CELLS) for row in rows])
     cells = _resampled(cells, min(len(rows), CELLS))
     low, high = SCALE_LOW, max(SCALE_HIGH, style.decades(cells)[1])
-    image = ax.imshow(
-        np.nan_to_num(cells, nan=high).clip(low, high),
-        cmap=style.heat(colours),
-        norm=LogNorm(low, high),
-        extent=(0, 100, len(rows) - 0.5, -0.5),
-        aspect="auto",
-        interpolation="nearest",
-    )
+    cells = np.nan_to_num(cells, nan=high).clip(low, high)
+    image = style.heat_image(ax, colours, cells, norm=LogNorm(low, high), extent=(0, 100, len(rows) - 0.5, -0.5))
     named = range(0, len(rows), math.ceil(len(rows) / NAMED_ROWS))
     ax.set_yticks(named, [style.name_text(rows[index].name, 16) for index in named], parse_math=False, size=7.5)
     if (index := _index(result, layer)) is not None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Colormap, LinearSegmentedColormap, LogNorm
+from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
 
@@ -143,16 +143,16 @@ def centred_note(ax: Axes, colours: Palette, text: str) -> None:
     ax.text(0.5, 0.5, text, transform=ax.transAxes, ha="center", va="center", size=TEXT_SIZE, color=colours.muted)
 
 
-def heat(colours: Palette) -> Colormap:
-    return LinearSegmentedColormap.from_list("drift", colours.heat).with_extremes(bad=colours.muted)
+def heat_image(ax: Axes, colours: Palette, values: Array, **scale: Any) -> ScalarMappable:
+    heat = LinearSegmentedColormap.from_list("drift", colours.heat).with_extremes(bad=colours.muted)
+    return ax.imshow(values, cmap=heat, aspect="auto", interpolation="nearest", **scale)
 
 
 def colour_bar(ax: Axes, colours: Palette, image: ScalarMappable, label: str) -> None:
     norm = image.norm
     ticks = decade_ticks(norm.vmin or 1, norm.vmax or 1) if isinstance(norm, LogNorm) else MaxNLocator(3)
-    bar = ax.figure.colorbar(
-        image, cax=ax.inset_axes((1.025, 0, 0.035, 1)), ticks=ticks, format=FuncFormatter(tick_text)
-    )
+    beside = ax.inset_axes((1.025, 0, 0.035, 1))
+    bar = ax.figure.colorbar(image, cax=beside, ticks=ticks, format=FuncFormatter(tick_text))
     bar.minorticks_off()
     bar.ax.spines["outline"].set_visible(False)
     bar.ax.tick_params(labelcolor=colours.muted, labelsize=TEXT_SIZE, length=0, pad=2)

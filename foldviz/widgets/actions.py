@@ -228,7 +228,7 @@ def save(state: ExplorerState, what: str, path: str, overwrite: bool = False, in
 
     def confirm(label: str, **choice: bool) -> Confirmation:
         given = {"what": what, "path": path, "overwrite": overwrite, "inexact": inexact}
-        return Confirmation(label, "save", given | choice)
+        return Confirmation(label, given | choice)
 
     if what == "network" and state.network.inexact and not inexact:
         question = "This network is inexact on purpose: it does not give the original's outputs."

@@ -47,7 +47,7 @@ def _notice(state: ExplorerState) -> Html:
     if state.notice is None:
         return Html()
     text, tone, asked = state.notice
-    confirm = button(asked.label, asked.action, "danger", **asked.arguments) if asked else None
+    confirm = button(asked.label, "save", "danger", **asked.arguments) if asked else None
     dismiss = button("Cancel" if asked else "Close", "dismiss") if state.subject else None
     return note(tag("span", text), confirm, dismiss, tone=tone)
 

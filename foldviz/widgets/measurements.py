@@ -143,9 +143,8 @@ class Measurements:
         return self.matches.need("weights", "Matching the weights", self._weights)
 
     def mistakes(self, network: Graph, layer: str) -> list[Mistake]:
-        return self.matches.need(
-            ("mistakes", layer), "Looking for mistakes to make", partial(applicable, network, layer)
-        )
+        search = partial(applicable, network, layer)
+        return self.matches.need(("mistakes", layer), "Looking for mistakes to make", search)
 
 
 def _closed() -> NoReturn:

@@ -26,10 +26,9 @@ COMPARISON_TABS = ("Findings", "Weights", "Activations", "Layers", "Save")
 
 
 class Confirmation(NamedTuple):
-    """A button that repeats an action, with the arguments that confirm it."""
+    """A button that saves again, with the arguments that confirm it."""
 
     label: str
-    action: str
     arguments: Mapping[str, Any]
 
 

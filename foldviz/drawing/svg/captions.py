@@ -17,14 +17,9 @@ def shapes_text(shapes: Shapes, tensors: Sequence[str]) -> str:
 
 @lru_cache(1024)
 def _shape_text(shape: Shape) -> str:
-    return shape_text([_size(*size) for size in enumerate(shape)])
-
-
-def _size(axis: int, size: int | str | None) -> int | str | None:
     """Exporters make up long symbols, such as DynamicDimension.0. The panel shows those in full."""
-    if isinstance(size, str) and len(size) > 6:
-        return "?" if axis else "N"
-    return size
+    long = {size for size in shape if isinstance(size, str) and len(size) > 6}
+    return shape_text([("?" if axis else "N") if size in long else size for axis, size in enumerate(shape)])
 
 
 def group_hint(box: Box, statuses: Sequence[str]) -> str:

@@ -232,7 +232,9 @@ class Picture:
     def _outline(self, key: str, pattern: Pattern, routing: Routing) -> _Outline:
         nodes = pattern.subject + (pattern.targets + pattern.through if isinstance(pattern, Step) else ())
         labels = {node.label for node in nodes}
-        members, title = set(map(self.locate, labels)) - {""}, _tooltip(pattern)
+        members, title = set(map(self.locate, labels)) - {""}, pattern.title
+        if isinstance(pattern, Refusal):
+            title += f". {pattern.reason}"
         outline = _Outline(pattern, {}, [], labels)
         for index, run in enumerate(routing.runs(members)):
             top, end = self.marks[f"b{run[0]}"], self.marks[f"b{run[-1]}"]
@@ -253,7 +255,3 @@ def _edge_key(edge: Edge) -> str:
 
 def kind_of(pattern: Pattern) -> str:
     return pattern.kind if isinstance(pattern, Step) else "blocked"
-
-
-def _tooltip(pattern: Pattern) -> str:
-    return pattern.title if isinstance(pattern, Step) else f"{pattern.title}. {pattern.reason}"

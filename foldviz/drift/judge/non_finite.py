@@ -20,7 +20,7 @@ def shared_non_finite(models: ModelPair, blocks: Sequence[Block]) -> Iterator[tu
         if block.non_finite != "original":
             continue
         stored = any(bad_constants(models.original.editor, block.nodes))
-        node = _first_non_finite(block)
+        node = next((n for n, results in _each_result(block) if not all(map(is_finite, results))), block.nodes[-1])
         if models.generated and not stored:
             reason = f"random inputs do not suit {models.original.network.name}: {node.title} gives NaN or infinity"
             yield block, Objection(Outcome.CANNOT_TELL, reason, "Pass real inputs.", (node,))
@@ -66,10 +66,6 @@ def _at_same_places(block: Block) -> bool:
     except CannotRun:
         return False
     return all(x.shape == y.shape and np.array_equal(np.isfinite(x), np.isfinite(y)) for x, y in pairs)
-
-
-def _first_non_finite(block: Block) -> Node:
-    return next((node for node, results in _each_result(block) if not all(map(is_finite, results))), block.nodes[-1])
 
 
 def _first_infinite(block: Block) -> Node | None:

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ CHANNELS, PLACES = 32, 64  # two tensors are compared on so many channels, at so
 EQUAL, CLOSE = 0.01, 0.1  # relative distances
 RELATED = 0.4  # the correlation above which two tensors are taken for the same, however far apart
 PINNED, BY_VALUE, BY_NAME, BY_SHAPE = range(4)
+_rank = attrgetter("criterion", "distance")
 
 
 class Candidate(NamedTuple):
@@ -55,10 +57,6 @@ def match_by_value(
             chosen[boundary.original] = boundary
             taken.add(boundary.converted)
     return sorted(chosen.values(), key=lambda boundary: original.position_of(boundary.original))
-
-
-def _rank(candidate: Candidate) -> tuple[int, float]:
-    return candidate.criterion, candidate.distance
 
 
 def _candidates(

@@ -10,9 +10,9 @@ from foldviz.drift.matching.canonical_graph import CHANNELS_FIRST, FAMILIES, FUS
 from foldviz.drift.measuring.statistics import relative_error
 from foldviz.errors import CannotRun
 from foldviz.folding.affine.linear import LINEAR_OPS
-from foldviz.graph import Array, Graph, Node
+from foldviz.graph import Array, Node
 from foldviz.runtime.backends.backend import Backend
-from foldviz.runtime.data.dataset import PART_BYTES, Data
+from foldviz.runtime.data.dataset import PART_BYTES, Data, has_fixed_rows
 from foldviz.runtime.data.feeds import Feeds, rows_in
 from foldviz.runtime.tolerances import FLOAT32
 
@@ -81,10 +81,6 @@ def find_batching(
         return Batching(AS_GIVEN)
     singly = other.failure or (other.independent and other.shapes == own.shapes)
     return Batching(1 if singly else bounded, failure=other.failure)
-
-
-def has_fixed_rows(network: Graph) -> bool:
-    return any(isinstance(port.shape[0], int) for port in network.inputs if port.shape)
 
 
 def _is_rowwise(side: CanonicalGraph) -> bool:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import lru_cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, cast
 
 from foldviz.drift.measuring.streaming import Job, Totals
 from foldviz.errors import FoldvizError
@@ -45,8 +45,7 @@ def measured(job: Job, parts: Iterable[Part], executor: Any) -> Generator[Totals
 def _result(submit: Submit, part: Part, future: Any) -> Totals:
     for _ in range(ATTEMPTS):
         try:
-            totals: Totals = future.result()
-            return totals
+            return cast(Totals, future.result())
         except CancelledError:  # Dask gives a task up when every copy of the networks has died with its worker
             future = submit(part)
     raise FoldvizError("The executor keeps cancelling the work. Check that it is running and has workers.")
@@ -92,5 +91,4 @@ def _measure_from(path: Path, part: Part) -> Totals:
 @lru_cache(maxsize=1)
 def _job_at(path: Path) -> Job:
     with path.open("rb") as file:  # written by `_submitter`, in a folder that only this user can open
-        job: Job = pickle.load(file)
-    return job
+        return cast(Job, pickle.load(file))

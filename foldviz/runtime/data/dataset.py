@@ -227,6 +227,10 @@ def _as_chunk(network: Graph, inputs: Any) -> Chunk | None:
     return None
 
 
+def has_fixed_rows(network: Graph) -> bool:
+    return any(isinstance(port.shape[0], int) for port in network.inputs if port.shape)
+
+
 def _fixed_batch(network: Graph) -> int | None:
     shape = next((port.shape for port in network.inputs if port.shape), None)
     return shape[0] if shape and isinstance(shape[0], int) else None
@@ -265,8 +269,7 @@ def _divide(network: Graph, batch: Batch, size: int, whole_batches: bool = False
             f"{network.name} takes batches of exactly {unit}, and {counted(total, 'sample')} do not divide into those."
             + resizing_advice(network)
         )
-    fixed = any(isinstance(port.shape[0], int) for port in network.inputs if port.shape)
-    step = 1 if fixed and not whole_batches else max(1, size // unit)
+    step = 1 if has_fixed_rows(network) and not whole_batches else max(1, size // unit)
     for start in range(0, int(count), step):
         cut = {name: feeds[name][start * rows : (start + step) * rows] for name, rows in units.items()}
         yield Batch(feeds | cut, None if labels is None else labels[start * unit : (start + step) * unit])

@@ -62,8 +62,8 @@ def copied(feeds: Feeds) -> Feeds:
     return {name: array.copy() if isinstance(array, np.ndarray) else array for name, array in feeds.items()}
 
 
-def require_no_nan(feeds: Feeds) -> None:
-    for name, array in feeds.items():
+def require_no_nan(*batches: Feeds) -> None:
+    for name, array in (item for feeds in batches for item in feeds.items()):
         if isinstance(array, np.ndarray) and array.dtype.kind == "f" and not array.max(initial=0) < np.inf:
             raise FoldvizError(
                 f"The input {name!r} holds NaN or infinity, so no comparison could pass. Check the data."
