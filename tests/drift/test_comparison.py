@@ -201,7 +201,7 @@ def test_memory_does_not_grow_with_the_data(monkeypatch):
         finally:
             tracemalloc.stop()
 
-    monkeypatch.setattr(progress, "PATIENCE", np.inf)  # importing the progress bar would count
+    monkeypatch.setattr(progress, "BAR_DELAY", np.inf)  # importing the progress bar would count
     peak(1)
     assert peak(300) < 1.2 * peak(30)
 
@@ -284,8 +284,8 @@ def test_a_transformers_channels_are_its_features_and_not_its_tokens():
     heads = m.op("Transpose", m.op("Reshape", normed, np.array([2, tokens, 2, 4])), perm=[0, 2, 1, 3])
     weights = m.op("Softmax", m.op("MatMul", heads, m.op("Transpose", heads, perm=[0, 1, 3, 2])))
     mixed = m.op("Transpose", m.op("MatMul", weights, heads), perm=[0, 2, 1, 3])
-    y = m.op("Add", x, m.op("Reshape", mixed, np.array([2, tokens, features])))
-    net = fv.load(m.proto(m.op("MatMul", m.op("Relu", y), m.random(features, 7))))
+    y = m.op("Relu", m.op("Add", x, m.op("Reshape", mixed, np.array([2, tokens, features]))))
+    net = fv.load(m.proto(m.op("MatMul", y, m.random(features, 7))))
     result = fv.compare(net, net)
     assert [len(result.layer(name).channels) for name in (x, normed, y, net.outputs[0].name)] == [8, 8, 8, 7]
     assert len(result.layer(weights).channels) == 2
