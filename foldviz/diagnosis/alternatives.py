@@ -5,7 +5,7 @@ from foldviz.drift.blocks.block import Block
 from foldviz.graph import Node
 from foldviz.mistakes import Mistake
 from foldviz.mistakes.block_index import BlockIndex
-from foldviz.mistakes.parameters import fit_positive
+from foldviz.mistakes.mistake import fit_positive
 from foldviz.mistakes.patch import Patch
 
 

@@ -11,7 +11,7 @@ from foldviz.diagnosis.hypotheses import Hypothesis
 from foldviz.drift.blocks.block import Block
 from foldviz.graph import Draft
 from foldviz.mistakes.block_index import Nodes
-from foldviz.mistakes.parameters import Parameters
+from foldviz.mistakes.mistake import Parameters
 from foldviz.text import listed
 
 

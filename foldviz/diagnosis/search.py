@@ -13,7 +13,7 @@ from foldviz.diagnosis.hypothesis_tests import HypothesisTest, distance
 from foldviz.diagnosis.least_squares import least_squares
 from foldviz.graph import Node
 from foldviz.mistakes import CATALOGUE, Mistake
-from foldviz.mistakes.parameters import Parameters
+from foldviz.mistakes.mistake import Parameters
 from foldviz.mistakes.patch import Patch
 from foldviz.runtime.tolerances import MAX_RESIDUAL
 

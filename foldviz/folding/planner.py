@@ -39,11 +39,9 @@ class Planner:
         opt_ins = [kind for kind in KINDS.values() if kind.stage == Stage.OPT_IN and kind.name in self.kinds]
         while True:
             for chosen in (_LATER_PASSES, *((*_LATER_PASSES, kind) for kind in opt_ins)):
-                progressed = False
-                for step in self._pass(chosen):
-                    progressed = True
-                    yield step
-                if progressed:
+                applied = len(self.editor.history)
+                yield from self._pass(chosen)
+                if len(self.editor.history) > applied:
                     break
             else:
                 return

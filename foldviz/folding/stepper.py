@@ -11,7 +11,6 @@ from foldviz.folding.planner import match
 from foldviz.folding.rules import DEFAULT_KINDS, EXACT_KINDS, KINDS
 from foldviz.folding.rules.what_if import step_between
 from foldviz.folding.savings import Savings
-from foldviz.folding.script import replay_script
 from foldviz.folding.steps import Refusal, Step
 from foldviz.folding.timeline import Timeline
 from foldviz.graph import Graph, Source
@@ -76,9 +75,8 @@ class Stepper(Generic[_Folded]):
         and "forced".
         """
         if kind is not None:
-            return self._timeline.take(
-                self._match(step.subject[0].name if isinstance(step, Step) else step or "", kind)
-            )
+            layer = step.subject[0].name if isinstance(step, Step) else step or ""
+            return self._timeline.take(self._match(layer, kind))
         if isinstance(step, Step) and step not in self.pending:
             return self.apply(step, step.kind)
         chosen = step if isinstance(step, Step) else self._find(step)
@@ -147,7 +145,20 @@ class Stepper(Generic[_Folded]):
 
     def script(self) -> str:
         """Python that replays the steps taken, and leaves the result in `folded`."""
-        return replay_script(self.original, self.target, self.taken)
+        if any(step.definition.rule is None for step in self.taken):
+            raise FoldvizError("A what-if cannot be replayed as a script. Undo it first.")
+        original, source, target = self.original, self.original.source, self.target
+        arguments = [repr(str(path.absolute())) for path in source.paths[:2]]
+        arguments += [f"inputs={dict(source.example_shapes)!r}"] * bool(source.example_shapes)
+        loaded = f"net = fv.load({', '.join(arguments)})"
+        lines = [
+            "import foldviz as fv\n",
+            loaded if source.paths and not original.removed else "# `net` is the network that the steps start from.",
+            f"stepper = fv.Stepper(net{f', target={target!r}' if target else ''})",
+            *(f"stepper.apply({step.subject[0].name!r}, kind={step.kind!r})" for step in self.taken),
+            "folded = stepper.network\n",
+        ]
+        return "\n".join(lines)
 
     def __repr__(self) -> str:
         return f"<Stepper at step {self.position} of {len(self.steps)}>"

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import Struct
 
 from foldviz.errors import FoldvizError
-from foldviz.folding.affine.kernel import Kernel
+from foldviz.folding.affine.linear import Kernel
 from foldviz.folding.formula import Formula
 from foldviz.folding.savings import Savings, savings
 from foldviz.graph import Array, Edit, Editor, Node, Tensor

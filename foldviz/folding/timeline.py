@@ -18,7 +18,6 @@ class Timeline:
         self.position = 0
         self._refusals: list[Refusal] | None = None  # None while the steps ahead are not planned
         self._editor: Editor | None = None
-        self._applied = 0  # how many of the steps the editor has applied
         self._network: Graph | None = None
         self._by_layer: dict[str, list[Step | Refusal]] | None = None
 
@@ -40,12 +39,10 @@ class Timeline:
         """The editor after this many steps, by default after those taken."""
         position = self.position if position is None else position
         editor = self._editor = self._editor or Editor(self.start)
-        while self._applied > position:
+        while len(editor.history) > position:
             editor.undo()
-            self._applied -= 1
-        while self._applied < position:
-            editor.apply(self.steps[self._applied].edit)
-            self._applied += 1
+        for step in self.steps[len(editor.history) : position]:
+            editor.apply(step.edit)
         return editor
 
     def plan(self) -> list[Refusal]:
@@ -56,9 +53,9 @@ class Timeline:
                 with collection_paused():  # saves 6% of folding 20,000 nodes, and nothing at 2,000
                     self.steps += list(planner)
             except BaseException:  # an interrupt may have struck in the middle of an edit
-                self._editor, self._applied = None, 0
+                self._editor = None
                 raise
-            self._applied, self._refusals = len(self.steps), planner.refusals
+            self._refusals = planner.refusals
         return self._refusals
 
     def patterns_at(self, layer: str) -> list[Step | Refusal]:

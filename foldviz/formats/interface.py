@@ -1,9 +1,10 @@
-"""What the package of a format has to provide."""
+"""The formats that foldviz knows, and what the package of each has to provide."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, cast
 
 from foldviz.errors import FoldvizError
 from foldviz.graph import Graph, Port
@@ -12,9 +13,21 @@ Role = Literal["model", "definition", "weights"]
 Inputs = Mapping[str, Port]  # what the caller said of the inputs; one given without a name has the name ""
 EXPORT_AGAIN = "Download or export the model again."
 
+NAMES = {"onnx": "ONNX", "caffe": "Caffe", "darknet": "Darknet", "paddle": "Paddle", "caffe2": "Caffe2"}
+# The extensions of the files that each writer makes, in the order that it takes them.
+WRITTEN = {"onnx": (".onnx",), "caffe": (".prototxt", ".caffemodel"), "darknet": (".cfg", ".weights")}
+# A file's content decides its role. These names only tell a model's damaged file from an unrelated one beside it.
+USUAL_NAMES: dict[str, dict[Role, tuple[str, ...]]] = {
+    "onnx": {"model": ("*.onnx",)},
+    "caffe": {"definition": ("*.prototxt",), "weights": ("*.caffemodel",)},
+    "darknet": {"definition": ("*.cfg",), "weights": ("*.weights",)},
+    "paddle": {"definition": ("*.pdmodel", "__model__", "*.json"), "weights": ("*.pdiparams", "__params__")},
+    "caffe2": {"definition": ("*predict*.pb*",), "weights": ("*init_net*.pb*", "*init.pb*")},
+}
+
 
 class Format(Protocol):
-    """What the package `foldviz.formats.<name>` exports. Only those in `registry.WRITTEN` have `write`."""
+    """What the package `foldviz.formats.<name>` exports. Only those in `WRITTEN` have `write`."""
 
     def role(self, path: Path, head: bytes) -> Role | None:
         """What a file is to this format, judged by its content; `head` is its start. None for any other file."""
@@ -23,6 +36,10 @@ class Format(Protocol):
 
     def write(self, network: Graph, *paths: Path, overwrite: bool, **options: Any) -> list[Path]:
         """Write atomically, and return the files written."""
+
+
+def module(name: str) -> Format:
+    return cast(Format, import_module(f"foldviz.formats.{name}"))
 
 
 def head_of(path: Path) -> bytes:

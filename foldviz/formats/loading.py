@@ -22,9 +22,9 @@ def load(model: Any, weights: str | PathLike[str] | None = None, *, inputs: Any 
     if isinstance(model, Graph):
         return model
     if any(kind.__module__.startswith("torch.nn") for kind in type(model).__mro__):
-        from foldviz.formats import pytorch
+        from foldviz.formats.pytorch import reader
 
-        return pytorch.load(model, inputs)
+        return reader.load(model, inputs)
     ports = _ports(inputs)
     if isinstance(model, onnx.ModelProto):
         return _with_examples(from_proto(model), ports)

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from foldviz.errors import BadFile, FoldvizError
+from foldviz.formats.interface import NAMES, WRITTEN, module
 from foldviz.formats.onnx import data_file
-from foldviz.formats.registry import NAMES, WRITTEN, module
 from foldviz.graph import Graph
 from foldviz.saving import PathLike, expanded, require_writable
 from foldviz.text import listed
@@ -19,9 +19,8 @@ def destination(*paths: PathLike) -> tuple[str, list[Path]]:
             first = next(iter(given.values()))
             return name, [given.get(suffix) or first.with_suffix(suffix) for suffix in suffixes]
     choices = "; ".join(" and ".join(suffixes) for suffixes in WRITTEN.values())
-    raise BadFile(
-        listed(map(str, paths)) or "save()", f"no format is written under such a name. Use one of: {choices}."
-    )
+    problem = f"no format is written under such a name. Use one of: {choices}."
+    raise BadFile(listed(map(str, paths)) or "save()", problem)
 
 
 def files_written(network: Graph, *paths: PathLike, external_data: bool | None = None) -> list[Path]:

@@ -111,9 +111,8 @@ class Builder:
         if (key := pickle.dumps(attrs)) not in self._attributes:  # a key that tells 1 from 1.0, and takes arrays
             self._attributes[key] = Attributes().updated(**attrs or {})
         encoded, scope = self._attributes[key], self._scopes[-1]
-        self.nodes.append(
-            Node(name, op, operands, results, encoded, domain, scope, tuple(bodies), self._layer, self._group)
-        )
+        node = Node(name, op, operands, results, encoded, domain, scope, tuple(bodies), self._layer, self._group)
+        self.nodes.append(node)
         return results
 
     def opaque(self, kind: str, inputs: Sequence[str], outputs: Sequence[str], reason: str = "") -> tuple[str, ...]:

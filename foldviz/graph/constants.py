@@ -13,15 +13,13 @@ from foldviz.graph.tensor import Tensor
 QUANTISERS = ("QuantizeLinear", "DequantizeLinear")
 RANDOM = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial")
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Sum", "Where", "Equal")
-EVALUABLE = frozenset(
-    (
-        *QUANTISERS,
-        *_ARITHMETIC,
-        *("Abs", "Exp", "Neg", "Reciprocal", "Sqrt", "Cast", "Constant", "ConstantOfShape", "Identity", "Shape"),
-        *("CastLike", "Clip", "Floor", "ReduceL2", "ReduceMean", "ReduceSum", "Tile"),
-        *("Concat", "Expand", "Flatten", "Gather", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"),
-    )
-)
+EVALUABLE = {
+    *QUANTISERS,
+    *_ARITHMETIC,
+    *("Abs", "Exp", "Neg", "Reciprocal", "Sqrt", "Cast", "Constant", "ConstantOfShape", "Identity", "Shape"),
+    *("CastLike", "Clip", "Floor", "ReduceL2", "ReduceMean", "ReduceSum", "Tile"),
+    *("Concat", "Expand", "Flatten", "Gather", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"),
+}
 MAX_GROWTH = 2**20  # elements that an expression may hold beyond its largest operand
 
 
@@ -40,9 +38,8 @@ def evaluate(node: Node, operands: Sequence[Tensor | None], opset: int) -> Tenso
         version = onnx.helper.make_opsetid("", max(opset, 19) if node.op in QUANTISERS else opset)
         # Given a bare node, the reference would use the operator's newest meaning, so it gets a model.
         fed, results = ([onnx.ValueInfoProto(name=name) for name in names] for names in (feeds, node.outputs))
-        model = onnx.helper.make_model(
-            onnx.helper.make_graph([node_proto(node)], "", fed, results), opset_imports=[version]
-        )
+        graph = onnx.helper.make_graph([node_proto(node)], "", fed, results)
+        model = onnx.helper.make_model(graph, opset_imports=[version])
         with np.errstate(all="ignore"):
             (result,) = ReferenceEvaluator(model).run(None, feeds)
         return Tensor(np.asarray(result))

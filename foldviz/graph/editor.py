@@ -32,7 +32,7 @@ class Editor:
         self._readers: defaultdict[str, dict[str, Node]] = defaultdict(dict)
         self._static: dict[str, bool] = {}  # results computed from weights alone -> whether a quantiser is involved
         self._evaluated: dict[str, Tensor | None] = {}
-        self._history: list[tuple[Edit, dict[str, Tensor]]] = []
+        self.history: list[tuple[Edit, dict[str, Tensor]]] = []
         for node in network.nodes:
             self._insert(node)
         fed = (port.name for ports in (network.inputs, *(body.inputs for body in bodies)) for port in ports)
@@ -85,18 +85,18 @@ class Editor:
 
     def apply(self, edit: Edit) -> None:
         shadowed = {name: self.weights[name] for name in edit.weights if name in self.weights}
-        self._history.append((edit, shadowed))
+        self.history.append((edit, shadowed))
         if shadowed:
             self._evaluated.clear()
         self.weights.update(edit.weights)
         self.original.shapes.add_aliases(edit.aliases)
         for name, (anchor, distance) in edit.anchors.items():
             side = 1 if distance > 0 else -1  # the nodes of later edits sort closer to the anchor
-            self.order[name] = (*self.order[anchor][:-1], side, -side * len(self._history), distance, 0)
+            self.order[name] = (*self.order[anchor][:-1], side, -side * len(self.history), distance, 0)
         self._swap(edit.removed, edit.added)
 
     def undo(self) -> None:
-        edit, shadowed = self._history.pop()
+        edit, shadowed = self.history.pop()
         for name in edit.weights:
             del self.weights[name]
         self.weights.update(shadowed)
@@ -110,7 +110,7 @@ class Editor:
 
     def graph(self, removed: Mapping[str, tuple[int, str]] | None = None, inexact: tuple[str, ...] = ()) -> Graph:
         """The present state. Weights that nothing reads any more are left out."""
-        if not self._history:
+        if not self.history:
             return self.original
         original, nodes = self.original, tuple(self.sorted_nodes())
         used = chain(*map(attrgetter("inputs"), nodes), sorted(self.exposed | self.overridable))

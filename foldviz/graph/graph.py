@@ -12,7 +12,7 @@ import onnx
 from foldviz.errors import CannotRun, FoldvizError
 from foldviz.graph.channel_axes import channel_axes
 from foldviz.graph.edit import Edit
-from foldviz.graph.node import OPAQUE, Node
+from foldviz.graph.node import OPAQUE, Attributes, Node
 from foldviz.graph.port import Port
 from foldviz.graph.proto import to_proto
 from foldviz.graph.shapes import Shapes
@@ -127,14 +127,8 @@ class Graph(Structure):
         overridable = tuple(port for port in self.overridable if port.name not in fed)
         needed.update(port.name for port in overridable)
         weights = {name: tensor for name, tensor in self.weights.items() if name in needed and name not in fed}
-        return replace(
-            self,
-            nodes=tuple(nodes[::-1]),
-            inputs=(*starts, *own),
-            outputs=ends,
-            weights=weights,
-            overridable=overridable,
-        )
+        kept = tuple(reversed(nodes))
+        return replace(self, nodes=kept, inputs=(*starts, *own), outputs=ends, weights=weights, overridable=overridable)
 
     def part(self, nodes: Iterable[Node], inputs: Iterable[Port], outputs: Iterable[Port]) -> Self:
         """Some of its nodes as a network of their own. Unlike `piece`, this takes time in proportion to them alone."""
@@ -166,8 +160,7 @@ class Graph(Structure):
         if name in self.removed:
             number, title = self.removed[name]
             raise FoldvizError(f"Step {number} ({title}) removed or changed {name!r}. Ask the original network for it.")
-        known = [self.producers, self.weights, [port.name for port in self.inputs]]
-        if not any(name in names for names in known):
+        if name not in self.producers and name not in self.weights and all(port.name != name for port in self.inputs):
             raise FoldvizError(f"{self.name} has no tensor named {name!r}.{suggestion(name, self.producers)}")
         if name in self.producers and self.producers[name].scope:
             raise FoldvizError(f"The tensor {name!r} exists only inside an If or Loop, so it cannot be an output.")
@@ -208,6 +201,12 @@ AnyGraph = TypeVar("AnyGraph", bound=Graph)  # for functions that return the cla
 def require_graph(network: object) -> None:
     if not isinstance(network, Graph):
         raise FoldvizError(f"Expected a network, not a {type(network).__name__}. Load it with fv.load first.")
+
+
+def portable(graph: Graph) -> Graph:
+    """For other processes: without views into a parsed file, which cannot be pickled, or what only a writer needs."""
+    nodes = (node.replaced(attrs=Attributes(list(node.attrs.protos)), origin=None, layer=None) for node in graph.nodes)
+    return graph.derive(nodes=tuple(nodes), source=Source(graph.source.format, graph.source.paths))
 
 
 def _diverted(node: Node, fed: set[str]) -> Node:

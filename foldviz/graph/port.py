@@ -25,9 +25,8 @@ class Port:
     def of(cls, name: str, dtype: DTypeLike | None = None, shape: Sequence[int | str | None] | None = None) -> "Port":
         if dtype is None:
             return cls(onnx.ValueInfoProto(name=name))
-        return cls(
-            onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
-        )
+        code = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        return cls(onnx.helper.make_tensor_value_info(name, code, shape))
 
     def renamed(self, name: str) -> "Port":
         return Port(onnx.ValueInfoProto(name=name, type=self.proto.type if self.proto.HasField("type") else None))

@@ -94,9 +94,8 @@ def _infer(network: Structure, declared: bool) -> dict[str, Port]:
     if not declared:
         _forget_declared_shapes(network, _graphs(graph, nested))
     _name_open_sizes(graph, len(network.inputs) + len(network.overridable), unique=not declared)
-    if network.opset < 14 and any(
-        node.is_op("Reshape") and node.operand(1) in network.producers for node in network.nodes
-    ):
+    targets = (node.operand(1) for node in network.nodes if node.is_op("Reshape"))
+    if network.opset < 14 and any(name in network.producers for name in targets):
         with suppress(*INFERENCE_ERRORS, onnx.version_converter.ConvertError):  # only then are computed sizes followed
             model = onnx.version_converter.convert_version(model, 14)
     model.opset_import.add(domain=OPAQUE, version=1)

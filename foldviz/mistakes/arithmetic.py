@@ -1,28 +1,28 @@
 """Mistakes in the arithmetic of a fold: s = gamma / sqrt(variance + epsilon), W' = s·W, b' = s·(b − mean) + beta."""
 
 import math
+from functools import partial
 
 import numpy as np
 
 from foldviz.graph import Node
 from foldviz.mistakes.block_index import BlockIndex
-from foldviz.mistakes.mistake import mistake
-from foldviz.mistakes.parameters import Parameters, beside, fit_positive, number_text, usual
+from foldviz.mistakes.mistake import Parameters, beside, fit_positive, mistake, number_text, usual
 from foldviz.mistakes.patch import BETA, GAMMA, MEAN, VARIANCE, Patch
 
 CAFFE_FACTOR = 999.982  # where Caffe's running sum settles with its default momentum of 0.999, in float32
+batchnorm_mistake = partial(mistake, applies=BlockIndex.is_batchnorm)
 
 
 def _both_epsilons(patch: Patch, site: Node, fitted: Parameters) -> str:
     return beside("epsilon", fitted["epsilon"], patch.epsilon(site)) if fitted else ""
 
 
-@mistake(
+@batchnorm_mistake(
     "wrong-epsilon",
     "Fold with another epsilon",
     explanation="The BatchNorm was folded with another epsilon than its own. Channels of small variance suffer most.",
     fix="Read epsilon from each BatchNorm instead of assuming a default: frameworks use anything from 1e-6 to 1e-3.",
-    applies=BlockIndex.is_batchnorm,
     candidates=usual({"epsilon": 1e-3}, {"epsilon": 1e-5}, {"epsilon": 1e-6}),
     fit=fit_positive("epsilon"),
     sentence=_both_epsilons,
@@ -33,13 +33,12 @@ def wrong_epsilon(patch: Patch, node: Node, *, epsilon: float | None = None) -> 
     patch.set_attrs(node, epsilon=float(epsilon))
 
 
-@mistake(
+@batchnorm_mistake(
     "epsilon-outside-sqrt",
     "Add epsilon after the square root",
     explanation="The fold divided by sqrt(variance) + epsilon, not by sqrt(variance + epsilon). "
     "Channels of small variance come out too large.",
     fix="Add epsilon to the variance before taking the square root.",
-    applies=BlockIndex.is_batchnorm,
     fit=fit_positive("epsilon"),
     sentence=_both_epsilons,
 )
@@ -49,13 +48,12 @@ def epsilon_outside_sqrt(patch: Patch, node: Node, *, epsilon: float | None = No
     patch.set_constant(node, GAMMA, patch.values(node, GAMMA) * np.sqrt(variance + own) / wrong)
 
 
-@mistake(
+@batchnorm_mistake(
     "moving-average-factor-ignored",
     "Ignore Caffe's moving-average factor",
     explanation="The mean and the variance still carry Caffe's moving-average factor: Caffe stores running sums, "
     "not averages.",
     fix="Divide the mean and the variance by the BatchNorm's third blob before folding.",
-    applies=BlockIndex.is_batchnorm,
     candidates=usual({"factor": CAFFE_FACTOR}, {"factor": 10.0}, {"factor": 0.1}),
     fit=fit_positive("factor"),
     sentence=lambda patch, site, fitted: f"The converted block matches a factor of {number_text(fitted['factor'])}.",
@@ -81,23 +79,21 @@ def conv_bias_dropped(patch: Patch, node: Node) -> None:
     patch.set_bias(layer, np.zeros(layer.kernel.outputs))
 
 
-@mistake(
+@batchnorm_mistake(
     "mean-not-subtracted",
     "Forget the running mean",
     explanation="The running mean was left out of the folded bias, so each channel is off by scale · mean.",
     fix="Subtract the mean: the folded bias is scale · (bias − mean) + beta.",
-    applies=BlockIndex.is_batchnorm,
 )
 def mean_not_subtracted(patch: Patch, node: Node) -> None:
     patch.set_constant(node, MEAN, patch.values(node, MEAN) * 0)
 
 
-@mistake(
+@batchnorm_mistake(
     "gamma-beta-swapped",
     "Swap gamma and beta",
     explanation="The BatchNorm's scale (gamma) and shift (beta) changed places.",
     fix="Check the order of the parameters. Darknet stores beta first; ONNX and Caffe store gamma first.",
-    applies=BlockIndex.is_batchnorm,
 )
 def gamma_beta_swapped(patch: Patch, node: Node) -> None:
     scale_layer = patch.blocks.norm(node)[1:]
@@ -108,36 +104,32 @@ def gamma_beta_swapped(patch: Patch, node: Node) -> None:
     patch.neutralise(scale_layer)
 
 
-@mistake(
+@batchnorm_mistake(
     "variance-without-sqrt",
     "Forget the square root",
     explanation="The fold divided by variance + epsilon, not by its square root.",
     fix="Take the square root: the scale is gamma / sqrt(variance + epsilon).",
-    applies=BlockIndex.is_batchnorm,
 )
 def variance_without_sqrt(patch: Patch, node: Node) -> None:
-    patch.set_constant(
-        node, GAMMA, patch.values(node, GAMMA) / np.sqrt(patch.values(node, VARIANCE) + patch.epsilon(node))
-    )
+    deviation = np.sqrt(patch.values(node, VARIANCE) + patch.epsilon(node))
+    patch.set_constant(node, GAMMA, patch.values(node, GAMMA) / deviation)
 
 
-@mistake(
+@batchnorm_mistake(
     "bn-dropped",
     "Drop the BatchNorm",
     explanation="The BatchNorm was removed without being folded, so its input passes on unnormalised.",
     fix="Fold the BatchNorm into the layer before removing it, and check that the new weights are the ones saved.",
-    applies=BlockIndex.is_batchnorm,
 )
 def bn_dropped(patch: Patch, node: Node) -> None:
     patch.set_affine(patch.blocks.norm(node), 1, 0)
 
 
-@mistake(
+@batchnorm_mistake(
     "bn-applied-twice",
     "Apply the BatchNorm twice",
     explanation="The BatchNorm was folded and then applied again.",
     fix="Remove the BatchNorm once it is folded, and do not fold weights that are folded already.",
-    applies=BlockIndex.is_batchnorm,
 )
 def bn_applied_twice(patch: Patch, node: Node) -> None:
     norm = patch.blocks.norm(node)

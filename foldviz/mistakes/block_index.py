@@ -8,6 +8,7 @@ from foldviz.folding.affine.linear import LINEAR_OPS, Linear
 from foldviz.folding.affine.maps import Map, chain, constant_map
 from foldviz.graph import Editor, Graph, Node
 from foldviz.graph.channel_maps import is_training
+from foldviz.graph.graph import require_graph
 from foldviz.graph.tensor import is_float
 
 Nodes = tuple[Node, ...]
@@ -19,6 +20,7 @@ class BlockIndex:
     """It looks at structure alone. A "norm" is a BatchNorm with its Scale, or a run of constant arithmetic."""
 
     def __init__(self, network: Graph) -> None:
+        require_graph(network)
         self.network, self.editor = network, Editor(network)
         self.nodes = [n for n in network.nodes if not n.scope and not all(map(self.editor.is_constant, n.outputs))]
 

@@ -5,8 +5,7 @@ import numpy as np
 from foldviz.folding.affine.linear import Linear, pads
 from foldviz.graph import Node
 from foldviz.mistakes.block_index import BlockIndex, Nodes
-from foldviz.mistakes.mistake import mistake
-from foldviz.mistakes.parameters import Parameters
+from foldviz.mistakes.mistake import Parameters, mistake
 from foldviz.mistakes.patch import Patch
 from foldviz.text import listed
 

@@ -9,9 +9,9 @@ import numpy as np
 from foldviz.errors import FoldvizError
 from foldviz.folding import Step, Stepper
 from foldviz.graph import Draft, Editor, Graph, Node, Tensor
-from foldviz.graph.graph import AnyGraph, require_graph
+from foldviz.graph.graph import AnyGraph
 from foldviz.mistakes.block_index import BlockIndex
-from foldviz.mistakes.catalogue import CATALOGUE, Mistake
+from foldviz.mistakes.mistake import CATALOGUE, Mistake
 from foldviz.mistakes.patch import Patch
 from foldviz.progress import track
 from foldviz.runtime.sessions.session import run
@@ -23,7 +23,7 @@ _REQUESTS: WeakKeyDictionary[Step, tuple[str, str | None, dict[str, Any]]] = Wea
 
 def applicable(network: Graph, layer: str | None = None) -> list[Mistake]:
     """The mistakes that can be made in the block of this layer, or anywhere in the network."""
-    blocks = _index(network)
+    blocks = BlockIndex(network)
     return [mistake for mistake in CATALOGUE.values() if _sites(blocks, mistake, layer)]
 
 
@@ -32,7 +32,7 @@ def plant(network: AnyGraph, cause: str | Mistake, layer: str | None = None, **p
 
     The copy computes what the faulty conversion would, under the same names, and is marked as inexact.
     """
-    mistake, blocks = _mistake(cause), _index(network)
+    mistake, blocks = _mistake(cause), BlockIndex(network)
     if unknown := parameters.keys() - mistake.defaults.keys():
         takes = listed(mistake.defaults) or "none"
         raise FoldvizError(f"{mistake.cause} has no parameter {listed(sorted(unknown))}. It takes {takes}.")
@@ -53,7 +53,7 @@ def plant(network: AnyGraph, cause: str | Mistake, layer: str | None = None, **p
 def what_if(stepper: Stepper, cause: str | Mistake, layer: str | None = None, **parameters: Any) -> Step:
     """Make the mistake as the stepper's next step. A block that is folded already is folded again, wrongly."""
     mistake, current = _mistake(cause), stepper.network
-    blocks = _index(stepper.original)
+    blocks = BlockIndex(stepper.original)
     sites = _sites(blocks, mistake, layer)
     untouched = all(current.by_name.get(node.name) is node for site in sites for node in mistake.nodes(blocks, site))
     # Rounding is meant for the weights as they are folded by now.
@@ -64,11 +64,6 @@ def what_if(stepper: Stepper, cause: str | Mistake, layer: str | None = None, **
     step = stepper.what_if(changed, _note(mistake, layer, parameters))
     _REQUESTS[step] = mistake.cause, layer, parameters
     return step
-
-
-def _index(network: Graph) -> BlockIndex:
-    require_graph(network)
-    return BlockIndex(network)
 
 
 def _mistake(cause: str | Mistake) -> Mistake:

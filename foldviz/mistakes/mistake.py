@@ -1,15 +1,54 @@
-"""`Mistake`, and the decorator that adds one to the catalogue."""
+"""`Mistake`, the decorator that enters one in the catalogue, and how diagnosis finds and reports its parameters."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from foldviz.graph import Node
+import numpy as np
+
+from foldviz.graph import Array, Node
 from foldviz.mistakes.block_index import BlockIndex, Nodes
-from foldviz.mistakes.parameters import Candidates, Fit, Parameters, Sentence, usual
+from foldviz.mistakes.patch import Patch
 
+CATALOGUE: dict[str, "Mistake"] = {}  # where two fit the evidence equally, diagnosis names the one entered first
 Make = Callable[..., None]
-CATALOGUE: dict[str, "Mistake"] = {}
+Parameters = Mapping[str, Any]
+Decode = Callable[[Array], Parameters]
+Candidates = Callable[[Patch, Node, Nodes], Sequence[Parameters]]  # given the site and the converted block's nodes
+Sentence = Callable[[Patch, Node, Parameters], str]
+
+
+class Fit(NamedTuple):
+    """`coordinates` gives the point where a fit starts, and what any point means. A step of 1 should be large, and
+    the error near linear."""
+
+    coordinates: Callable[[Patch, Node, Parameters], tuple[Array, Decode]]
+    admits: Callable[[Parameters], bool] = lambda parameters: True  # whether fitted values are still this mistake
+
+
+def usual(*parameters: Parameters) -> Candidates:
+    return lambda patch, site, converted: parameters
+
+
+def fit_positive(name: str) -> Fit:
+    """Without a value to start from, it starts at the site's own epsilon."""
+
+    def coordinates(patch: Patch, site: Node, start: Parameters) -> tuple[Array, Decode]:
+        return np.log([start.get(name) or patch.epsilon(site) or 1e-5]), lambda point: {name: float(np.exp(point[0]))}
+
+    return Fit(coordinates)
+
+
+def beside(name: str, converted: Any, own: Any) -> str:
+    converted, own = (x if isinstance(x, str) else number_text(x) for x in (converted, own))
+    return f"The converted block matches {name} {converted}; the original says {own}."
+
+
+def number_text(values: Any) -> str:
+    texts = [f"{value + 0.0:.6g}" for value in np.ravel(values)]
+    return texts[0] if len(set(texts)) == 1 else f"({', '.join(texts)})"
+
+
 NO_PARAMETERS = usual({})
 
 

@@ -11,8 +11,7 @@ from foldviz.errors import FoldvizError
 from foldviz.folding.affine.linear import pads
 from foldviz.graph import Array, Node
 from foldviz.mistakes.block_index import BlockIndex, Nodes
-from foldviz.mistakes.mistake import mistake
-from foldviz.mistakes.parameters import Decode, Fit, Parameters, Sentence, beside, number_text, usual
+from foldviz.mistakes.mistake import Decode, Fit, Parameters, Sentence, beside, mistake, number_text, usual
 from foldviz.mistakes.patch import Patch
 from foldviz.text import listed
 
@@ -134,10 +133,6 @@ def pool_count_include_pad(patch: Patch, node: Node) -> None:
     patch.set_attrs(node, count_include_pad=1 - node.attrs.get("count_include_pad", 0))
 
 
-def _norm_and_first_layer(blocks: BlockIndex, node: Node) -> Nodes:
-    return blocks.input_norm(node) + blocks.block(node)
-
-
 def _own_normalisation(patch: Patch, site: Node) -> tuple[Array, Array]:
     """The mean and the standard deviation that the network itself applies."""
     scale, shift = patch.affine(patch.blocks.input_norm(site))
@@ -170,7 +165,7 @@ def _both_normalisations(patch: Patch, site: Node, fitted: Parameters) -> str:
     explanation="The input's mean or scale is missing or different.",
     fix="Apply the mean and standard deviation that the model was trained with, once: inside the model or ahead of it.",
     applies=lambda blocks, node: node.name in blocks.first_layers and node.op == "Conv",
-    nodes=_norm_and_first_layer,
+    nodes=lambda blocks, node: blocks.input_norm(node) + blocks.block(node),
     candidates=_usual_normalisations,
     fit=Fit(_normalisation_coordinates),
     sentence=_both_normalisations,
@@ -213,8 +208,7 @@ def _modes(patch: Patch, site: Node, converted: Nodes) -> list[Parameters]:
 )
 def resize_coordinate_mode(patch: Patch, node: Node, *, mode: str | None = None) -> None:
     if mode is None:
-        own = node.attrs.get("coordinate_transformation_mode")
-        mode = "align_corners" if own == "asymmetric" else "asymmetric"
+        mode = "align_corners" if _mode(node) == "asymmetric" else "asymmetric"
     if mode not in RESIZE_MODES:
         raise FoldvizError(f"There is no coordinate mode {mode!r}. Choose from {listed(RESIZE_MODES, 9)}.")
     patch.set_attrs(node, coordinate_transformation_mode=mode)

@@ -1,6 +1,7 @@
 """Mistakes with number types that are too coarse or too narrow for the folded values."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import onnx
@@ -8,11 +9,11 @@ import onnx
 from foldviz.folding.affine.linear import Linear
 from foldviz.graph import Array, Node
 from foldviz.mistakes.block_index import BlockIndex
-from foldviz.mistakes.mistake import mistake
-from foldviz.mistakes.parameters import usual
+from foldviz.mistakes.mistake import mistake, usual
 from foldviz.mistakes.patch import Patch
 
 INT8_LEVELS = 127  # on each side of zero
+rounding_mistake = partial(mistake, applies=BlockIndex.linear, rounds_weights=True)
 
 
 def to_float16(values: Array) -> Array:
@@ -32,40 +33,34 @@ def _round_folded(patch: Patch, node: Node, rounding: Callable[[Array], Array]) 
     return layer
 
 
-@mistake(
+@rounding_mistake(
     "weights-float16",
     "Round the weights to float16",
     explanation="The folded weights and biases were rounded to float16, although the model does not declare that type.",
     fix="Convert from the float32 weights, with float16 compression off, unless this loss is intended.",
-    applies=BlockIndex.linear,
-    rounds_weights=True,
 )
 def weights_float16(patch: Patch, node: Node) -> None:
     layer = _round_folded(patch, node, to_float16)
     patch.set_bias(layer, to_float16(patch.bias(layer)))
 
 
-@mistake(
+@rounding_mistake(
     "weights-int8-per-tensor",
     "Round the weights to int8, per tensor",
     explanation="The folded weights were rounded to int8 with one scale for all channels. Folding spreads the "
     "channels' ranges apart, so the narrow ones keep only a few levels.",
     fix="Quantise the weights with one scale per output channel.",
-    applies=BlockIndex.linear,
-    rounds_weights=True,
 )
 def weights_int8_per_tensor(patch: Patch, node: Node) -> None:
     _round_folded(patch, node, lambda weight: to_int8(weight, np.abs(weight).max()))
 
 
-@mistake(
+@rounding_mistake(
     "weights-int8-per-channel",
     "Round the weights to int8, per channel",
     explanation="The folded weights were rounded to int8 with one scale per output channel, although the model does "
     "not declare that type.",
     fix="Convert from the float32 weights, unless this loss is intended.",
-    applies=BlockIndex.linear,
-    rounds_weights=True,
 )
 def weights_int8_per_channel(patch: Patch, node: Node) -> None:
     kernel = patch.blocks.layer(node).kernel

@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from foldviz.drift.matching.canonical_graph import CanonicalGraph, Stage
-from foldviz.folding.affine.kernel import Kernel
-from foldviz.folding.affine.linear import Linear
+from foldviz.folding.affine.linear import Kernel, Linear
 from foldviz.graph import Array, Tensor
 from foldviz.progress import track
 

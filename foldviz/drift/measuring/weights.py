@@ -12,8 +12,7 @@ from foldviz.drift.matching.canonical_graph import CanonicalGraph
 from foldviz.drift.matching.matching import LinearPair, Matching
 from foldviz.errors import FoldvizError
 from foldviz.folding import Change
-from foldviz.folding.affine.kernel import Kernel
-from foldviz.folding.affine.linear import Linear
+from foldviz.folding.affine.linear import Kernel, Linear
 from foldviz.folding.affine.maps import constant_map
 from foldviz.graph import Array, Tensor
 from foldviz.table import Table

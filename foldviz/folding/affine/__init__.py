@@ -1,6 +1,6 @@
 """Moving a map `scale * x + shift` into the layers around it.
 
 `maps` reads it from nodes. `sweep` carries it through the operators in `passing`, until `absorbing` puts it into a
-layer that `linear`, `kernel` and `quantised` describe. `cancellation` and `integer_layers` refuse results that would be
+layer that `linear` and `quantised` describe. `cancellation` and `integer_layers` refuse results that would be
 inaccurate. `folds` joins all this for the rules, and `formulas` writes it out with numbers.
 """

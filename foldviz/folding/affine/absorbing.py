@@ -6,8 +6,7 @@ from foldviz.folding.affine.cancellation import offsets, require_small_offsets, 
 from foldviz.folding.affine.linear import Linear, pads, weight_slot
 from foldviz.folding.affine.maps import batchnorm_map, constant_map, shape_of
 from foldviz.folding.affine.quantised import rescale_quantised
-from foldviz.folding.draft import StepDraft
-from foldviz.folding.precision import require_digits_kept, require_in_range
+from foldviz.folding.draft import StepDraft, require_digits_kept, require_in_range
 from foldviz.folding.steps import Blocked, Change, Side
 from foldviz.graph import Array, Node, Tensor
 from foldviz.graph.affine import Affine
@@ -139,9 +138,8 @@ def _bias(draft: StepDraft, layer: Linear) -> Array | None:
 def _require_whole_windows(draft: StepDraft, layer: Linear) -> None:
     """A shifted input turns into a bias only if every output reads the input with all of its weights."""
     node, window = layer.node, layer.kernel.shape[2:]
-    if node.op == "Conv" and pads(
-        node, window, shape_of(draft.editor, layer.data) if "auto_pad" in node.attrs else None
-    ):
+    shape = shape_of(draft.editor, layer.data) if "auto_pad" in node.attrs else None
+    if node.op == "Conv" and pads(node, window, shape):
         reason = f"{node.title} pads with zeros, which the shift does not reach, so its border would come out wrong."
         draft.forbid("padding", node, reason)
     spreads = max((*window, *node.attrs.get("strides", ())), default=1) > 1 or "output_shape" in node.attrs
@@ -171,10 +169,10 @@ def _add_after(draft: StepDraft, layer: Linear, bias: Tensor, rank: int) -> None
     if reader and reader.op == "Add" and result not in draft.renames and constant_map(draft.editor, reader):
         shift = Affine(1, values.reshape((1,) * (rank - values.ndim) + values.shape))
         draft.revalue(result)  # it lacks the shift now
-        return absorb_constant(draft, reader, 1 - reader.inputs.index(result), shift, rank)
+        absorb_constant(draft, reader, 1 - reader.inputs.index(result), shift, rank)
+        return
     product = draft.new_name_like(result, "_product")
     name = draft.store(node, f"{node.name}.bias", Tensor(values, bias.dtype))
     draft.put(node.replaced(outputs=(product,)))
     add = Node(f"{node.name}/bias", "Add", (product, name), (result,), layer=node.layer, group=node.group)
     draft.insert_after(node, add)
-    return None

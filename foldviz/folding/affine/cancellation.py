@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from foldviz.folding.affine.kernel import Kernel
+from foldviz.folding.affine.linear import Kernel
 from foldviz.folding.affine.maps import LONGEST_CHAIN, Map, constant_map, parameter_type
 from foldviz.folding.affine.passing import PASSING
 from foldviz.folding.draft import StepDraft

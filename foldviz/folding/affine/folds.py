@@ -9,9 +9,8 @@ from foldviz.folding.affine.integer_layers import require_safe_to_fuse
 from foldviz.folding.affine.maps import Map, batchnorm_map, chain, constant_map, parameter_type
 from foldviz.folding.affine.passing import known_shape
 from foldviz.folding.affine.sweep import Backward, Forward
-from foldviz.folding.draft import StepDraft
-from foldviz.folding.precision import require_digits_kept
-from foldviz.folding.steps import Blocked, Kind, Outcome, Refusal, Rule, Step
+from foldviz.folding.draft import StepDraft, require_digits_kept
+from foldviz.folding.steps import Blocked, Kind, Outcome, Refusal, Rule, Side, Step
 from foldviz.graph import Editor, Layer, Node, Tensor
 from foldviz.graph.channel_maps import ARITHMETIC
 
@@ -57,9 +56,7 @@ def fold_backward(draft: StepDraft, subject: Map) -> None:
         raise Blocked("graph-output", producer, reason)
     draft.renames[subject.source] = subject.result  # it takes on the result's value, and so its name
     Backward(draft).run(subject.source, subject.affine, subject.nodes[0])
-    require_no_cancelling(draft, subject, "output")
-    require_safe_to_fuse(draft)
-    _require_saving(draft, subject)
+    _require_sound(draft, subject, "output")
 
 
 def fold_forward(draft: StepDraft, subject: Map) -> None:
@@ -67,13 +64,13 @@ def fold_forward(draft: StepDraft, subject: Map) -> None:
     Forward(draft).run(subject.result, subject.affine)
     if not draft.changes:
         raise Blocked("not-linear", subject.nodes[-1], "No layer reads its result.")
-    require_no_cancelling(draft, subject, "input")
+    _require_sound(draft, subject, "input")
+
+
+def _require_sound(draft: StepDraft, subject: Map, side: Side) -> None:
+    require_no_cancelling(draft, subject, side)
     require_safe_to_fuse(draft)
-    _require_saving(draft, subject)
-
-
-def _require_saving(draft: StepDraft, subject: Map) -> None:
-    """A fold leaves fewer nodes, or fewer BatchNorms and no more nodes. That is why folding ends."""
+    # A fold leaves fewer nodes, or fewer BatchNorms and no more nodes. That is why folding ends.
     added = sum(name not in draft.editor.nodes and name not in draft.constants for name in draft.nodes)
     if added >= len(subject.nodes) + subject.is_batchnorm:
         layer = draft.changes[0].node

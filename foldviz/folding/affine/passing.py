@@ -14,8 +14,6 @@ from foldviz.folding.steps import Blocked
 from foldviz.graph import OPAQUE, Node, Shape
 from foldviz.graph.affine import Affine
 
-Passing = Callable[[StepDraft, Node, Affine, bool], Affine]
-
 
 def impassable(node: Node) -> Blocked:
     if node.domain == OPAQUE:
@@ -153,16 +151,11 @@ def _pad(draft: StepDraft, node: Node, affine: Affine, forward: bool) -> Affine:
     padded = {axis for i, axis in enumerate(axes or range(half)) if amounts[i] or amounts[half + i]}
     _require_unmixed(node, affine, padded)
     if padded and node.attrs.get("mode", "constant") == "constant":
-        value = (
-            draft.require_constant(node, node.inputs[2], "value").array()
-            if node.operand(2)
-            else node.attrs.get("value", 0)
-        )
-        if affine.shifts or np.any(value):
-            reason = (
-                f"{node.title} pads with {'a constant' if np.any(value) else 'zeros'}, which the map does not reach."
-            )
-            draft.forbid("padding", node, reason)
+        operand = draft.require_constant(node, node.inputs[2], "value") if node.operand(2) else None
+        nonzero = np.any(operand.array() if operand else node.attrs.get("value", 0))
+        if affine.shifts or nonzero:
+            filler = "a constant" if nonzero else "zeros"
+            draft.forbid("padding", node, f"{node.title} pads with {filler}, which the map does not reach.")
     return affine
 
 
@@ -221,7 +214,7 @@ def _slice(draft: StepDraft, node: Node, affine: Affine, forward: bool) -> Affin
     return affine
 
 
-PASSING: dict[str, Passing] = {
+PASSING: dict[str, Callable[[StepDraft, Node, Affine, bool], Affine]] = {
     **dict.fromkeys(("Identity", "Dropout"), _identity),
     **dict.fromkeys(("Relu", "LeakyRelu", "PRelu"), _rectifier),
     **dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze"), _reshape),

@@ -1,32 +1,25 @@
 """Folding into quantised weights: the integers stay, and the scales of their DequantizeLinear take the factors."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from foldviz.folding.affine.linear import Linear
-from foldviz.folding.draft import StepDraft
-from foldviz.folding.precision import require_digits_kept
+from foldviz.folding.draft import StepDraft, require_digits_kept
 from foldviz.folding.steps import Blocked
 from foldviz.graph import Array, Node, Tensor
 
 PER_AXIS_OPSET = 13
 
 
-class WeightSource(NamedTuple):
-    node: Node  # normally a DequantizeLinear
-    between: list[Node]  # the Identity and Transpose nodes from the layer back to it
-    axes: list[int]  # for each axis of the layer's weight, the axis of that node's result
-
-
-def weight_source(draft: StepDraft, weight: str, rank: int) -> WeightSource:
+def weight_source(draft: StepDraft, weight: str, rank: int) -> tuple[Node, list[Node], list[int]]:
+    """The node behind a weight, normally a DequantizeLinear; the Identity and Transpose nodes on the way back to it;
+    and for each axis of the weight, the axis of that node's result."""
     node, between, axes = draft.producer(weight), [], list(range(rank))
     while node.op in ("Identity", "Transpose"):
         if node.op == "Transpose":
             axes = [node.attrs.get("perm", range(rank)[::-1])[axis] for axis in axes]
         between.append(node)
         node = draft.producer(node.inputs[0])
-    return WeightSource(node, between, axes)
+    return node, between, axes
 
 
 def rescale_quantised(draft: StepDraft, layer: Linear, factor: Array) -> str:

@@ -40,9 +40,8 @@ def _layer_behind(editor: Editor, tensor: str) -> Node | None:
     node = first = editor.producers.get(tensor)
     while node and first and first.layer and node.layer == first.layer and node.is_op("Transpose", "Reshape"):
         node = editor.producers.get(node.inputs[0])
-    return (
-        node if node and first and node.is_op("Conv", "ConvTranspose", "Gemm") and node.layer == first.layer else None
-    )
+    in_box = node and first and node.layer == first.layer
+    return node if node and in_box and node.is_op("Conv", "ConvTranspose", "Gemm") else None
 
 
 def _formula(step: Step, channel: int) -> Formula:

@@ -1,11 +1,12 @@
-"""A prototxt's layers, and which of them make up the deploy network."""
+"""A prototxt's layers, which of them make up the deploy network, and the shapes of its inputs."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct, field
 
 from foldviz.errors import BadFile
+from foldviz.formats.caffe.caffemodel import Blob
 from foldviz.formats.caffe.prototxt import Message, parse
 from foldviz.formats.text_editing.document import Document
 from foldviz.graph import Shape
@@ -14,19 +15,8 @@ from foldviz.text import listed
 
 LINEAR_KINDS = ("Convolution", "ConvolutionDepthwise", "DepthwiseConvolution", "Deconvolution", "InnerProduct")
 _OPENING = re.compile(r"layers?\s*+\{")
-_V1_SPELLINGS = {
-    "ABSVAL": "AbsVal",
-    "ARGMAX": "ArgMax",
-    "BN": "BN",
-    "BNLL": "BNLL",
-    "HDF5_DATA": "HDF5Data",
-    "HDF5_OUTPUT": "HDF5Output",
-    "LRN": "LRN",
-    "MVN": "MVN",
-    "RELU": "ReLU",
-    "SOFTMAX_LOSS": "SoftmaxWithLoss",
-    "TANH": "TanH",
-}
+_V1_SPELLINGS = {kind.upper(): kind for kind in ("AbsVal", "ArgMax", "BN", "BNLL", "LRN", "MVN", "ReLU", "TanH")}
+_V1_SPELLINGS |= {"HDF5_DATA": "HDF5Data", "HDF5_OUTPUT": "HDF5Output", "SOFTMAX_LOSS": "SoftmaxWithLoss"}
 
 
 class LayerEntry(Struct, eq=False):
@@ -65,14 +55,6 @@ class Definition:
         self.layers = self._without_training(self._in_test_phase())
         if not any(entry.bottoms for entry in self.layers):
             raise document.error(len(document.text), "no layer computes anything. Check that the file is complete.")
-
-    def header_inputs(self) -> Iterator[tuple[str, Shape | None]]:
-        """The inputs that are declared outside any layer."""
-        names, sizes = self.root.texts("input"), self.root.integers("input_dim", least=1)
-        if sizes and len(sizes) != 4 * len(names):
-            raise self.root.error("each input takes four input_dim lines. Correct their number.", "input_dim")
-        shapes = [tuple(sizes[i : i + 4]) for i in range(0, len(sizes), 4)] or shapes_in(self.root, "input_shape")
-        return ((name, shapes[i] if i < len(shapes) else None) for i, name in enumerate(names))
 
     def notes(self) -> Iterator[str]:
         kept = set(self.layers)
@@ -130,6 +112,59 @@ class Definition:
             if entry.loads_data:
                 entry.inputs = [top for top in entry.tops if top in read]
         return [entry for entry in kept if entry.inputs or not entry.loads_data]
+
+
+def declared_inputs(definition: Definition, blobs: Mapping[str, Sequence[Blob]]) -> dict[str, Shape | None]:
+    """Those declared outside any layer, and those that Input and data layers stand for."""
+    root = definition.root
+    names, sizes = root.texts("input"), root.integers("input_dim", least=1)
+    if sizes and len(sizes) != 4 * len(names):
+        raise root.error("each input takes four input_dim lines. Correct their number.", "input_dim")
+    shapes = [tuple(sizes[i : i + 4]) for i in range(0, len(sizes), 4)] or shapes_in(root, "input_shape")
+    inputs: dict[str, Shape | None] = {name: shapes[i] if i < len(shapes) else None for i, name in enumerate(names)}
+    for entry in definition.layers:
+        if entry.kind == "Input":
+            shapes = shapes_in(entry.block.child("input_param"), "shape")
+            inputs |= {top: shapes[min(i, len(shapes) - 1)] if shapes else None for i, top in enumerate(entry.tops)}
+        elif entry.loads_data:
+            image = _image_shape(entry, _first_channels(definition.layers, entry.tops[0], blobs))
+            stated = shapes_in(entry.block.child("dummy_data_param"), "shape")
+            shapes = stated + stated[-1:] * len(entry.tops)
+            for index, top in enumerate(entry.tops):
+                if top in entry.inputs:
+                    inputs[top] = shapes[index] if shapes else None if index else image
+    return inputs
+
+
+def _image_shape(entry: LayerEntry, channels: int | None) -> Shape:
+    block = entry.block
+    transform = block.child("transform_param")
+    places = [transform, transform.child("resize_param"), *(block.child(k) for k in block.fields if "data_param" in k)]
+    greys = (place.flag("force_gray", False) or not place.flag("is_color", True) for place in places)
+    usual = 1 if any(greys) else max(len(transform.numbers("mean_value")), 3)
+    # A batch for training says nothing of the deploy network's.
+    trains = any(rule.choice("phase", ("TEST",)) == "TRAIN" for rule in block.children("include"))
+    return (
+        (None if trains else _first(places, "batch_size", "num")) or 1,
+        channels or _first(places, "channels") or usual,
+        _first(places, "crop_size", "crop_h", "crop_height", "new_height", "height") or "height",
+        _first(places, "crop_size", "crop_w", "crop_width", "new_width", "width") or "width",
+    )
+
+
+def _first(places: Sequence[Message], *keys: str) -> int | None:
+    return next((size for key in keys for place in places for size in place.integers(key, least=0) if size), None)
+
+
+def _first_channels(layers: Sequence[LayerEntry], blob: str, blobs: Mapping[str, Sequence[Blob]]) -> int | None:
+    """A data layer does not say how many channels it loads, but the first weights that meet them do."""
+    for entry in layers:
+        if blob in entry.bottoms and (own := blobs.get(entry.name)):
+            weight = own[0].values
+            if entry.kind == "Convolution" and len(weight.shape) > 1:
+                return weight.shape[1] * entry.block.child("convolution_param").integer("group", 1, least=1)
+            return weight.size if entry.kind in ("BatchNorm", "BN", "Scale") else None
+    return None
 
 
 def _labels(entries: Sequence[LayerEntry]) -> set[str]:

@@ -88,7 +88,7 @@ class Message(Struct, eq=False, gc=False):
     def choice(self, key: str, names: Collection[str]) -> str:
         """An enum's value, by name or by number. `names` are in the enum's order, and the first is the default."""
         value = self.text(key, "0")
-        return dict(zip(map(str, range(len(names))), names, strict=True)).get(value, value)
+        return {str(number): name for number, name in enumerate(names)}.get(value, value)
 
     def summary(self) -> dict[str, str]:
         """Its scalar options, as they were typed."""
@@ -133,13 +133,8 @@ def parse(document: Document) -> Message:
             nest[-1].fields.setdefault(keys.pop(), []).append(Field(block, block.start, position))
         else:
             raise document.error(match.start("close"), "this brace closes no block. Remove it.")
-    return _finished(nest, position)
-
-
-def _finished(nest: list[Message], position: int) -> Message:
-    document = nest[0].document
-    position = gap.end() if (gap := re.compile(_GAP).match(document.text, position)) else position
-    if rest := document.text[position : position + 40].splitlines():
+    position = gap.end() if (gap := re.compile(_GAP).match(text, position)) else position
+    if rest := text[position : position + 40].splitlines():
         problem = f"{legible(rest[0])!r} is neither `key: value` nor `key {{`. Look for a missing colon, value or quote"
         raise document.error(position, f"{problem}, and check that the file is complete.")
     if len(nest) > 1:

@@ -13,10 +13,8 @@ from msgspec.structs import replace
 
 from foldviz.errors import BadFile, BadGraph, MissingShape
 from foldviz.formats.caffe.caffemodel import Blob, read_blobs, starts_caffemodel
-from foldviz.formats.caffe.definition import Definition, LayerEntry, shapes_in
-from foldviz.formats.caffe.inputs import declared_inputs
-from foldviz.formats.caffe.ops import LOWERINGS, CaffeContext
-from foldviz.formats.caffe.ops.context import WeightMismatch
+from foldviz.formats.caffe.definition import Definition, LayerEntry, declared_inputs, shapes_in
+from foldviz.formats.caffe.ops.context import LOWERINGS, CaffeContext, WeightMismatch
 from foldviz.formats.caffe.source import CaffeSource, Origin
 from foldviz.formats.caffe.wiring import Wiring, implied_layer
 from foldviz.formats.interface import Inputs, Role
@@ -42,8 +40,7 @@ def role(path: Path, head: bytes) -> Role | None:
         return "weights"
     text = "" if b"\0" in head else decoded(head)
     keywords = (match.lastgroup for match in _KEYWORD.finditer(text) if match.lastgroup)
-    found = next(keywords, None) if _OPENING.match(text) else None
-    return "definition" if found == "net" else None
+    return "definition" if _OPENING.match(text) and next(keywords, None) == "net" else None
 
 
 def read(definition: Path, weights: Path | None, inputs: Inputs) -> Graph:
@@ -76,9 +73,7 @@ class _NetReader:
         self.notes += [f"{error.problem} It is read as if the top were a new blob." for error in self.wiring.refusals]
         self.current: dict[str, str] = {}  # blob -> the tensor that it holds by now
         self.written: dict[str, tuple[str, str]] = {}  # tensor -> its blob, and the layer that wrote it
-        self.overwritten: dict[
-            str, tuple[LayerEntry, str]
-        ] = {}  # blob -> a layer that wrote its memory since, and what
+        self.overwritten: dict[str, tuple[LayerEntry, str]] = {}  # blob -> who wrote its memory since, and what
         self.unread: dict[str, LayerEntry] = {}  # blob -> the layer that wrote it, while no other has read it
         self.shared: dict[str, Tensor] = {}
         self.weighted: set[str] = set()
@@ -198,9 +193,8 @@ class _NetReader:
         if (lowering := LOWERINGS.get(entry.kind)) is None:
             return _opaque(ctx, "")
         if len(ctx.bottoms) not in lowering.details.get("bottoms", [1]) or (not entry.tops and entry.kind != "Silence"):
-            raise BadGraph(
-                f"it cannot have {counted(len(ctx.bottoms), 'bottom')} and {counted(len(entry.tops), 'top')}"
-            )
+            bottoms, tops = counted(len(ctx.bottoms), "bottom"), counted(len(entry.tops), "top")
+            raise BadGraph(f"it cannot have {bottoms} and {tops}")
         try:
             if self.wiring.corrupts_input(entry):
                 raise Unsupported("it works in place, where Caffe overwrites numbers that the layer has yet to read")
@@ -209,10 +203,8 @@ class _NetReader:
             return _opaque(ctx, str(reason))
         if len(results) != len(entry.tops):
             raise BadGraph(f"it has {counted(len(entry.tops), 'top')} for {counted(len(results), 'result')}")
-        if ctx.taken and len(ctx.blobs or ()) > len(ctx.taken):
-            raise WeightMismatch(
-                f"has {len(ctx.blobs or ())} blobs of weights where it needs {len(ctx.taken)} (bias_term?)"
-            )
+        if ctx.taken and ctx.blobs and len(ctx.blobs) > len(ctx.taken):
+            raise WeightMismatch(f"has {len(ctx.blobs)} blobs of weights where it needs {len(ctx.taken)} (bias_term?)")
         return [builder.add("Identity", result) if result in ctx.bottoms else result for result in results]
 
     def _hint(self, entry: LayerEntry) -> str:

@@ -1,13 +1,13 @@
 """Editing a prototxt so that it describes the folded network. Comments, unknown layers and options stay."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from foldviz.errors import FoldvizError
 from foldviz.formats.caffe.caffemodel import Blob
-from foldviz.formats.caffe.definition import Definition, LayerEntry
+from foldviz.formats.caffe.definition import LayerEntry
 from foldviz.formats.caffe.naming import PendingLayer, choose_blobs
 from foldviz.formats.caffe.ops.context import WeightMismatch, options_of
 from foldviz.formats.caffe.prototxt import Message, quoted
@@ -29,10 +29,15 @@ def _layers(network: Graph) -> list[list[Node]]:
     return [nodes[::-1] for nodes in reversed(layers.values())]
 
 
+def _weights(node: Node, weights: Mapping[str, Tensor]) -> list[Tensor]:
+    return [weights[name] for name in node.inputs if name in weights]
+
+
 class Rewriter:
     """`text` is the new prototxt, and `blobs` holds the weights under its layers' names."""
 
-    def __init__(self, network: Graph, source: CaffeSource, definition: Definition) -> None:
+    def __init__(self, network: Graph, source: CaffeSource) -> None:
+        definition = source.definition
         self.network, self.source, self.definition, self.document = network, source, definition, definition.document
         self.blobs: dict[str, Sequence[Blob]] = {}
         self._names = Names()
@@ -52,10 +57,12 @@ class Rewriter:
         self._pending.clear()  # they refer to this object, and a cycle would keep the weights in memory
 
     def _text(self) -> str:
-        splices, document = [], self.document
+        splices, document, names = [], self.document, self.blob_names
         for entry in self.definition.entries:
             start, end = entry.block.start, entry.block.end
-            blocks = list(self._blocks(entry)) if entry in self._pending else []
+            blocks = self._declaration(entry) if entry in self._pending else []
+            for layer in self._pending.get(entry, ()):
+                blocks.append(layer.text([names[x] for x in layer.bottoms], [names[x] for x in layer.tops]))
             splices.append((start, end, document.newline.join(blocks)) if blocks else document.deletion(start, end))
         return document.spliced(splices)
 
@@ -80,15 +87,15 @@ class Rewriter:
 
     def _dims(self, port: Port) -> str:
         if port.shape is None or not all(isinstance(size, int) for size in port.shape[1:]):
-            raise FoldvizError(
-                f"A deploy prototxt must state the size of {port.name!r}. Load the network with inputs=."
-            )
+            problem = f"A deploy prototxt must state the size of {port.name!r}."
+            raise FoldvizError(f"{problem} Load the network with inputs=.")
         return " ".join(f"dim: {size if isinstance(size, int) else 1}" for size in port.shape)
 
     def _layer(self, nodes: list[Node], origin: Origin) -> PendingLayer:
         entry, first = origin.entry, nodes[0]
         intact = [node.name for node in nodes] == [node.name for node in origin.nodes] and all(
-            self._weights(new) == self._loaded_weights(old) for new, old in zip(nodes, origin.nodes, strict=True)
+            _weights(new, self.network.weights) == _weights(old, self.source.weights)
+            for new, old in zip(nodes, origin.nodes, strict=True)
         )
         if not intact and self.source.is_affine(first):
             return self._scale(nodes, origin)
@@ -99,8 +106,9 @@ class Rewriter:
             tops = list(nodes[-1].outputs)
             splices += self._unshared(entry.block)
         if not intact and linear:
-            blobs = [Blob(weight) for weight in self._weights(linear)]
-            splices += self._with_bias(entry) if len(blobs) > 1 else ()
+            blobs = [Blob(weight) for weight in _weights(linear, self.network.weights)]
+            if len(blobs) > 1 and not (options := options_of(entry)).flag("bias_term", True):
+                splices += (self.document.deletion(item.start, item.end) for item in options.fields["bias_term"])
             if first.label not in self.source.origins:  # a copy, which reads what its original reads
                 name = self._names.claim(first.label)
                 splices += self._set(entry.block, "name", [name])
@@ -169,22 +177,6 @@ class Rewriter:
                 raise WeightMismatch(f"No blob holds {lost[0]!r}.")
             wanted |= {top: known.get(top) or top.partition("@")[0] for top in layer.tops}
         return choose_blobs(layers, inputs, wanted)
-
-    def _blocks(self, entry: LayerEntry) -> Iterator[str]:
-        yield from self._declaration(entry)
-        for layer in self._pending[entry]:
-            yield layer.text([self.blob_names[x] for x in layer.bottoms], [self.blob_names[x] for x in layer.tops])
-
-    def _weights(self, node: Node) -> list[Tensor]:
-        return [self.network.weights[name] for name in node.inputs if name in self.network.weights]
-
-    def _loaded_weights(self, node: Node) -> list[Tensor]:
-        return [self.source.weights[name] for name in node.inputs if name in self.source.weights]
-
-    def _with_bias(self, entry: LayerEntry) -> Iterator[Splice]:
-        options = options_of(entry)
-        if not options.flag("bias_term", True):
-            yield from (self.document.deletion(item.start, item.end) for item in options.fields["bias_term"])
 
     def _unshared(self, block: Message) -> Iterator[Splice]:
         """Weights that changed are no longer those of the layers that shared them."""

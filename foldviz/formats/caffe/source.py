@@ -26,17 +26,17 @@ class Origin(Struct, frozen=True):
         return not all(node.is_op("Identity") for node in self.nodes)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class CaffeSource(Source):
     format: str = "caffe"
-    definition: Definition | None = field(default=None, repr=False)
-    origins: Mapping[str, Origin] = field(default_factory=dict, repr=False)  # by the label of their nodes
-    weights: Mapping[str, Tensor] = field(default_factory=dict, repr=False)  # the network's, as it was loaded
-    blob_names: Mapping[str, str] = field(default_factory=dict, repr=False)  # tensor -> the blob that held it
+    definition: Definition = field(repr=False)
+    origins: Mapping[str, Origin] = field(repr=False)  # by the label of their nodes
+    weights: Mapping[str, Tensor] = field(repr=False)  # the network's, as it was loaded
+    blob_names: Mapping[str, str] = field(repr=False)  # tensor -> the blob that held it
 
     @property
     def is_for_training(self) -> bool:
-        return self.definition is not None and len(self.definition.layers) < len(self.definition.entries)
+        return len(self.definition.layers) < len(self.definition.entries)
 
     def is_affine(self, node: Node) -> bool:
         """Whether its whole layer only scales and shifts, so that one Scale layer can store whatever is left of it."""
@@ -52,19 +52,15 @@ class CaffeSource(Source):
         for node in (node for node in edit.removed if node.name not in after):
             if not self.is_affine(node) and (node.kind, node.op) not in (("Eltwise", "Mul"), ("Normalize", "Mul")):
                 return f"Caffe computes {node.title} as one layer, so a prototxt cannot leave out a part of it."
-            if self._is_v1 and self._leaves_rest(nodes, edit, node):
+            if self.definition.is_v1 and self._leaves_rest(nodes, edit, node):
                 return f"A prototxt with V1 layers has no Scale layer for what would be left of {node.title}."
         for node in changed:
             if node.is_op(*LINEAR_OPS):
                 if node.label in self.origins and len(self.origins[node.label].bottoms) > 1:
                     return f"{node.title} applies the same weights to several bottoms."
-            elif self._is_v1 or not self.is_affine(node):
+            elif self.definition.is_v1 or not self.is_affine(node):
                 return f"Caffe has no place for a scale or a shift per channel in {node.title}."
         return None
-
-    @property
-    def _is_v1(self) -> bool:
-        return bool(self.definition and self.definition.is_v1)
 
     def _leaves_rest(self, nodes: Mapping[str, Node], edit: Edit, node: Node) -> bool:
         left = {part.name for part in self.origins[node.label].nodes if part.name in nodes}

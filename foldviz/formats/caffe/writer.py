@@ -33,11 +33,11 @@ def write(
     """With `deploy`, that definition is written instead of the network's own, with weights to fit it."""
     source = network.source
     refuse_options("Caffe", options)
-    if not isinstance(source, CaffeSource) or source.definition is None:
+    if not isinstance(source, CaffeSource):
         raise BadFile(prototxt, "this network has lost its prototxt. Save it as .onnx.")
     network.require_weights("saved")
     try:
-        rewriter = Rewriter(network, source, source.definition)
+        rewriter = Rewriter(network, source)
         definition, blobs = Definition(Document(prototxt, rewriter.text)), rewriter.blobs
         again = _read_back(network, definition, blobs)
     except (WeightMismatch, BadFile) as error:
@@ -69,9 +69,8 @@ def _difference(network: Graph, other: Graph, blob_names: Mapping[str, str]) -> 
     last = {blob: tensor for tensor, blob in other.source.blob_names.items()}
     ours = {blob: tensor for tensor, blob in blob_names.items()}
     outputs = {port.name for port in network.outputs}
-    return first_difference(
-        network, other, {x: last[blob] for blob, x in ours.items() if x in outputs and blob in last}
-    )
+    partners = {x: last[blob] for blob, x in ours.items() if x in outputs and blob in last}
+    return first_difference(network, other, partners)
 
 
 def _filled(rewriter: Rewriter, path: Path) -> tuple[Definition, dict[str, Sequence[Blob]]]:

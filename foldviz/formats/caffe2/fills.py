@@ -1,7 +1,6 @@
 """The operators that make constants, which an init net consists of."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from foldviz.text import shape_text
 
 DTYPES = {1: "float32", 2: "int32", 5: "bool", 6: "uint8", 7: "int8", 9: "int16", 10: "int64", 12: "float16"}
 DTYPES[13] = "float64"
+_FLOAT, _INT64 = 1, 10
 _GIVEN = {"": "float32", "Double": "float64", "Bool": "bool", "Int": "int32", "Int16": "int16", "Int64": "int64"}
 GIVEN = {f"GivenTensor{word}Fill": dtype for word, dtype in _GIVEN.items()}
 RANDOM = frozenset(("XavierFill", "MSRAFill", "GaussianFill", "UniformFill"))
@@ -36,15 +36,12 @@ def filled(op: Caffe2Op) -> Tensor:
             return Placeholder(shape)
         if op.kind == "ConstantFill":
             value = op.args.get("value", 0.0)
-            return Tensor(np.broadcast_to(np.array(value, _dtype(op, value)).reshape(()), shape))
-        values = np.asarray(op.args.get("values", []), GIVEN[op.kind] if op.kind != "GivenTensorFill" else _dtype(op))
+            dtype = DTYPES[op.args.get("dtype", _INT64 if isinstance(value, int) else _FLOAT)]
+            return Tensor(np.broadcast_to(np.array(value, dtype).reshape(()), shape))
+        dtype = DTYPES[op.args.get("dtype", _FLOAT)] if op.kind == "GivenTensorFill" else GIVEN[op.kind]
+        values = np.asarray(op.args.get("values", []), dtype)
         if values.size != math.prod(shape):
             raise ValueError(f"it has {values.size:,} values for the shape {shape_text(shape)}")
         return Tensor(values.reshape(shape))
     except MALFORMED as error:
         raise BadGraph(f"the {op.kind} of {op.outputs[0]!r} is damaged: {error}. {EXPORT_AGAIN}") from error
-
-
-def _dtype(op: Caffe2Op, value: Any = 0.0) -> str:
-    """Without a stated type, an integer `value` makes int64."""
-    return DTYPES[op.args.get("dtype", 10 if isinstance(value, int) else 1)]

@@ -6,8 +6,8 @@ import numpy as np
 
 from foldviz.errors import FoldvizError
 from foldviz.formats.caffe2.netdef import Caffe2Op, walk, written_within
-from foldviz.formats.caffe2.ops import LOWERINGS
 from foldviz.formats.caffe2.ops.arithmetic import BINARY
+from foldviz.formats.caffe2.ops.context import LOWERINGS
 from foldviz.formats.caffe2.ops.windows import CONVOLUTIONS, POOLS
 from foldviz.formats.interface import given_for
 from foldviz.graph import Placeholder, Port, Tensor

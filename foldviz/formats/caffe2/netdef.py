@@ -1,11 +1,15 @@
 """Caffe2's NetDef message, and the plain form that both of its encodings are read into."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
 from typing import Any
 
 import numpy as np
 
+from foldviz.errors import BadGraph
+from foldviz.formats.interface import EXPORT_AGAIN
+from foldviz.formats.lowering.errors import MALFORMED
 from foldviz.formats.protobuf.messages import message_classes, text_of
 
 MESSAGES = message_classes(
@@ -124,3 +128,32 @@ def _value(argument: Any) -> Any:
             case "n":
                 return tuple(map(to_op, value.op))
     return []
+
+
+def inline_scopes(ops: Sequence[Caffe2Op]) -> list[list[Caffe2Op]]:
+    """Each operator without the Do and CreateScope that brew wraps subnets in, so that every blob has one name."""
+    workspaces = {name for op in walk(ops) if op.kind == "CreateScope" for name in op.outputs}
+    numbers = count()
+
+    def inline(op: Caffe2Op, outer: Callable[[str], str]) -> Iterator[Caffe2Op]:
+        if op.kind == "Do":
+            bound, suffix = _bindings(op, outer), f"#{next(numbers)}"  # an unbound blob is local
+            for inner in op.subnets().get("net", ()):
+                yield from inline(inner, lambda name: bound.get(name, name + suffix))
+        elif op.kind != "CreateScope":
+            inputs, outputs = (tuple(outer(x) for x in ends if x not in workspaces) for ends in (op.inputs, op.outputs))
+            subnets = {k: tuple(x for each in net for x in inline(each, outer)) for k, net in op.subnets().items()}
+            name = op.name if op.name not in workspaces else op.kind
+            yield replace(op, name=name, inputs=inputs, outputs=outputs, args=op.args | subnets)
+
+    return [list(inline(op, str)) for op in ops]
+
+
+def _bindings(op: Caffe2Op, outer: Callable[[str], str]) -> dict[str, str]:
+    """The last input and the last output are the workspace itself."""
+    blobs = (*op.inputs[:-1], *op.outputs[:-1])
+    try:
+        pairs = zip(op.args.get("inner_blobs", ()), op.args.get("outer_blobs_idx", ()), strict=True)
+        return {inner: outer(blobs[index]) for inner, index in pairs}
+    except MALFORMED as error:
+        raise BadGraph(f"Do '{op.name}' binds blobs that it does not have. {EXPORT_AGAIN}") from error

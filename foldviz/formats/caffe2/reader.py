@@ -3,13 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from types import ModuleType
 
 from foldviz.errors import BadFile, BadGraph
 from foldviz.formats.caffe2 import binary, fills, text
 from foldviz.formats.caffe2 import inputs as net_inputs
-from foldviz.formats.caffe2.netdef import Net, walk
-from foldviz.formats.caffe2.scopes import inline_scopes
+from foldviz.formats.caffe2.netdef import Net, inline_scopes, walk
 from foldviz.formats.caffe2.workspace import Workspace
 from foldviz.formats.interface import EXPORT_AGAIN, Inputs, Role, head_of
 from foldviz.formats.lowering import LayoutBuilder, Value
@@ -22,10 +20,10 @@ _INITIALISERS = (*_COPIES, "FloatToHalf", "HalfToFloat", "Cast")
 
 def role(path: Path, head: bytes) -> Role | None:
     """Both files are NetDefs. An init net fills blobs, and does little else."""
-    if (encoding := _encoding(head)) is None:
+    if not (is_binary := binary.recognises(head)) and not text.recognises(head):
         return None
     has_fills = False
-    for kind, has_inputs in encoding.kinds(path):
+    for kind, has_inputs in binary.kinds(path) if is_binary else text.kinds(path):
         has_fills |= kind.endswith("Fill")
         if has_inputs and not kind.endswith("Fill") and kind not in _INITIALISERS:
             return "definition"
@@ -97,20 +95,15 @@ def _initialised(path: Path) -> dict[str, Tensor | None]:
     return blobs
 
 
-def _encoding(head: bytes) -> ModuleType | None:
-    return next((encoding for encoding in (binary, text) if encoding.recognises(head)), None)
-
-
-def _encoding_of(path: Path) -> ModuleType:
-    return _encoding(head_of(path)) or binary
+def _is_text(path: Path) -> bool:
+    return not binary.recognises(head := head_of(path)) and text.recognises(head)
 
 
 def _parse(path: Path) -> Net:
     try:
-        net: Net = _encoding_of(path).parse(path)
+        return text.parse(path) if _is_text(path) else binary.parse(path)
     except BadGraph as error:
         raise BadFile(path, str(error)) from error
-    return net
 
 
 @contextmanager
@@ -119,4 +112,4 @@ def _errors_located(path: Path, index: int) -> Iterator[None]:
     try:
         yield
     except BadGraph as error:
-        raise BadFile(path, str(error), text.line_of(path, index) if _encoding_of(path) is text else None) from error
+        raise BadFile(path, str(error), text.line_of(path, index) if _is_text(path) else None) from error

@@ -12,11 +12,10 @@ from foldviz.errors import BadGraph, MissingShape
 from foldviz.formats.caffe2 import fills
 from foldviz.formats.caffe2.inputs import CONTROL, first_readers
 from foldviz.formats.caffe2.netdef import Caffe2Op, walk, written_within
-from foldviz.formats.caffe2.ops import LOWERINGS, TUNING, Caffe2Context
-from foldviz.formats.caffe2.ops.context import StandIns
+from foldviz.formats.caffe2.ops.context import LOWERINGS, TUNING, Caffe2Context, StandIns
 from foldviz.formats.lowering import LayoutBuilder, Unsupported, Value, integers
 from foldviz.formats.lowering.errors import unwritten
-from foldviz.graph import Body, Shape, Tensor
+from foldviz.graph import Shape, Tensor
 
 _EMPTY = Tensor(np.empty(0, np.float32))
 
@@ -65,9 +64,8 @@ class Workspace:
         if further:
             with self.builder.operator(further[0], f"{op.kind} result", {}):
                 reason = "foldviz computes only the operator's main result"
-                self.blobs.update(
-                    zip(further, self.builder.box(op.kind, results[:1], len(further), reason), strict=True)
-                )
+                boxed = self.builder.box(op.kind, results[:1], len(further), reason)
+                self.blobs.update(zip(further, boxed, strict=True))
         return dict(zip(op.outputs, results, strict=False))
 
     def _alias_changes(self, alias: Caffe2Op) -> bool:
@@ -80,25 +78,28 @@ class Workspace:
     def _if(self, op: Caffe2Op) -> dict[str, Value]:
         """A blob that the branch taken does not write keeps its value."""
         builder, nets = self.builder, op.subnets()
-        names, condition = self._carried(op), self._condition(op)
-        if not names:
-            raise Unsupported("nothing reads what it writes")
+        condition, names = self._condition(op), self._carried(op)
         bodies = []
         for side in ("then", "else"):
             with self._subgraph(f"{op.name}/{side}") as scope:
                 for inner in nets.get(f"{side}_net", ()):
                     self.run(inner)
                 bodies.append(builder.body(f"{side}_branch", scope, [], self._results(names, scope)))
-        return self._merged(names, builder.node("If", [condition], [""] * len(names), bodies=bodies), bodies)
+        ends = builder.node("If", [condition], [""] * len(names), bodies=bodies)
+        for end, then, other in zip(ends, bodies[0].outputs, bodies[1].outputs, strict=True):
+            if then.dtype and other.dtype and then.dtype != other.dtype:
+                problem = f"{builder.title} gives {then.dtype} in one branch and {other.dtype} in the other."
+                raise BadGraph(f"{problem} Write each of its blobs in both, with one type.")
+            shapes = [port.shape for port in (then, other) if port.shape != (0,)] or [(0,)]
+            builder.assume(end, _common(shapes[0], shapes[-1]), builder.dtype(Value(then.name)))
+        return dict(zip(names, map(Value, ends), strict=True))
 
     def _while(self, op: Caffe2Op) -> dict[str, Value]:
         """`cond_net` runs ahead of every test, so it stands both before ONNX's Loop and at the end of its body."""
         builder, nets = self.builder, op.subnets()
         for inner in nets.get("cond_net", ()):
             self.run(inner)
-        names, condition = self._carried(op), self._condition(op)
-        if not names:
-            raise Unsupported("nothing reads what it writes")
+        condition, names = self._condition(op), self._carried(op)
         starts = [self.blobs.get(name) for name in names]
         operands = [builder.tensor(start) if start else "" for start in starts]
         with self._subgraph(f"{op.name}/loop") as scope:
@@ -136,15 +137,16 @@ class Workspace:
         within = _reads([each for net in op.subnets().values() for each in net])
         inherited = {name for net in op.subnets().values() for name in first_readers(net, self.blobs)}
         wanted = {*op.outputs, *self._outputs, *inherited}
-        return [name for name in written_within(op) if name in wanted or self._reads[name] > within[name]]
+        if names := [name for name in written_within(op) if name in wanted or self._reads[name] > within[name]]:
+            return names
+        raise Unsupported("nothing reads what it writes")
 
     def _condition(self, op: Caffe2Op) -> str:
         if (value := self.blobs.get(op.inputs[0])) is None:
             raise unwritten(self.builder.title, op.inputs[0])
         if self.builder.dtype(value) != np.bool_ and self.builder.sizes(value) is not None:
-            raise MissingShape(
-                "", f"{self.builder.title} needs {op.inputs[0]!r} to be a bool. Pass an example of it as inputs=."
-            )
+            problem = f"{self.builder.title} needs {op.inputs[0]!r} to be a bool."
+            raise MissingShape("", f"{problem} Pass an example of it as inputs=.")
         if self.builder.sizes(value) == ():
             return self.builder.tensor(value)
         with self.builder.operator(op.inputs[0], "Reshape", {}):
@@ -160,15 +162,6 @@ class Workspace:
                 with builder.operator(f"{scope}/{name}", "Copy", {}):
                     tensors[index] = builder.add("Identity", tensors[index])
         return tensors
-
-    def _merged(self, names: list[str], ends: Sequence[str], bodies: list[Body]) -> dict[str, Value]:
-        for end, then, other in zip(ends, bodies[0].outputs, bodies[1].outputs, strict=True):
-            if then.dtype and other.dtype and then.dtype != other.dtype:
-                problem = f"{self.builder.title} gives {then.dtype} in one branch and {other.dtype} in the other."
-                raise BadGraph(f"{problem} Write each of its blobs in both, with one type.")
-            shapes = [port.shape for port in (then, other) if port.shape != (0,)] or [(0,)]
-            self.builder.assume(end, _common(shapes[0], shapes[-1]), self.builder.dtype(Value(then.name)))
-        return dict(zip(names, map(Value, ends), strict=True))
 
 
 def _reads(ops: Sequence[Caffe2Op]) -> Counter[str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from foldviz.errors import BadFile, BadGraph
 from foldviz.formats.darknet.cfg import Section, parse
-from foldviz.formats.darknet.ops import LOWERINGS, DarknetContext
+from foldviz.formats.darknet.ops.context import LOWERINGS, DarknetContext
 from foldviz.formats.darknet.ops.sections import HEADS, STATISTICS, activate
 from foldviz.formats.darknet.source import REFERENCES, DarknetSource
 from foldviz.formats.darknet.weights import HEADER, header_size, read_values

@@ -61,10 +61,8 @@ def _rewritten(network: Graph, source: DarknetSource) -> tuple[str, list[Sequenc
         else:
             splices += _without_batchnorm(section) if linear and not normalisers else ()
             splices += _renumbered(section, indices) if gone else ()
-            changeable = linear or normalisers
-            stored.append(
-                _values(network, section, linear, normalisers) if changeable else source.stored[section.index]
-            )
+            loaded = source.stored[section.index]
+            stored.append(_values(network, section, linear, normalisers) if linear or normalisers else loaded)
     return document.spliced(splices), stored
 
 

@@ -14,8 +14,7 @@ from typing import NamedTuple
 from foldviz.errors import BadFile, FoldvizError
 from foldviz.formats.files.reading import identify, read, read_pair
 from foldviz.formats.files.signatures import failed_download
-from foldviz.formats.interface import Inputs, Role, head_of, with_notes
-from foldviz.formats.registry import NAMES, USUAL_NAMES, module
+from foldviz.formats.interface import NAMES, USUAL_NAMES, Inputs, Role, head_of, module, with_notes
 from foldviz.graph import Graph
 from foldviz.text import listed
 
@@ -117,9 +116,8 @@ class _Candidates:
         assert self._network is not None
         if self._likely.isdisjoint(self.failures):
             return self._network
-        return with_notes(
-            self._network, f"{self.best()[0].name} was taken, since another file failed. {self.failure()}"
-        )
+        note = f"{self.best()[0].name} was taken, since another file failed. {self.failure()}"
+        return with_notes(self._network, note)
 
 
 def _listing(folder: Path) -> list[Path]:

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from foldviz.errors import BadFile, BadGraph, MissingShape
 from foldviz.formats.files.signatures import describe_unknown
-from foldviz.formats.interface import Inputs, Role, head_of
-from foldviz.formats.registry import NAMES, module
+from foldviz.formats.interface import NAMES, Inputs, Role, head_of, module
 from foldviz.gc_pause import collection_paused
 from foldviz.graph import Graph
 from foldviz.text import suggestion

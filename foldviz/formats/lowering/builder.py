@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+from numpy.typing import DTypeLike
 
 from foldviz.errors import BadGraph
 from foldviz.formats.lowering.errors import MALFORMED, Unsupported
@@ -95,12 +96,10 @@ class LayoutBuilder(Builder):
 
     def require_shape(self, weight: Value, wanted: Sequence[int | None]) -> None:
         """ONNX's own inference lets weights for the wrong number of channels pass."""
-        shape = self.sizes(weight)
-        if shape is None:
+        if (shape := self.sizes(weight)) is None:
             return
-        if len(shape) != len(wanted) or any(
-            a and isinstance(b, int) and a != b for a, b in zip(wanted, shape, strict=True)
-        ):
+        differ = (a and isinstance(b, int) and a != b for a, b in zip(wanted, shape, strict=True))
+        if len(shape) != len(wanted) or any(differ):
             raise BadGraph(
                 f"{self.title} needs {weight.name!r} to be {shape_text(wanted)}, but it is {shape_text(shape)}. "
                 "Check the input's shape, and that the weights belong to this definition."
@@ -130,8 +129,12 @@ class LayoutBuilder(Builder):
         widened = [v.reshaped((1,) * (rank - own) + v.constant.shape) if own and v.constant else v for v, own in pairs]
         return Value(self.add(op, *(self.tensor(value, True) for value in widened), **attrs), moved=True)
 
-    def cast(self, x: Value, dtype: np.dtype[Any]) -> Value:
-        return self.elementwise("Cast", x, to=onnx.helper.np_dtype_to_tensor_dtype(dtype))
+    def cast(self, x: Value, dtype: DTypeLike) -> Value:
+        return self.elementwise("Cast", x, to=onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def as_type(self, x: Value, dtype: DTypeLike) -> Value:
+        """`cast`, unless the value has this type already."""
+        return x if self.dtype(x) == dtype else self.cast(x, dtype)
 
     def reshaped(self, value: Value, shape: Sequence[int]) -> Value:
         return value.reshaped(shape) if value.constant else self.apply("Reshape", value, np.array(shape, np.int64))
@@ -150,8 +153,7 @@ class LayoutBuilder(Builder):
         """Where an axis of the source lies in the value's tensor."""
         if not value.moved:
             return axis
-        rank = self.rank(value)
-        return (0, *range(2, rank), 1)[axis]
+        return (0, *range(2, self.rank(value)), 1)[axis]
 
     def transposed(self, x: Value, order: Sequence[int]) -> Value:
         if x.constant:

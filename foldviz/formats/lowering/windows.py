@@ -31,10 +31,8 @@ def windowed(ctx: Context, op: str, *weights: str, x: str = "", **attrs: Any) ->
         raise ValueError("a kernel, a stride or a dilation is below 1")
     result = builder.add(op, x or ctx.x, *weights, **attrs)
     if any(isinstance(size, int) and size < 1 for size in (builder.shape(result) or ())[1:]):
-        given = shape_text(builder.sizes(ctx.input))
-        raise MissingShape(
-            "", f"{builder.title} has no result for its input of {given}. Pass a larger shape as inputs=."
-        )
+        problem = f"{builder.title} has no result for its input of {shape_text(builder.sizes(ctx.input))}."
+        raise MissingShape("", f"{problem} Pass a larger shape as inputs=.")
     return result
 
 

@@ -29,9 +29,8 @@ def normalise(proto: onnx.ModelProto, call_key: str) -> onnx.ModelProto:
         if model.functions:
             _mark_calls(model, call_key)
             for function in model.functions.values():  # ONNX lets the versions differ only if the operators agree
-                function.opset_imports.update(
-                    {d: v for d, v in model.opset_imports.items() if d in function.opset_imports}
-                )
+                for domain in function.opset_imports.keys() & model.opset_imports.keys():
+                    function.opset_imports[domain] = model.opset_imports[domain]
             InlinePass()(model)
             model.functions.clear()
             RemoveUnusedOpsetsPass()(model)

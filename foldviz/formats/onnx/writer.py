@@ -58,10 +58,8 @@ def _write_inline(model: onnx.ModelProto, bulk: dict[str, Tensor], file: BinaryI
         headers.append(prefix(INITIALIZER, len(header) + tensor.nbytes) + header)
     size = len(graph) + sum(map(len, headers)) + sum(tensor.nbytes for tensor in bulk.values())
     file.write(model.SerializeToString() + prefix(GRAPH, size) + graph)
-    parts = (
-        chain([memoryview(header)], _values(tensor)) for header, tensor in zip(headers, bulk.values(), strict=True)
-    )
-    _write_all(chain.from_iterable(parts), file)
+    pairs = zip(headers, bulk.values(), strict=True)
+    _write_all(chain.from_iterable(chain([memoryview(header)], _values(tensor)) for header, tensor in pairs), file)
 
 
 def _write_external(name: str, tensor: Tensor, file: BinaryIO, location: str) -> onnx.TensorProto:

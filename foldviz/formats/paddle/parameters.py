@@ -4,6 +4,7 @@ import math
 import os
 import re
 import struct
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -95,11 +96,9 @@ def _records(path: Path, file: BinaryIO, program: Program, names: list[str]) -> 
 
 def _description(path: Path, file: BinaryIO, name: str) -> Variable:
     start, header = file.tell(), file.read(_HEADER.size + 1)
-    try:
+    with suppress(DecodeError):
         if START.match(header):
             (length,) = _HEADER.unpack_from(header)
             if len(rest := file.read(length - 1)) == length - 1:
                 return declared(MESSAGES["TensorDesc"].FromString(header[-1:] + rest))
-    except DecodeError:
-        pass
     raise BadFile(path, f"it is cut short or damaged at byte {start:,}, where {name!r} should start. {EXPORT_AGAIN}")

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from foldviz.errors import BadGraph, FoldvizError
-from foldviz.formats.interface import EXPORT_AGAIN, Inputs, given_for
+from foldviz.formats.interface import EXPORT_AGAIN, Inputs, given_for, head_of
 from foldviz.formats.lowering import LayoutBuilder, Unsupported, Value
 from foldviz.formats.lowering.errors import unwritten
 from foldviz.formats.paddle import desc, parameters, pir
-from foldviz.formats.paddle.ops import LOWERINGS, PaddleContext
+from foldviz.formats.paddle.ops.context import LOWERINGS, PaddleContext
 from foldviz.formats.paddle.program import PaddleOp, Program, Variable
 from foldviz.graph import Graph, Port, Shape, Source, Tensor
 from foldviz.text import listed, shape_text
@@ -21,8 +21,7 @@ _UNDECLARED = Variable(None, ())
 
 
 def read(definition: Path, weights: Path | None, inputs: Inputs) -> Graph:
-    with definition.open("rb") as file:
-        is_desc = bool(desc.START.match(file.read(32)))
+    is_desc = bool(desc.START.match(head_of(definition)))
     program = (desc if is_desc else pir).parse(definition)
     separate = not weights and is_desc and parameters.lie_beside(definition, program.parameters)
     if weights:
@@ -70,9 +69,7 @@ class _ProgramReader:
             try:
                 results = self._as_declared(op, ctx.lower(lowering))
             except Unsupported as reason:
-                results = self._opaque(
-                    ctx, "it is detection post-processing" if op.kind in POST_PROCESSING else str(reason)
-                )
+                results = self._opaque(ctx, str(reason))
         self.values.update(zip(op.outputs, results, strict=False))
 
     def _as_declared(self, op: PaddleOp, results: Sequence[Value]) -> list[Value]:
@@ -94,6 +91,7 @@ class _ProgramReader:
         return settled
 
     def _opaque(self, ctx: PaddleContext, reason: str) -> list[Value]:
+        reason = "it is detection post-processing" if ctx.kind in POST_PROCESSING else reason
         results = ctx.opaque(len(ctx.op.outputs), reason)
         for name, value in zip(ctx.op.outputs, results, strict=True):
             if (variable := self.program.variables.get(name)) and variable.dtype is not None:

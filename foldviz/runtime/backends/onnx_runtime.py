@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from foldviz.graph import Graph, Port
-from foldviz.graph.portable import portable
+from foldviz.graph.graph import portable
 from foldviz.runtime.backends.backend import Backend, Runner
 from foldviz.runtime.number_types import has_halves
 from foldviz.runtime.sessions.half_precision import widened

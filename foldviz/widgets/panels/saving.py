@@ -4,7 +4,7 @@ from pathlib import Path
 
 from foldviz.drift.judge.outcomes import Outcome
 from foldviz.errors import FoldvizError
-from foldviz.formats.registry import NAMES, WRITTEN
+from foldviz.formats.interface import NAMES, WRITTEN
 from foldviz.report.markup import Content, Html, action, join, tag
 from foldviz.widgets.background import Pending
 from foldviz.widgets.panels.page import Page, button, line

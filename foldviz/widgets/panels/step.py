@@ -5,7 +5,7 @@ from functools import cached_property
 
 from foldviz.drift.measuring.weights import quartiles
 from foldviz.folding import Change, Refusal, Step
-from foldviz.folding.affine.kernel import Kernel
+from foldviz.folding.affine.linear import Kernel
 from foldviz.folding.formula import Formula, Line
 from foldviz.folding.overview import ALREADY_FOLDED, summary
 from foldviz.folding.rules import DEFAULT_KINDS, EXACT_KINDS

@@ -90,9 +90,8 @@ class CaffeContext(Context):
         elif name in self.shared:
             weight = _fitted(self.shared[name], shape, known)
         else:
-            raise WeightMismatch(
-                f"has only {counted(index, 'blob')} of weights, and needs more" if index else "has no weights"
-            )
+            too_few = f"has only {counted(index, 'blob')} of weights, and needs more"
+            raise WeightMismatch(too_few if index else "has no weights")
         self.taken.append(weight)
         return weight
 

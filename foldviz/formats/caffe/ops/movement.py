@@ -14,9 +14,8 @@ from foldviz.text import shape_text
 
 @lowers("Concat", "axis concat_dim", block="concat_param", bottoms=MANY)
 def concat(builder: LayoutBuilder, ctx: CaffeContext) -> str:
-    return builder.add(
-        "Concat", *ctx.bottoms, axis=ctx.axis(1, "concat_dim" if "concat_dim" in ctx.options else "axis")
-    )
+    axis = ctx.axis(1, "concat_dim" if "concat_dim" in ctx.options else "axis")
+    return builder.add("Concat", *ctx.bottoms, axis=axis)
 
 
 @lowers("Slice", "axis slice_point slice_dim", block="slice_param")
@@ -43,11 +42,8 @@ def flatten(builder: LayoutBuilder, ctx: CaffeContext) -> str:
 
 @lowers("Reshape", "shape axis num_axes", block="reshape_param")
 def reshape(builder: LayoutBuilder, ctx: CaffeContext) -> str:
-    rank, axis, count = (
-        len(ctx.assumed_shape),
-        ctx.options.integer("axis", 0),
-        ctx.options.integer("num_axes", -1, -1),
-    )
+    rank = len(ctx.assumed_shape)
+    axis, count = ctx.options.integer("axis", 0), ctx.options.integer("num_axes", -1, least=-1)
     start = axis if axis >= 0 else rank + axis + 1
     stop = rank if count < 0 else start + count
     if not 0 <= start <= stop <= rank:

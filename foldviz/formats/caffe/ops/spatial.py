@@ -98,9 +98,8 @@ def mvn(builder: LayoutBuilder, ctx: CaffeContext) -> str:
 
 @lowers("Reduction", "operation axis coeff", block="reduction_param")
 def reduction(builder: LayoutBuilder, ctx: CaffeContext) -> str:
-    operations = ("", "SUM", "ASUM", "SUMSQ", "MEAN")
-    ops = dict(zip(operations, ("ReduceSum", "ReduceSum", "ReduceL1", "ReduceSumSquare", "ReduceMean"), strict=True))
-    op, axes = ops[ctx.choice("operation", operations)], list(range(ctx.axis(0), len(ctx.shape())))
+    ops = {"": "ReduceSum", "SUM": "ReduceSum", "ASUM": "ReduceL1", "SUMSQ": "ReduceSumSquare", "MEAN": "ReduceMean"}
+    op, axes = ops[ctx.choice("operation", list(ops))], list(range(ctx.axis(0), len(ctx.shape())))
     x = pointwise.reduction(builder, op, ctx.x, axes, keep=False)
     return scale_shift(builder, x, ctx.options.number("coeff", 1))
 

@@ -79,9 +79,8 @@ def affine_channel(builder: LayoutBuilder, ctx: Caffe2Context) -> Value:
 
 @lowers("InstanceNorm", "epsilon")
 def instance_norm(builder: LayoutBuilder, ctx: Caffe2Context) -> Value:
-    return builder.apply(
-        "InstanceNormalization", ctx.input, *ctx.vectors(), moved=ctx.channels_last, epsilon=ctx.attr("epsilon", 1e-5)
-    )
+    epsilon = ctx.attr("epsilon", 1e-5)
+    return builder.apply("InstanceNormalization", ctx.input, *ctx.vectors(), moved=ctx.channels_last, epsilon=epsilon)
 
 
 @lowers("LRN", "size alpha beta bias")
@@ -107,9 +106,8 @@ def fully_connected(builder: LayoutBuilder, ctx: Caffe2Context) -> Value:
     if shape is None or len(shape) != kept + 1:
         x = builder.apply("Flatten", x) if kept == 1 else builder.apply("Reshape", x, integers([0] * kept + [-1]))
     if kept != 1:
-        return builder.apply(
-            "Add", builder.apply("MatMul", x, builder.transposed(weight, [1, 0]) if out_first else weight), bias
-        )
+        product = builder.apply("MatMul", x, builder.transposed(weight, [1, 0]) if out_first else weight)
+        return builder.apply("Add", product, bias)
     result = builder.apply("Gemm", x, weight, bias, transB=int(out_first))
     if builder.sizes(result) is None:
         builder.assume(result.name, [None, outputs], builder.dtype(weight))

@@ -10,13 +10,11 @@ from foldviz.formats.lowering.values import placeholder
 
 StandIns = Mapping[str, dict[tuple[int, ...], Value]]  # for each missing weight, its stand-ins by shape
 # These choose among kernels that compute the same.
-TUNING = frozenset(
-    {
-        *("use_cudnn", "exhaustive_search", "cudnn_exhaustive_search", "ws_nbytes_limit", "shared_buffer", "algo"),
-        *("convolution_transform_strategy", "deterministic", "cudnn_state", "enable_tensor_core", "engine"),
-        *("force_algo", "force_algo_fwd", "force_algo_dgrad", "force_algo_wgrad", "use_gpu_engine", "training_mode"),
-    }
-)
+TUNING = {
+    *("use_cudnn", "exhaustive_search", "cudnn_exhaustive_search", "ws_nbytes_limit", "shared_buffer", "algo"),
+    *("convolution_transform_strategy", "deterministic", "cudnn_state", "enable_tensor_core", "engine"),
+    *("force_algo", "force_algo_fwd", "force_algo_dgrad", "force_algo_wgrad", "use_gpu_engine", "training_mode"),
+}
 _ENGINES = {"", "DEFAULT", "CUDNN", "MIOPEN", "NNPACK", "EIGEN", "MKLDNN", "DEPTHWISE_3x3", "BLOCK", "NATIVE"}
 
 

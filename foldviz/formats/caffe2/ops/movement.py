@@ -46,15 +46,9 @@ def reshape(builder: LayoutBuilder, ctx: Caffe2Context) -> Value:
         raise Unsupported("it needs the channel counts that only the init net has")
     if len(ctx.operands) > 1:
         x, shape = ctx.values
-        return builder.apply(
-            "Reshape", x, shape if builder.dtype(shape) == np.int64 else builder.cast(shape, np.dtype(np.int64))
-        )
+        return builder.apply("Reshape", x, builder.as_type(shape, np.int64))
     sizes = ctx.attr("shape") if ctx.kind == "Reshape" else [-1]
-    return (
-        ctx.input.reshaped(sizes)
-        if ctx.input.constant and 0 not in sizes
-        else builder.apply("Reshape", ctx.input, integers(sizes))
-    )
+    return builder.apply("Reshape", ctx.input, integers(sizes)) if 0 in sizes else builder.reshaped(ctx.input, sizes)
 
 
 @lowers("Squeeze ExpandDims", "dims")

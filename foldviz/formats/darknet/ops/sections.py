@@ -167,14 +167,13 @@ def _original_reorg(ctx: DarknetContext, stride: int) -> str:
 def softmax(builder: LayoutBuilder, ctx: DarknetContext) -> str:
     section = ctx.section
     groups, temperature = section.integer("groups", 1, least=1), section.number("temperature", 1)
-    ctx.result_shape = (math.prod(ctx.sizes(ctx.x)),)
+    count = math.prod(ctx.sizes(ctx.x))
+    ctx.result_shape = (count,)
     if "tree" in section.options:
         raise Unsupported("it follows a tree of classes that lies in another file")
     ctx.refuse("spatial")
-    if ctx.result_shape[0] % groups or not temperature:
-        raise BadGraph(
-            f"it cannot spread {ctx.result_shape[0]} values over {groups} groups at temperature {temperature:g}"
-        )
+    if count % groups or not temperature:
+        raise BadGraph(f"it cannot spread {count} values over {groups} groups at temperature {temperature:g}")
     x = ctx.vector(ctx.x) if groups == 1 else shaping.reshape(builder, ctx.x, [0, groups, -1])
     return ctx.vector(builder.add("Softmax", pointwise.scale_shift(builder, x, 1 / temperature), axis=-1))
 

@@ -10,27 +10,11 @@ from foldviz.formats.paddle.ops.context import PaddleContext, lowers
 
 _UNARY = {op.lower(): op for op in ("Relu", "Sigmoid", "Tanh", "Softsign", "Abs", "Exp", "Log", "Sqrt", "Erf", "Sin")}
 _UNARY |= {op.lower(): op for op in ("Cos", "Floor", "Ceil", "Reciprocal")} | {"logical_not": "Not"}
-_BINARY = {
-    kind: op
-    for op, kinds in {
-        "Add": "elementwise_add add",
-        "Sub": "elementwise_sub subtract",
-        "Mul": "elementwise_mul multiply",
-        "Div": "elementwise_div divide",
-        "Pow": "elementwise_pow",
-        "Max": "elementwise_max maximum",
-        "Min": "elementwise_min minimum",
-        "Mod": "elementwise_mod remainder",
-        "Equal": "equal",
-        "Less": "less_than",
-        "LessOrEqual": "less_equal",
-        "Greater": "greater_than",
-        "GreaterOrEqual": "greater_equal",
-        "And": "logical_and",
-        "Or": "logical_or",
-    }.items()
-    for kind in kinds.split()
-}
+_BINARY = {f"elementwise_{op.lower()}": op for op in ("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Mod")}
+_BINARY |= {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "remainder": "Mod"}
+_BINARY |= {"maximum": "Max", "minimum": "Min", "equal": "Equal", "logical_and": "And", "logical_or": "Or"}
+_BINARY |= {f"{op.lower()}_than": op for op in ("Less", "Greater")}
+_BINARY |= {f"{op.lower()}_equal": f"{op}OrEqual" for op in ("Less", "Greater")}
 
 
 def _hard_swish(builder: LayoutBuilder, x: str, ctx: PaddleContext) -> str:
@@ -80,20 +64,15 @@ _ACTIVATIONS: dict[str, Callable[[LayoutBuilder, str, PaddleContext], str]] = {
 
 @lowers(" ".join(_UNARY))
 def unary(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
-    return builder.elementwise(_UNARY[ctx.kind], _truth(builder, ctx.input) if ctx.kind == "logical_not" else ctx.input)
-
-
-def _truth(builder: LayoutBuilder, x: Value) -> Value:
-    return x if builder.dtype(x) == np.bool_ else builder.cast(x, np.dtype(np.bool_))
+    x = builder.as_type(ctx.input, bool) if ctx.kind == "logical_not" else ctx.input
+    return builder.elementwise(_UNARY[ctx.kind], x)
 
 
 @lowers(" ".join(_ACTIVATIONS), "alpha negative_slope beta scale slope offset threshold lambda t_min t_max approximate")
 def activation(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
-    x, dtype = ctx.input, builder.dtype(ctx.input)
-    if dtype != np.float32:  # the lowerings have float32 constants
-        x = builder.cast(x, np.dtype(np.float32))
+    x = builder.as_type(ctx.input, np.float32)  # the lowerings have float32 constants
     result = Value(_ACTIVATIONS[ctx.kind](builder, builder.tensor(x, x.moved), ctx), moved=x.moved)
-    return result if dtype == np.float32 else builder.cast(result, dtype)
+    return result if x is ctx.input else builder.cast(result, builder.dtype(ctx.input))
 
 
 @lowers("prelu", "mode", operands="X Alpha")
@@ -126,7 +105,7 @@ def softmax(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
 @lowers(" ".join(_BINARY), "axis", operands="X Y")
 def binary(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
     """`axis` is where the first axis of the operand with fewer lands in the other."""
-    operands = [_truth(builder, x) if ctx.kind.startswith("logical_") else x for x in (ctx.input, ctx["Y"])]
+    operands = [builder.as_type(x, bool) if ctx.kind.startswith("logical_") else x for x in (ctx.input, ctx["Y"])]
     if _BINARY[ctx.kind] == "Mod" and builder.dtype(ctx.input).kind == "f":
         raise Unsupported("foldviz implements it for integers only")
     if (axis := ctx.attr("axis", -1)) != -1:
@@ -196,9 +175,9 @@ def reduce(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
     x, kind = ctx.input, f"Reduce{ctx.kind.removeprefix('reduce_').title()}"
     axes = [] if ctx.attr("reduce_all", False) else ctx.numbers("dim", ctx.attr("axis", []))
     if ctx.states_dtype:
-        x = x if builder.dtype(x) == ctx.dtype else builder.cast(x, ctx.dtype)
+        x = builder.as_type(x, ctx.dtype)
     elif kind == "ReduceSum" and builder.dtype(x).name in ("bool", "int32"):
-        x = builder.cast(x, np.dtype(np.int64))
+        x = builder.cast(x, np.int64)
     keep = bool(ctx.attr("keep_dim|keepdim", False))
     axes = [builder.axis(x, axis) if keep else axis for axis in axes or range(builder.rank(x))]
     moved = x.moved and keep
@@ -209,9 +188,8 @@ def reduce(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
 def norm(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
     if (order := ctx.attr("porder", 2)) not in (1, 2):
         raise Unsupported("foldviz implements only its orders 1 and 2")
-    return builder.apply(
-        f"ReduceL{order:.0f}", ctx.input, axes=[ctx.attr("axis", -1)], keepdims=int(ctx.attr("keepdim", False))
-    )
+    axis, keep = ctx.attr("axis", -1), ctx.attr("keepdim", False)
+    return Value(pointwise.reduction(builder, f"ReduceL{order:.0f}", builder.tensor(ctx.input), [axis], keep))
 
 
 @lowers("arg_max argmax", "keepdims dtype", operands="X axis")
@@ -223,9 +201,5 @@ def arg_max(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
 @lowers("top_k top_k_v2 topk", "axis largest sorted", operands="X K|k")
 def top_k(builder: LayoutBuilder, ctx: PaddleContext) -> list[Value]:
     attrs = {"axis": ctx.attr("axis", -1), "largest": int(ctx.attr("largest", True))}
-    return list(
-        map(
-            Value,
-            builder.node("TopK", [builder.tensor(ctx.input), builder.tensor(ctx.indices("k"))], ["", ""], attrs=attrs),
-        )
-    )
+    operands = [builder.tensor(ctx.input), builder.tensor(ctx.indices("k"))]
+    return [Value(name) for name in builder.node("TopK", operands, ["", ""], attrs=attrs)]

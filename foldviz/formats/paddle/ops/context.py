@@ -102,8 +102,7 @@ class PaddleContext(Context):
         builder = self.builder
         if (fixed := _values(value)) is not None:
             return Value(value.name, Tensor(np.array(fixed, np.int64)))
-        if builder.dtype(value) != np.int64:
-            value = builder.cast(value, np.dtype(np.int64))
+        value = builder.as_type(value, np.int64)
         return value if builder.rank(value) else builder.apply("Unsqueeze", value, np.array([0]))
 
     def constant(self, values: Array, suffix: str = "") -> Value:

@@ -10,6 +10,7 @@ from foldviz.formats.paddle.ops.context import PaddleContext, lowers
 from foldviz.graph import Array
 
 _SMALL = 2**20  # a larger filled tensor is made while running
+_LITERALS = "values fp32_values fp64_values int32_values int64_values bool_values"
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "edge": "edge", "replicate": "edge"}
 
 
@@ -33,7 +34,7 @@ def _converted(builder: LayoutBuilder, ctx: PaddleContext, slot: str, suffix: st
 @lowers("shape shape64", operands="Input")
 def shape(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
     sizes = builder.apply("Shape", ctx["Input"])
-    return sizes if ctx.kind == "shape64" else builder.cast(sizes, np.dtype(np.int32))
+    return sizes if ctx.kind == "shape64" else builder.cast(sizes, np.int32)
 
 
 @lowers("full_int_array", "value dtype", operands="")
@@ -41,14 +42,9 @@ def integer_list(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
     return ctx.constant(np.array(ctx.attr("value"), ctx.dtype))
 
 
-@lowers(
-    "assign_value",
-    "shape dtype values fp32_values fp64_values int32_values int64_values bool_values",
-    operands="output",
-)
+@lowers("assign_value", f"shape dtype {_LITERALS}", operands="output")
 def literal(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
-    names = ("values", "fp32_values", "fp64_values", "int32_values", "int64_values", "bool_values")
-    values: list[float] = next((ctx.attrs[name] for name in names if ctx.attrs.get(name)), [])
+    values: list[float] = next((ctx.attrs[name] for name in _LITERALS.split() if ctx.attrs.get(name)), [])
     return ctx.constant(np.array(values, ctx.dtype).reshape(ctx.attr("shape")))
 
 
@@ -75,9 +71,8 @@ def _filler(ctx: PaddleContext) -> Array:
 @lowers("fill_any_like fill_zeros_like full_like", "dtype", operands="X value")
 def fill_like(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
     dtype = ctx.dtype if ctx.states_dtype else builder.dtype(ctx.input)
-    result = builder.apply(
-        "ConstantOfShape", builder.apply("Shape", ctx.input), value=np.array([ctx.number("value", 0)], dtype)
-    )
+    sizes = builder.apply("Shape", ctx.input)
+    result = builder.apply("ConstantOfShape", sizes, value=np.array([ctx.number("value", 0)], dtype))
     builder.assume(result.name, builder.sizes(ctx.input), dtype)
     return result
 
@@ -131,10 +126,8 @@ def flatten(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
         return builder.apply("Flatten", ctx.input)
     if all(isinstance(size, int) for size in behind):
         return builder.apply("Reshape", ctx.input, integers([0] * start + [-1, *behind]))
-    sizes = builder.add(
-        "Concat", integers([0] * start + [-1]), builder.apply("Shape", ctx.input, start=stop).name, axis=0
-    )
-    return builder.apply("Reshape", ctx.input, sizes)
+    tail = builder.apply("Shape", ctx.input, start=stop).name
+    return builder.apply("Reshape", ctx.input, builder.add("Concat", integers([0] * start + [-1]), tail, axis=0))
 
 
 @lowers("squeeze squeeze2", operands="X axes")
@@ -204,11 +197,10 @@ def cut(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
     if min(steps) < 1:
         raise Unsupported("foldviz does not implement its negative strides")
     bounds = [builder.tensor(ctx.indices(slot)) for slot in ("starts", "ends")]
-    result = builder.apply(
-        "Slice", x, *bounds, integers([builder.axis(x, a) for a in axes]), integers(steps), moved=x.moved
-    )
+    places = [builder.axis(x, axis) for axis in axes]
+    result = builder.apply("Slice", x, *bounds, integers(places), integers(steps), moved=x.moved)
     if not (ctx.is_fixed("starts") and ctx.is_fixed("ends")) and (sizes := builder.shape(builder.tensor(x, x.moved))):
-        opened = {builder.axis(x, axis) % len(sizes) for axis in axes}
+        opened = {place % len(sizes) for place in places}
         builder.assume(result.name, [None if i in opened else size for i, size in enumerate(sizes)], builder.dtype(x))
     return builder.apply("Squeeze", result, integers(dropped)) if (dropped := ctx.attr("decrease_axis", [])) else result
 
@@ -242,10 +234,8 @@ def tile(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
 
 @lowers("pad", "paddings", operands="X pad_value")
 def pad(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
-    pads = ctx.attr("paddings")
-    return builder.apply(
-        "Pad", ctx.input, integers(pads[::2] + pads[1::2]), builder.scalar(ctx.number("pad_value", 0), ctx.input)
-    )
+    pads, filler = ctx.attr("paddings"), builder.scalar(ctx.number("pad_value", 0), ctx.input)
+    return builder.apply("Pad", ctx.input, integers(pads[::2] + pads[1::2]), filler)
 
 
 @lowers("pad2d pad3d", "mode pad_value value", operands="X Paddings|paddings")

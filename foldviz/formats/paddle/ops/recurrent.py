@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from foldviz.formats.lowering import LayoutBuilder, Unsupported, Value, integers
+from foldviz.formats.lowering import LayoutBuilder, Unsupported, Value, integers, shaping
 from foldviz.formats.paddle.ops.context import PaddleContext, lowers
 from foldviz.graph import Placeholder, Tensor
 
@@ -33,9 +33,7 @@ def lstm(builder: LayoutBuilder, ctx: PaddleContext) -> Value:
         states = [builder.apply("Slice", state, *rows).name for state in ctx.slots["PreState"]]
         direction = "bidirectional" if directions == 2 else "forward"
         x = builder.add("LSTM", x, *parameters, "", *states, hidden_size=hidden, direction=direction)
-        x = builder.add(
-            "Reshape", builder.add("Transpose", x, perm=[0, 2, 1, 3]), integers([0, 0, directions * hidden])
-        )
+        x = shaping.reshape(builder, builder.add("Transpose", x, perm=[0, 2, 1, 3]), [0, 0, directions * hidden])
     return Value(x)
 
 

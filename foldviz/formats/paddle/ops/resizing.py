@@ -97,9 +97,8 @@ def _with_overshoot(builder: LayoutBuilder, x: str, axis: _Axis, dtype: np.dtype
         return x
     weight: str | Array = np.array(_OVERSHOOT, dtype)
     if axis.after is None:
-        weight = builder.add(
-            "Where", builder.add("Less", axis.sizes(builder, x)[1], floats(2)), weight, np.zeros((), dtype)
-        )
+        is_single = builder.add("Less", axis.sizes(builder, x)[1], floats(2))
+        weight = builder.add("Where", is_single, weight, np.zeros((), dtype))
     pair = shaping.cut(builder, x, {axis.place: (0, 2)})
     first, second = (shaping.cut(builder, pair, {axis.place: span}) for span in ((0, 1), (-1, 2)))
     return builder.add("Add", x, builder.add("Mul", builder.add("Sub", first, second), weight))
