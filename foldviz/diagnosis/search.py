@@ -14,7 +14,7 @@ from foldviz.drift import Block
 from foldviz.graph import Array, Node
 from foldviz.mistakes import CATALOGUE, Mistake
 from foldviz.mistakes.block_index import BlockIndex
-from foldviz.mistakes.parameters import Parameters, fit_positive
+from foldviz.mistakes.mistake import Parameters, fit_positive
 from foldviz.mistakes.patch import Patch
 from foldviz.runtime.tolerances import MAX_RESIDUAL
 
