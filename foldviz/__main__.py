@@ -1,3 +1,5 @@
+"""`python -m foldviz`."""
+
 from foldviz.cli import main
 
 raise SystemExit(main())

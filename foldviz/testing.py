@@ -1,4 +1,4 @@
-"""A guard for your own tests."""
+"""Asserting in your own tests that a converted model matches its original."""
 
 from typing import Any
 

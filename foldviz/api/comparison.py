@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from foldviz.api.network import Network, load
-from foldviz.diagnosis.diagnosis import Diagnosis
+from foldviz.diagnosis.result import Diagnosis
 from foldviz.drift import Pins
 from foldviz.drift.measuring import Metric
 from foldviz.drift.pipeline import first_batches, measure

@@ -13,12 +13,12 @@ from foldviz.diagnosis.causes.unexplained import unexplained_block
 from foldviz.diagnosis.differences import structural_difference
 from foldviz.diagnosis.faults import Errors, Fault, Observation
 from foldviz.diagnosis.hypotheses import Hypotheses, Hypothesis, patch_of
-from foldviz.diagnosis.hypothesis_tests import HypothesisTest, distance, length
 from foldviz.diagnosis.localise import standing_for
+from foldviz.diagnosis.reproduction import HypothesisTest, distance, length
 from foldviz.diagnosis.search import CLEARLY, explain
 from foldviz.drift import Block, ModelPair
 from foldviz.drift.blocks.cutting import blocks_between
-from foldviz.drift.judge.recording import undeclared_rounding
+from foldviz.drift.judge.recording_checks import undeclared_rounding
 from foldviz.drift.judge.verdict import FAR_WORSE
 from foldviz.mistakes import CATALOGUE, Mistake
 from foldviz.progress import track

@@ -6,7 +6,7 @@ from itertools import islice, permutations
 
 import numpy as np
 
-from foldviz.diagnosis.hypothesis_tests import HypothesisTest
+from foldviz.diagnosis.reproduction import HypothesisTest
 from foldviz.drift import Block, LinearPair, WeightDrift, numbers
 from foldviz.drift.matching.canonical_graph import FUSED, LEADING
 from foldviz.graph import Array, Node

@@ -9,7 +9,7 @@ import numpy as np
 
 from foldviz.diagnosis.differences import wrong_channels
 from foldviz.diagnosis.hypotheses import Hypotheses, Hypothesis
-from foldviz.diagnosis.hypothesis_tests import HypothesisTest, distance
+from foldviz.diagnosis.reproduction import HypothesisTest, distance
 from foldviz.drift import Block
 from foldviz.graph import Array, Node
 from foldviz.mistakes import CATALOGUE, Mistake

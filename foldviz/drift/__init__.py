@@ -5,16 +5,16 @@ measuring/   running both models, and reducing their tensors to error statistics
 blocks/      each block's own error, against what rounding explains
 judge/       the verdict
 pipeline, recording_pipeline   the order in which those run
-measurement, layers            the result
+result, rows                   the result
 fold_check   the check of `foldviz fold`
 """
 
 from foldviz.drift.blocks.block import Block
 from foldviz.drift.judge.outcomes import Outcome
-from foldviz.drift.layers import LayerDrift
 from foldviz.drift.matching import Boundary, CanonicalGraph, LinearPair, Pins
-from foldviz.drift.measurement import Measurement
 from foldviz.drift.measuring import ModelPair, WeightDrift, error_statistics, numbers
+from foldviz.drift.result import Measurement
+from foldviz.drift.rows import LayerDrift
 
 __all__ = ["Block", "Boundary", "CanonicalGraph", "LayerDrift", "LinearPair", "Measurement", "ModelPair", "Outcome"]
 __all__ += ["Pins", "WeightDrift", "error_statistics", "numbers"]

@@ -10,9 +10,9 @@ from foldviz.drift.blocks.cutting import blocks_between
 from foldviz.drift.judge.outcomes import Outcome
 from foldviz.drift.judge.verdict import Verdict
 from foldviz.drift.matching import Boundary, CanonicalGraph, Matching
-from foldviz.drift.measurement import Measurement
 from foldviz.drift.measuring import Activations, Batching, ModelPair, error_statistics
 from foldviz.drift.pipeline import first_batches, measure
+from foldviz.drift.result import Measurement
 from foldviz.errors import CannotRun, FoldvizError
 from foldviz.folding.affine.linear import LINEAR_OPS, Linear
 from foldviz.graph import Graph, Node, Port, Shape

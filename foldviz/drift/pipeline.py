@@ -10,11 +10,11 @@ import numpy as np
 from foldviz.drift.blocks.validate_boundaries import validate_boundaries
 from foldviz.drift.matching import CanonicalGraph, Matching, Pins, StructureMatching
 from foldviz.drift.matching.boundaries import converted_feeds, input_boundaries
-from foldviz.drift.measurement import Measured
 from foldviz.drift.measuring import Activations, Metric, ModelPair
 from foldviz.drift.measuring.batching import AS_GIVEN, Batching, Runnable, find_batching
 from foldviz.drift.measuring.streaming import Job, added_up
 from foldviz.drift.measuring.workers import measured
+from foldviz.drift.result import Measured
 from foldviz.errors import CannotRun, FoldvizError
 from foldviz.graph import Graph, Port
 from foldviz.graph.constants import RANDOM

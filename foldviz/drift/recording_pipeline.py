@@ -11,14 +11,14 @@ import numpy as np
 
 from foldviz.drift.blocks.cutting import cut
 from foldviz.drift.blocks.validate_boundaries import cancelled_later
-from foldviz.drift.judge.recording import recording_objections, unpaired_arrays
+from foldviz.drift.judge.recording_checks import recording_objections, unpaired_arrays
 from foldviz.drift.matching import Boundary, CanonicalGraph, Matching, Pins
 from foldviz.drift.matching.by_value import match_by_value
-from foldviz.drift.measurement import Measured
 from foldviz.drift.measuring import Activations, Metric, ModelPair
 from foldviz.drift.measuring.batching import AS_GIVEN, Runnable, find_batching
 from foldviz.drift.measuring.streaming import Job, Totals, added_up
 from foldviz.drift.pipeline import TRIED_BATCHES, deterministic
+from foldviz.drift.result import Measured
 from foldviz.errors import FoldvizError
 from foldviz.graph import Graph
 from foldviz.graph.tensor import is_float

@@ -1,4 +1,4 @@
-"""What a step saves."""
+"""The nodes, parameters and arithmetic that a step removes."""
 
 import math
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""`Editor`: a graph indexed for changing. It applies and undoes an edit in time proportional to the edit's size."""
+"""`Editor`: a graph's index, which applies a draft's `Edit` and undoes it in time proportional to its size."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Set

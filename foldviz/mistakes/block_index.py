@@ -1,4 +1,4 @@
-"""`BlockIndex`: how a network's nodes group into blocks: a linear layer, its bias, its BatchNorm and its activation."""
+"""`BlockIndex`: groups one network's nodes into a linear layer with its bias, BatchNorm and activation."""
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from foldviz.diagnosis.diagnosis import Diagnosis
+from foldviz.diagnosis.result import Diagnosis
 from foldviz.drift import WeightDrift
 
 if TYPE_CHECKING:

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterable
 from pathlib import Path
 
-from foldviz.diagnosis.diagnosis import Diagnosis
 from foldviz.diagnosis.findings import Finding
+from foldviz.diagnosis.result import Diagnosis
 from foldviz.drawing import draw
 from foldviz.drift import LayerDrift
 from foldviz.errors import FoldvizError

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from foldviz.diagnosis.diagnosis import Diagnosis
 from foldviz.diagnosis.findings import Finding
+from foldviz.diagnosis.result import Diagnosis
 from foldviz.drawing.heat import Heat
 from foldviz.drawing.palette import DARK, LIGHT
 from foldviz.drift import LayerDrift, Outcome

@@ -1,4 +1,4 @@
-"""Every tolerance of "within rounding", with its reason. `drift/judge/` applies them."""
+"""The thresholds below which a difference counts as rounding, each with its reason. `drift/` applies them."""
 
 import math
 from typing import NamedTuple

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 import foldviz as fv
 from foldviz.folding import KINDS, rules, stepper
-from foldviz.folding.draft import StepDraft
+from foldviz.folding.step_draft import StepDraft
 from foldviz.folding.steps import Blocked
 
 

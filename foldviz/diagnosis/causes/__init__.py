@@ -1,1 +1,1 @@
-"""Each kind of evidence for a cause: how it is detected, what a finding says of it, and how it is repaired."""
+"""Detectors of causes, each with its sentences and its repair. Converters' mistakes are in `mistakes/`."""

@@ -4,8 +4,8 @@ import math
 
 from foldviz.diagnosis.differences import differences, structural_difference
 from foldviz.diagnosis.faults import Fault, Observation, Words
-from foldviz.diagnosis.hypothesis_tests import HypothesisTest
 from foldviz.diagnosis.localise import suspect_nodes
+from foldviz.diagnosis.reproduction import HypothesisTest
 from foldviz.drift import Block
 from foldviz.drift.judge.non_finite import bad_constants
 from foldviz.text import listed

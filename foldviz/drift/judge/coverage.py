@@ -1,4 +1,4 @@
-"""What the inputs could not show, looked for on other inputs, in other branches and in unread rows of tables."""
+"""Checking what the inputs did not exercise: other values, other branches and unread rows of tables."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

@@ -9,7 +9,7 @@ from foldviz.drift.judge.coverage import cancels_out, unseen_differences
 from foldviz.drift.judge.non_finite import shared_non_finite
 from foldviz.drift.judge.outcomes import Objection, Outcome
 from foldviz.drift.judge.outputs import Collapse, collapsed_outputs, worst_group
-from foldviz.drift.judge.recording import UNDECLARED_ROUNDING, undeclared_rounding
+from foldviz.drift.judge.recording_checks import UNDECLARED_ROUNDING, undeclared_rounding
 from foldviz.drift.measuring import Accuracy, ModelPair
 from foldviz.progress import track
 from foldviz.runtime.tolerances import FLOAT32, INT8

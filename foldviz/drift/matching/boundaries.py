@@ -1,4 +1,4 @@
-"""The tensors at which two networks should agree: those that paired stages read."""
+"""Boundaries: the tensors at which two networks should agree, which are those that paired layers read."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace

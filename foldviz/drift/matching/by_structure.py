@@ -1,4 +1,4 @@
-"""Pairing the stages of two networks, with no help from names or activations.
+"""Pairing the layers of two networks by their neighbours and filters, with no help from names or activations.
 
 Pairs spread from the inputs and outputs to their neighbours, the surest first. So a layer whose weights are wrong
 still gets its partner, because all around it have theirs, and only what structure cannot reach is searched for.

@@ -1,4 +1,4 @@
-"""A network reduced to what converters leave alone.
+"""A network as stages, which converters leave alone: each is a layer with the elementwise operators behind it.
 
 Converters fold BatchNorms, spell activations out, and add Transposes, Casts and quantisers. None of that changes which
 linear layers, pools and joins there are, or which feeds which. Each of those heads a stage, and the operators that

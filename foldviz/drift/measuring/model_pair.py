@@ -82,13 +82,11 @@ class ModelPair:
         """For each boundary, the error up to which rounding all the way from the input explains it."""
         coarse = self.number_type.is_coarse and self.twin.can_run
         these = self.originals.noise([boundary.original for boundary in self.boundaries], weights=coarse)
-        those = self.twins.noise([boundary.converted for boundary in self.boundaries], weights=True) if coarse else {}
         # At full precision both sides round alike, and the original's figures serve every step of a fold.
-        return {
-            b: self.number_type.floor / 4
-            + BAND * math.hypot(these[b.original], those.get(b.converted, self.coarser * these[b.original]))
-            for b in self.boundaries
-        }
+        those = self.twins.noise([boundary.converted for boundary in self.boundaries], weights=True) if coarse else {}
+        sides = {b: (these[b.original], those.get(b.converted, these[b.original])) for b in self.boundaries}
+        noise = {b: math.hypot(*both) if self.twin.can_run else self.coarser * both[0] for b, both in sides.items()}
+        return {b: self.number_type.floor / 4 + BAND * noise[b] for b in self.boundaries}
 
     def reference(self, tensor: str) -> list[Array]:
         """A tensor of the original, on each batch."""

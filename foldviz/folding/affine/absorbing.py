@@ -6,7 +6,7 @@ from foldviz.folding.affine.cancellation import offsets, require_small_offsets, 
 from foldviz.folding.affine.linear import Linear, pads, weight_slot
 from foldviz.folding.affine.maps import batchnorm_map, constant_map, shape_of
 from foldviz.folding.affine.quantised import rescale_quantised
-from foldviz.folding.draft import StepDraft, require_digits_kept, require_in_range
+from foldviz.folding.step_draft import StepDraft, require_digits_kept, require_in_range
 from foldviz.folding.steps import Blocked, Change, Side
 from foldviz.graph import Array, Node, Tensor
 from foldviz.graph.affine import Affine

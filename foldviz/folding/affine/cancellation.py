@@ -17,7 +17,7 @@ import numpy as np
 from foldviz.folding.affine.linear import Kernel
 from foldviz.folding.affine.maps import LONGEST_CHAIN, Map, constant_map, parameter_type
 from foldviz.folding.affine.passing import PASSING
-from foldviz.folding.draft import StepDraft
+from foldviz.folding.step_draft import StepDraft
 from foldviz.folding.steps import Blocked, Side
 from foldviz.graph import Array, Editor, Node
 from foldviz.graph.affine import Affine

@@ -9,7 +9,7 @@ from foldviz.folding.affine.integer_layers import require_safe_to_fuse
 from foldviz.folding.affine.maps import Map, batchnorm_map, chain, constant_map, parameter_type
 from foldviz.folding.affine.passing import known_shape
 from foldviz.folding.affine.sweep import Backward, Forward
-from foldviz.folding.draft import StepDraft, require_digits_kept
+from foldviz.folding.step_draft import StepDraft, require_digits_kept
 from foldviz.folding.steps import Blocked, Kind, Outcome, Refusal, Rule, Side, Step
 from foldviz.graph import Editor, Layer, Node, Tensor
 from foldviz.graph.channel_maps import ARITHMETIC

@@ -10,7 +10,7 @@ import numpy as np
 
 from foldviz.folding.affine.linear import Linear, weight_slot
 from foldviz.folding.affine.quantised import weight_source
-from foldviz.folding.draft import StepDraft
+from foldviz.folding.step_draft import StepDraft
 from foldviz.folding.steps import Blocked
 from foldviz.graph import Array, Node
 from foldviz.graph.channel_maps import ARITHMETIC

@@ -1,4 +1,4 @@
-"""Finding the maps that can fold: a BatchNorm, or a run of Mul, Div, Add and Sub by constants."""
+"""Finding the scales and shifts that can fold: a BatchNorm, or a run of Mul, Div, Add and Sub by constants."""
 
 import math
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from foldviz.folding.affine.linear import Linear
-from foldviz.folding.draft import StepDraft
+from foldviz.folding.step_draft import StepDraft
 from foldviz.folding.steps import Blocked
 from foldviz.graph import Array, Editor, Node, Shape
 from foldviz.graph.affine import MAX_ELEMENTS, Affine

@@ -9,7 +9,7 @@ import numpy as np
 
 from foldviz.folding.affine.linear import Linear, pads
 from foldviz.folding.affine.maps import shape_of
-from foldviz.folding.draft import StepDraft
+from foldviz.folding.step_draft import StepDraft
 from foldviz.folding.steps import Blocked
 from foldviz.graph import OPAQUE, Node, Shape
 from foldviz.graph.affine import Affine

@@ -3,7 +3,7 @@
 import numpy as np
 
 from foldviz.folding.affine.linear import Linear
-from foldviz.folding.draft import StepDraft, require_digits_kept
+from foldviz.folding.step_draft import StepDraft, require_digits_kept
 from foldviz.folding.steps import Blocked
 from foldviz.graph import Array, Node, Tensor
 

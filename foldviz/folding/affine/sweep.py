@@ -13,7 +13,7 @@ import numpy as np
 from foldviz.folding.affine.absorbing import absorb, absorb_constant
 from foldviz.folding.affine.linear import LINEAR_OPS, weight_slot
 from foldviz.folding.affine.passing import PASSING, impassable, indices, known_shape, known_size, sliced
-from foldviz.folding.draft import StepDraft
+from foldviz.folding.step_draft import StepDraft
 from foldviz.folding.steps import Blocked
 from foldviz.graph import Array, Node
 from foldviz.graph.affine import Affine

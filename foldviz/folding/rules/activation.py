@@ -1,8 +1,8 @@
 """Fuse an activation into its layer, as a runtime does. Only the boxes join, so a saved file stays standard."""
 
 from foldviz.folding.activations import FIRST_OPS, FORMULAS, activation_at
-from foldviz.folding.draft import StepDraft
 from foldviz.folding.formula import Formula, Line
+from foldviz.folding.step_draft import StepDraft
 from foldviz.folding.steps import Kind, Obstacle, Outcome, Refusal, Stage, Step
 from foldviz.graph import Editor, Node
 from foldviz.graph.channel_maps import ARITHMETIC

@@ -1,10 +1,10 @@
 """Fold a map into the layers before it: a·(W·x + bias) + b = (a·W)·x + (a·bias + b)."""
 
 from foldviz.folding.affine.folds import finish, fold_backward, map_rule, may_be_map
-from foldviz.folding.affine.formulas import map_formula
 from foldviz.folding.affine.maps import Map
-from foldviz.folding.draft import StepDraft
+from foldviz.folding.affine.worked_examples import map_formula
 from foldviz.folding.rules.merge import MERGE
+from foldviz.folding.step_draft import StepDraft
 from foldviz.folding.steps import Kind, Stage, Step
 
 

@@ -3,11 +3,11 @@
 from foldviz.folding.affine.absorbing import absorb
 from foldviz.folding.affine.cancellation import require_no_cancelling
 from foldviz.folding.affine.folds import finish, map_rule, may_be_map
-from foldviz.folding.affine.formulas import map_formula
 from foldviz.folding.affine.integer_layers import require_safe_to_fuse
 from foldviz.folding.affine.linear import LINEAR_OPS
 from foldviz.folding.affine.maps import Map
-from foldviz.folding.draft import StepDraft
+from foldviz.folding.affine.worked_examples import map_formula
+from foldviz.folding.step_draft import StepDraft
 from foldviz.folding.steps import Kind, Stage, Step
 from foldviz.graph import Layer
 

@@ -1,9 +1,9 @@
 """Fold although a second reader, padding or a negative factor forbids it. The result is wrong, on purpose."""
 
 from foldviz.folding.affine.folds import finish, fold_backward, fold_forward, map_rule, may_be_map
-from foldviz.folding.affine.formulas import map_formula
 from foldviz.folding.affine.maps import Map
-from foldviz.folding.draft import StepDraft
+from foldviz.folding.affine.worked_examples import map_formula
+from foldviz.folding.step_draft import StepDraft
 from foldviz.folding.steps import Kind, Stage, Step
 from foldviz.graph import Editor, Node
 

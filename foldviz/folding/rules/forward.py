@@ -1,9 +1,9 @@
 """Fold a map into all the layers that read it: W·(a·x + b) + bias = (W·a)·x + (bias + W·b)."""
 
 from foldviz.folding.affine.folds import finish, fold_forward, map_rule, may_be_map
-from foldviz.folding.affine.formulas import map_formula
 from foldviz.folding.affine.maps import Map
-from foldviz.folding.draft import StepDraft
+from foldviz.folding.affine.worked_examples import map_formula
+from foldviz.folding.step_draft import StepDraft
 from foldviz.folding.steps import Kind, Stage, Step
 
 

@@ -1,9 +1,9 @@
 """Merge a map into the BatchNorm before it, or shorten a chain of constants to one Mul and one Add."""
 
 from foldviz.folding.affine.folds import finish, map_rule, may_be_map, write_as_scale
-from foldviz.folding.affine.formulas import map_formula
 from foldviz.folding.affine.maps import Map
-from foldviz.folding.draft import StepDraft
+from foldviz.folding.affine.worked_examples import map_formula
+from foldviz.folding.step_draft import StepDraft
 from foldviz.folding.steps import Kind, Stage, Step
 
 

@@ -1,9 +1,9 @@
 """Turn a BatchNorm into a Mul and an Add, which TensorRT takes as one Scale layer."""
 
 from foldviz.folding.affine.folds import finish, map_rule, may_be_map, write_as_scale
-from foldviz.folding.affine.formulas import map_formula
 from foldviz.folding.affine.maps import Map
-from foldviz.folding.draft import StepDraft
+from foldviz.folding.affine.worked_examples import map_formula
+from foldviz.folding.step_draft import StepDraft
 from foldviz.folding.steps import Kind, Stage, Step
 
 

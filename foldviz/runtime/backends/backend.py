@@ -1,4 +1,4 @@
-"""What a comparison needs from either side."""
+"""`Backend`: the interface to implement for a new runtime. `api/comparison.py` chooses one for each side."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable

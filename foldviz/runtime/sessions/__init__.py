@@ -1,1 +1,1 @@
-"""Running a graph on ONNX Runtime, with ONNX's reference implementation where that refuses."""
+"""Inside the ONNX Runtime backend: its sessions, with ONNX's reference implementation where it refuses."""

@@ -1,4 +1,4 @@
-"""`Diagnosis`: a measurement with its findings, and its converted network without them."""
+"""`Diagnosis`: a measurement with its findings and its repaired network."""
 
 import math
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from foldviz.diagnosis.faults import Fault
 from foldviz.diagnosis.findings import Finding, Findings
 from foldviz.diagnosis.repair import repaired
 from foldviz.drift import Block, Measurement, ModelPair, Outcome
-from foldviz.drift.layers import LAYER_COLUMNS
+from foldviz.drift.rows import LAYER_COLUMNS
 from foldviz.errors import FoldvizError
 from foldviz.graph import Graph
 from foldviz.progress import one_bar, track

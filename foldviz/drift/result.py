@@ -12,10 +12,10 @@ from foldviz.drift.blocks.validate_boundaries import validate_boundaries
 from foldviz.drift.judge.outcomes import Objection
 from foldviz.drift.judge.outputs import graph_objections
 from foldviz.drift.judge.verdict import Verdict, judge
-from foldviz.drift.layers import LAYER_COLUMNS, LayerDrift, Unmatched
 from foldviz.drift.matching import CanonicalGraph, StructureMatching
 from foldviz.drift.measuring import Accuracy, Flip, ModelPair, Weights, numbers, relative_error
 from foldviz.drift.measuring.latency import Latency, measure_latency
+from foldviz.drift.rows import LAYER_COLUMNS, LayerDrift, Unmatched
 from foldviz.errors import FoldvizError
 from foldviz.graph import Array, Graph
 from foldviz.graph.names import Names
