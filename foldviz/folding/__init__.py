@@ -1,6 +1,6 @@
 """Folding: `rules/` has one file per kind of step, and `affine/` the algebra that most of them share.
 
-A rule writes into a `step_draft` and gives a step or a refusal (`steps`). The `planner` tries the rules all over a graph,
+A rule writes into a `step_draft` and gives a step or a refusal (`steps`). The `planner` tries the rules everywhere,
 and the `stepper` moves along the resulting `timeline`.
 """
 
