@@ -9,6 +9,7 @@ from foldviz.cli.output import SAME, report
 from foldviz.errors import FoldvizError
 from foldviz.folding import Stepper
 from foldviz.folding.overview import already_folded
+from foldviz.formats.marks import export_note
 from foldviz.formats.saving import destination, files_written, require_storable
 from foldviz.saving import require_writable
 from foldviz.text import counted, listed
@@ -43,6 +44,7 @@ def run(arguments: Namespace) -> int:
     before, after, savings = counts(network), counts(folded), stepper.savings
     refusals = [f"{refusal.title}. {refusal.reason}" for refusal in stepper.refusals]
     taken = [f"{number} × {pattern}" for pattern, number in Counter(step.pattern for step in stepper.taken).items()]
+    cut = export_note(network) if target == "onnx" else ""
     more = len(refusals) - SHOWN_REFUSALS
     report(
         arguments,
@@ -52,7 +54,7 @@ def run(arguments: Namespace) -> int:
             "steps": [step.title for step in stepper.taken],
             "refusals": refusals,
             "savings": savings._asdict(),
-            "notes": network.source.notes,
+            "notes": (*network.source.notes, *filter(None, [cut])),
             "check": check and asdict(check),
             "written": written,
         },
@@ -65,5 +67,6 @@ def run(arguments: Namespace) -> int:
         f"`foldviz show` gives the reasons for {more} more." if more > 0 else "",
         f"Checked: {check.text}" if check else "Not checked.",
         f"Wrote {listed(map(str, written))}",
+        cut,
     )
     return SAME

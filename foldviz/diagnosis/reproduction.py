@@ -63,7 +63,8 @@ class HypothesisTest:
         return np.concatenate([numbers(x) - numbers(y) for x, y in pairs], axis=None)
 
     def relative(self, error: float) -> float:
-        return error / (max(length(self.right), self.size) or 1)
+        """On the scale of a block's own error."""
+        return error / (length(self.right) or self.size or 1)
 
     @cached_property
     def rounding(self) -> float:

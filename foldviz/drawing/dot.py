@@ -38,7 +38,7 @@ def digraph(picture: Picture, theme: str) -> Any:
             lines.append(BADGES[pattern.kind])
             look |= {"color": colours.kinds[pattern.kind], "penwidth": "2", "tooltip": _label(pattern.title)}
         elif pattern:
-            lines += wrapped(pattern.obstacle.reason)
+            lines += wrapped(pattern.main_reason)
             look |= {"color": colours.kinds["blocked"], "penwidth": "2", "style": "rounded,filled,dashed"}
         for depth, group in enumerate(box.path, 1):
             if box.path[:depth] not in clusters:

@@ -19,7 +19,7 @@ def patterns(network: Graph, target: str | None = None) -> Table[Step | Refusal]
 
 
 def pattern_table(stepper: Stepper) -> Table[Step | Refusal]:
-    rows: list[Step | Refusal] = [*stepper.steps, *stepper.refusals]
+    rows: list[Step | Refusal] = [*stepper.steps, *stepper.refusals_now]
     table = Table(rows, ("status", "kind", "pattern", "layers", "detail"), summary(stepper))
     return table.protecting(stepper.original.read_from)
 

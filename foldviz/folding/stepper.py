@@ -12,7 +12,7 @@ from foldviz.folding.rules import DEFAULT_KINDS, EXACT_KINDS, KINDS
 from foldviz.folding.rules.what_if import step_between
 from foldviz.folding.savings import Savings
 from foldviz.folding.steps import Refusal, Step
-from foldviz.folding.timeline import Timeline
+from foldviz.folding.timeline import Bookmark, Timeline
 from foldviz.graph import Graph, Source
 from foldviz.graph.graph import AnyGraph, require_graph
 from foldviz.text import listed
@@ -34,8 +34,12 @@ class Stepper(Generic[_Folded]):
         if unknown := [kind for kind in self.kinds if kind not in EXACT_KINDS]:
             raise FoldvizError(f"There is no kind {unknown[0]!r}. Choose from {listed(EXACT_KINDS, len(KINDS))}.")
         self.layers = None if layers is None else {network.node(name).label for name in _names(layers)}
-        self.original, self.target = network, target
-        self._timeline = Timeline(_for_target(network, target), self.kinds, self.layers)
+        self.original = network
+        self._timeline = Timeline(_for_target(network, target), self.kinds, self.layers, target)
+
+    @property
+    def target(self) -> str | None:
+        return self._timeline.target
 
     @property
     def position(self) -> int:
@@ -58,6 +62,11 @@ class Stepper(Generic[_Folded]):
     def refusals(self) -> list[Refusal]:
         """What will still be there after the last step, and why."""
         return list(self._timeline.plan())
+
+    @property
+    def refusals_now(self) -> list[Refusal]:
+        """The same. A reason that is not yet true of `network` starts with the step that makes it so."""
+        return self._timeline.refusals_now()
 
     @property
     def savings(self) -> Savings:
@@ -113,10 +122,15 @@ class Stepper(Generic[_Folded]):
         if not self.position:
             raise FoldvizError("There is no step to undo.")
         step = self._timeline.steps[self.position - 1]
-        self.goto(self.position - 1)
-        if step.kind not in self.kinds:
-            self._timeline.forget_ahead()
+        self.seek(self.position - 1)
         return step
+
+    def seek(self, position: int) -> None:
+        """Like `goto`, but going back past a step that had to be asked for forgets it."""
+        passed = self.taken[position:]
+        self.goto(position)
+        if any(step.kind not in self.kinds for step in passed):
+            self._timeline.forget_ahead()
 
     def goto(self, position: int) -> None:
         """Move to the state after `position` steps. Going back past an inexact step clears it."""
@@ -143,9 +157,17 @@ class Stepper(Generic[_Folded]):
         """Take over the steps and the position of a copy, which must not be used afterwards."""
         self._timeline = copy._timeline
 
-    def script(self) -> str:
-        """Python that replays the steps taken, and leaves the result in `folded`."""
-        if any(step.definition.rule is None for step in self.taken):
+    def bookmark(self) -> Bookmark:
+        """The present steps and position, for `restore`."""
+        return self._timeline.bookmark()
+
+    def restore(self, bookmark: Bookmark) -> None:
+        self._timeline.restore(bookmark)
+
+    def script(self, only: Step | None = None) -> str:
+        """Python that replays the steps taken, or `only` one and those it builds on. The result is in `folded`."""
+        steps = _prerequisites(self.steps[: self.steps.index(only) + 1]) if only else self.taken
+        if any(step.definition.rule is None for step in steps):
             raise FoldvizError("A what-if cannot be replayed as a script. Undo it first.")
         original, source, target = self.original, self.original.source, self.target
         arguments = [repr(str(path.absolute())) for path in source.paths[:2]]
@@ -155,7 +177,7 @@ class Stepper(Generic[_Folded]):
             "import foldviz as fv\n",
             loaded if source.paths and not original.removed else "# `net` is the network that the steps start from.",
             f"stepper = fv.Stepper(net{f', target={target!r}' if target else ''})",
-            *(f"stepper.apply({step.subject[0].name!r}, kind={step.kind!r})" for step in self.taken),
+            *(f"stepper.apply({step.subject[0].name!r}, kind={step.kind!r})" for step in steps),
             "folded = stepper.network\n",
         ]
         return "\n".join(lines)

@@ -166,6 +166,7 @@ class Refusal(Struct, frozen=True, eq=False):
     subject: tuple[Node, ...]
     obstacles: tuple[Obstacle, ...]
     what: str = ""
+    after: int = 0  # the number of a step that is still to come, if the obstacles describe the graph after it
 
     status = "blocked"
 
@@ -201,8 +202,18 @@ class Refusal(Struct, frozen=True, eq=False):
         return f"{_named(self)} stays"
 
     @property
+    def condition(self) -> str:
+        """What goes ahead of an obstacle's reason to make it true of the present graph."""
+        return f"Once step {self.after} is taken: " if self.after else ""
+
+    @property
     def reason(self) -> str:
-        return " ".join(f"{o.direction.capitalize()}: {o.reason}" if o.direction else o.reason for o in self.obstacles)
+        reasons = (f"{o.direction.capitalize()}: {o.reason}" if o.direction else o.reason for o in self.obstacles)
+        return self.condition + " ".join(reasons)
+
+    @property
+    def main_reason(self) -> str:
+        return self.condition + self.obstacle.reason
 
     detail = reason
 

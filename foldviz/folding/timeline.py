@@ -2,30 +2,65 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from itertools import takewhile
+from typing import NamedTuple
 
+from foldviz.folding.conditions import Conditions
 from foldviz.folding.planner import Planner
 from foldviz.folding.steps import Refusal, Step
 from foldviz.gc_pause import collection_paused
 from foldviz.graph import Editor, Graph
 
 
+class Bookmark(NamedTuple):
+    """A state to return to. It holds no network of its own, so that many can be kept."""
+
+    target: str | None
+    start: Graph
+    steps: tuple[Step, ...]
+    position: int
+    refusals: list[Refusal] | None
+
+    @property
+    def taken(self) -> list[Step]:
+        return list(self.steps[: self.position])
+
+
 class Timeline:
     """The steps ahead are planned, and the editor is moved, only when something needs them."""
 
-    def __init__(self, start: Graph, kinds: Collection[str], layers: Collection[str] | None) -> None:
-        self.start, self.kinds, self.layers = start, kinds, layers
+    def __init__(
+        self, start: Graph, kinds: Collection[str], layers: Collection[str] | None, target: str | None
+    ) -> None:
+        self.start, self.kinds, self.layers, self.target = start, kinds, layers, target
         self.steps: list[Step] = []
         self.position = 0
         self._refusals: list[Refusal] | None = None  # None while the steps ahead are not planned
         self._editor: Editor | None = None
         self._network: Graph | None = None
         self._by_layer: dict[str, list[Step | Refusal]] | None = None
+        self._conditions: Conditions | None = None
 
     def copy(self) -> "Timeline":
-        twin = Timeline(self.start, self.kinds, self.layers)
+        twin = Timeline(self.start, self.kinds, self.layers, self.target)
         twin.steps, twin.position = list(self.steps), self.position
         twin._refusals, twin._network = self._refusals, self._network
         return twin
+
+    def bookmark(self) -> Bookmark:
+        return Bookmark(self.target, self.start, tuple(self.steps), self.position, self._refusals)
+
+    def restore(self, bookmark: Bookmark) -> None:
+        if bookmark.start is not self.start:
+            self._editor = None
+        elif self._editor:  # it keeps the steps that both lines share
+            pairs = zip(self.steps[: len(self._editor.history)], bookmark.steps, strict=False)
+            self.editor(len(list(takewhile(lambda pair: pair[0] is pair[1], pairs))))
+        if bookmark.refusals is not self._refusals:
+            self._by_layer = self._conditions = None
+        self.target, self.start, self._refusals = bookmark.target, bookmark.start, bookmark.refusals
+        self.steps = list(bookmark.steps)
+        self.move(bookmark.position)
 
     def network(self) -> Graph:
         if self._network is None:
@@ -58,6 +93,11 @@ class Timeline:
             self._refusals = planner.refusals
         return self._refusals
 
+    def refusals_now(self) -> list[Refusal]:
+        refusals = self.plan()
+        self._conditions = self._conditions or Conditions(self.steps, refusals)
+        return self._conditions.at(self.steps, self.position, self.editor)
+
     def patterns_at(self, layer: str) -> list[Step | Refusal]:
         if self._by_layer is None:
             refusals, found = self.plan(), defaultdict(list)
@@ -75,7 +115,7 @@ class Timeline:
     def forget_ahead(self) -> None:
         self.editor()
         del self.steps[self.position :]
-        self._refusals = self._by_layer = None
+        self._refusals = self._by_layer = self._conditions = None
 
     def take(self, step: Step) -> Step:
         """Make this the next step, and take it. If it was planned and overtakes no related step, the plan stays."""

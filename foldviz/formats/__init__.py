@@ -1,7 +1,7 @@
 """Reading each model format into a `Graph`, and writing some of them back.
 
 `loading` and `saving` are the entry points. Each format is a package that implements `interface` and is listed
-there. The formats share `files`, `lowering`, `protobuf` and `text_editing`.
+there. The formats share `files`, `lowering`, `marks`, `protobuf` and `text_editing`.
 """
 
 from foldviz.formats.loading import load

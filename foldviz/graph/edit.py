@@ -32,11 +32,13 @@ class Edit(Struct, frozen=True, eq=False, gc=False):
                 previous = node.name
             else:
                 anchors[node.name] = previous, len(anchors) + 1
+        weights = {name: tensor for name, tensor in after.weights.items() if before.weights.get(name) is not tensor}
         return cls(
             removed=tuple(node for node in before.nodes if after.by_name.get(node.name) is not node),
             added=tuple(node for node in after.nodes if before.by_name.get(node.name) is not node),
-            weights={name: tensor for name, tensor in after.weights.items() if before.weights.get(name) is not tensor},
+            weights=weights,
             anchors=anchors,
+            freed=before.parameters - after.parameters + sum(tensor.size for tensor in weights.values()),
         )
 
     def matches(self, other: "Edit") -> bool:

@@ -78,10 +78,6 @@ class Graph(Structure):
     def batchnorms(self) -> int:
         return sum(node.is_op("BatchNormalization") for node in self.nodes)
 
-    @cached_property
-    def parameters(self) -> int:
-        return sum(tensor.size for tensor in self.weights.values())
-
     def channel_axis(self, tensor: str, rank: int) -> int:
         """Where a tensor of this rank has its channels. It is 1, and so no axis, for a vector."""
         axis = self._channel_axes.get(tensor, 1)

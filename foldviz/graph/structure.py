@@ -28,6 +28,13 @@ class Structure:
         return max((entry.version for entry in self.header.opset_import if entry.domain in ("", "ai.onnx")), default=0)
 
     @cached_property
+    def parameters(self) -> int:
+        """The values in the weights that something reads. A file may hold others, which the first fold drops."""
+        ports = (port.name for port in (*self.outputs, *self.overridable))
+        read = set(ports).union(*(node.reads() for node in self.nodes))
+        return sum(tensor.size for name, tensor in self.weights.items() if name in read)
+
+    @cached_property
     def by_name(self) -> dict[str, Node]:
         return {node.name: node for node in self.nodes}
 

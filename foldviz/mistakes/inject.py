@@ -1,6 +1,6 @@
 """Making mistakes on purpose: in a network, or as a step of a stepper."""
 
-from contextlib import suppress
+from collections.abc import Sequence
 from typing import Any, cast
 from weakref import WeakKeyDictionary
 
@@ -66,6 +66,27 @@ def what_if(stepper: Stepper, cause: str | Mistake, layer: str | None = None, **
     return step
 
 
+def is_made(stepper: Stepper, cause: str, layer: str | None) -> bool:
+    """Whether this mistake is among the steps taken. Rounding counts only until another step changes the weights."""
+    steps = stepper.taken[-1:] if _mistake(cause).rounds_weights else stepper.taken
+    return any(_REQUESTS[step][:2] == (cause, layer) for step in steps if step in _REQUESTS)
+
+
+def repeat(stepper: Stepper, steps: Sequence[Step]) -> list[Step]:
+    """Take these steps of another stepper, what-ifs included. Return those that are not possible here."""
+    impossible = []
+    for step in track(steps, "Taking the steps again", len(steps)):
+        try:
+            if step in _REQUESTS:
+                cause, layer, parameters = _REQUESTS[step]
+                what_if(stepper, cause, layer, **parameters)
+            else:
+                stepper.apply(step.subject[0].name, step.kind)
+        except FoldvizError:
+            impossible.append(step)
+    return impossible
+
+
 def _mistake(cause: str | Mistake) -> Mistake:
     if isinstance(cause, Mistake):
         return cause
@@ -107,15 +128,9 @@ def _note(mistake: Mistake, layer: str | None, parameters: dict[str, Any]) -> st
 def _replayed(stepper: Stepper, start: Graph) -> Graph:
     """`start` after the same steps as the stepper has taken."""
     again = Stepper(start, target=stepper.target)
-    for step in track(stepper.taken, "Taking the steps again", stepper.position):
-        if step in _REQUESTS:
-            cause, layer, parameters = _REQUESTS[step]
-            what_if(again, cause, layer, **parameters)
-        elif step.kind == "what-if":
+    for step in repeat(again, stepper.taken):
+        if step.kind == "what-if":  # a fold may be left out, since the mistake may block it
             raise FoldvizError(f"This block is folded already. Undo '{step.title}' to make the mistake there.")
-        else:
-            with suppress(FoldvizError):  # the mistake may block a fold
-                again.apply(step.subject[0].name, step.kind)
     return again.network
 
 

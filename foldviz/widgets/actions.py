@@ -1,17 +1,25 @@
-"""The explorer's actions: each is a function that changes the state. The browser sends a name and arguments."""
+"""The explorer's actions: each is a function that changes the state. The browser sends a name and arguments.
 
-from collections.abc import Callable
+A click may arrive twice, or after the state has moved on. So arguments name what was clicked, not where it stood.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from foldviz import mistakes
 from foldviz.errors import FoldvizError
+from foldviz.folding import Step, Stepper
+from foldviz.formats.marks import export_note
 from foldviz.formats.saving import files_written
+from foldviz.mistakes.inject import is_made, repeat
 from foldviz.progress import checkpoint
 from foldviz.report import sections
 from foldviz.saving import expanded, require_writable, write_file
-from foldviz.text import listed
+from foldviz.text import counted, listed
 from foldviz.widgets.background import Pending, error_message
+from foldviz.widgets.history import is_at
 from foldviz.widgets.state import Confirmation, ExplorerState
 
 Action = Callable[..., None]
@@ -26,7 +34,7 @@ def register(function: Action) -> Action:
 def perform(state: ExplorerState, name: str, /, **arguments: Any) -> None:
     """Do one action. An error becomes the state's notice."""
     with state.changing():
-        if name != "resize" and state.subject:
+        if name not in ("resize", "confirm") and state.subject:
             state.notice = None
         try:
             ACTIONS[name](state, **arguments)
@@ -46,29 +54,24 @@ def next_(state: ExplorerState) -> None:
 
 @register
 def back(state: ExplorerState) -> None:
-    _rewind(state, state.position - 1)
+    goto(state, state.position - 1)
 
 
 @register
 def restart(state: ExplorerState) -> None:
-    _rewind(state, 0)
+    goto(state, 0)
 
 
 @register
 def undo(state: ExplorerState) -> None:
-    _rewind(state, max((p for p in state.undo_positions if p < state.position), default=state.position - 1))
+    state.history.undo(state.stepper)
 
 
 @register
-def clear(state: ExplorerState) -> None:
-    """Back to before the first inexact step."""
-    taken = state.stepper.taken
-    _rewind(state, next((index for index, step in enumerate(taken) if not step.exact), len(taken)))
-
-
-@register
-def goto(state: ExplorerState, position: int) -> None:
-    state.stepper.goto(max(0, min(position, len(state.stepper.steps))))
+def goto(state: ExplorerState, position: int, drag: float | None = None) -> None:
+    """`drag` tells one drag of the slider from the next."""
+    state.stepper.seek(max(0, min(position, len(state.stepper.steps))))
+    state.history.record(state.stepper, drag)
 
 
 @register
@@ -77,47 +80,105 @@ def fold_all(state: ExplorerState) -> None:
 
 
 @register
-def take(state: ExplorerState, number: int = 0, layer: str = "", kind: str | None = None) -> None:
-    """A planned step by its number, or one of the kinds that have to be asked for."""
+def take(state: ExplorerState, layer: str, kind: str) -> None:
+    """The step of this kind whose subject starts at this node, unless it has been taken."""
     stepper = state.stepper
-    if kind:
+    named = [step for step in stepper.steps if (step.subject[0].name, step.kind) == (layer, kind)]
+    if pending := [step for step in stepper.pending if step in named]:
+        stepper.apply(pending[0])
+    elif not named:
         stepper.apply(layer, kind)
-    elif stepper.position < number <= len(stepper.steps):
-        stepper.apply(stepper.steps[number - 1])
+
+
+# Changing the steps. These may go through all the weights and plan again, so they work on a copy in the background.
 
 
 @register
 def what_if(state: ExplorerState, cause: str, layer: str | None) -> None:
-    """It may round every weight, and the steps ahead are planned again, so it is tried on a copy in the background."""
+    def make(trial: Stepper) -> Stepper:
+        if is_made(trial, cause, layer):
+            raise FoldvizError("That mistake has been made already.")
+        mistakes.what_if(trial, cause, layer)
+        return trial
+
+    _replace_steps(state, "Making the mistake", make)
+
+
+@register
+def clear(state: ExplorerState, drop: bool = False) -> None:
+    """Take out the inexact steps, and keep the others."""
+
+    def make(trial: Stepper) -> Stepper:
+        taken = trial.taken
+        first = next((index for index, step in enumerate(taken) if not step.exact), len(taken))
+        trial.seek(first)
+        _repeat(trial, [step for step in taken[first:] if step.exact], drop)
+        return trial
+
+    _replace_steps(state, "Clearing", make, partial(clear, state, drop=True))
+
+
+@register
+def target(state: ExplorerState, target: str | None, drop: bool = False) -> None:
+    """Fold for another format, and keep the steps taken."""
+
+    def make(old: Stepper) -> Stepper:
+        if old.target == target:
+            return old
+        _repeat(trial := Stepper(old.original, old.kinds, old.layers, target), old.taken, drop)
+        return trial
+
+    _replace_steps(state, "Changing the format", make, partial(ACTIONS["target"], state, target, drop=True))
+
+
+class _WouldDrop(Exception):
+    """Some of the steps cannot be kept. Its text says which."""
+
+
+def _repeat(trial: Stepper, steps: Sequence[Step], drop: bool) -> None:
+    if (lost := repeat(trial, steps)) and not drop:
+        raise _WouldDrop(f"{counted(len(lost), 'step')} cannot be kept: {listed(step.title for step in lost)}.")
+
+
+def _replace_steps(
+    state: ExplorerState, label: str, make: Callable[[Stepper], Stepper], dropping: Callable[[], None] | None = None
+) -> None:
+    """`make` gets a copy of the stepper, and gives the one to adopt. `dropping` is offered if steps would be lost."""
     stepper = state.stepper
 
-    def make() -> None:
+    def work() -> None:
         with state.changing():
-            taken, trial = stepper.taken, stepper.copy()
-        mistakes.what_if(trial, cause, layer)
-        _ = trial.steps
+            start, trial, question = stepper.bookmark(), stepper.copy(), ""
+        try:
+            _ = (trial := make(trial)).steps
+        except _WouldDrop as loss:
+            question = str(loss)
         with state.changing():
-            checkpoint("Making the mistake")  # Stop needs the lock too, so from here on the mistake is made
-            if state.stepper is not stepper or stepper.taken != taken:
-                raise FoldvizError("The steps have moved on since the click, so the mistake was not made.")
-            stepper.adopt(trial)
+            checkpoint(label)  # Stop needs the lock too, so from here on the change is made
+            if state.stepper is not stepper or not is_at(stepper, start):
+                raise FoldvizError("The steps have moved on since the click, so the change was not made.")
+            if question and dropping:
+                state.notify(question, "warning", Confirmation("Go on without", dropping))
+            else:
+                stepper.adopt(trial)
 
-    state.tasks.run("Making the mistake", make)
+    state.tasks.run(label, work)
 
 
 @register
-def target(state: ExplorerState, target: str | None) -> None:
-    state.tasks.run("Opening", lambda: state.load(state.original, target))
+def open_(state: ExplorerState, path: str, weights: str = "") -> None:
+    """Another try after a failed open. It keeps the `target`, `tab` and `layer` that were asked for."""
+    model, weights = (text.strip().strip("'\"").strip() for text in (path, weights))
+    if not model:
+        raise FoldvizError("Type the name of a model file.")
+    wanted = state.options.get("opening", {})
 
+    def work() -> None:
+        state.load((model, weights or None), wanted.get("target"), wanted.get("tab"))
+        state.layer = wanted.get("layer") or state.layer
 
-@register
-def open_(state: ExplorerState, path: str) -> None:
-    state.tasks.run("Opening", lambda: state.load(path.strip().strip("'\"")))
-
-
-def _rewind(state: ExplorerState, position: int) -> None:
-    while state.stepper.position > max(position, 0):
-        state.stepper.undo()  # unlike goto, this forgets the steps that had to be asked for
+    state.notice = None
+    state.tasks.run("Opening", work)
 
 
 # Selecting
@@ -150,8 +211,9 @@ def pick(state: ExplorerState, picture: str, x: float, y: float) -> None:
 
 
 @register
-def pattern(state: ExplorerState, index: int) -> None:
-    state.pattern = next(iter(state.stepper.patterns_at(state.layer)[index:]), None)
+def pattern(state: ExplorerState, layer: str, title: str) -> None:
+    state.layer = layer
+    state.pattern = next((each for each in state.stepper.patterns_at(layer) if each.title == title), None)
 
 
 @register
@@ -180,8 +242,8 @@ def option(state: ExplorerState, name: str, value: Any) -> None:
 
 
 @register
-def colour(state: ExplorerState) -> None:
-    state.coloured = not state.coloured
+def colour(state: ExplorerState, by_drift: bool) -> None:
+    state.coloured = by_drift
 
 
 @register
@@ -193,6 +255,14 @@ def resize(state: ExplorerState, width: int, scale: float) -> None:
 @register
 def dismiss(state: ExplorerState) -> None:
     """Any action takes the notice away, so this one has nothing more to do."""
+
+
+@register
+def confirm(state: ExplorerState, question: str) -> None:
+    """Say yes to the notice, if it is still the one that asks this."""
+    if (notice := state.notice) and notice.confirmation and notice.text == question:
+        state.notice = None
+        notice.confirmation.proceed()
 
 
 # Measuring
@@ -221,28 +291,27 @@ def use_all(state: ExplorerState) -> None:
 @register
 def save(state: ExplorerState, what: str, path: str, overwrite: bool = False, inexact: bool = False) -> None:
     """Replacing a file, and saving a network that is wrong on purpose, each take a second click."""
+    if not path.strip():
+        raise FoldvizError("Type a name for the file.")
     file = expanded(path.strip())
     models = [file] if what in ("network", "repaired") else []
     files = files_written(state.network, file) if models else [file]
     require_writable(*files, sources=state.read_from, models=models)
-
-    def confirm(label: str, **choice: bool) -> Confirmation:
-        given = {"what": what, "path": path, "overwrite": overwrite, "inexact": inexact}
-        return Confirmation(label, given | choice)
-
+    again = partial(save, state, what, path, overwrite=overwrite, inexact=inexact)
     if what == "network" and state.network.inexact and not inexact:
-        question = "This network is inexact on purpose: it does not give the original's outputs."
-        state.notify(question, "bad", confirm("Save it anyway", inexact=True))
+        question = f"This network is inexact on purpose: {file.name} would not give the original's outputs."
+        state.notify(question, "bad", Confirmation("Save it anyway", partial(again, inexact=True)))
     elif not overwrite and (taken := [each.name for each in files if each.exists()]):
         question = f"{listed(taken)} {'exists' if len(taken) == 1 else 'exist'} already."
-        state.notify(question, "warning", confirm("Overwrite", overwrite=True))
+        state.notify(question, "warning", Confirmation("Overwrite", partial(again, overwrite=True)))
     else:
         state.tasks.run("Saving", _writer(state, what, file, overwrite))
 
 
 def _writer(state: ExplorerState, what: str, file: Path, overwrite: bool) -> Callable[[], str]:
     """The returned function writes the state as it was at the click, even if more steps are taken meanwhile."""
-    network = state.network if what == "network" else None
+    network = state.network if what == "network" else state.drift.repaired() if what == "repaired" else None
+    note = export_note(state.network) if network is not None and file.suffix.lower() == ".onnx" else ""
     script = state.stepper.script() if what == "script" else None
     result = state.drift.comparison() if network is None and script is None else None
 
@@ -252,12 +321,10 @@ def _writer(state: ExplorerState, what: str, file: Path, overwrite: bool) -> Cal
             files = network.save(file, overwrite=overwrite, allow_inexact=True)
         elif result is None:
             write_file(file, script or "", overwrite)
-        elif what == "repaired":
-            files = result.repaired().save(file, overwrite=overwrite)
         elif what == "report":
             result.save_html(file, overwrite)
         else:
             write_file(file, result.layers.to_csv(), overwrite, result.read_from)
-        return f"Saved {listed(str(each.resolve()) for each in files)}."
+        return f"Saved {listed(str(each.resolve()) for each in files)}. {note}".strip()
 
     return write

@@ -16,7 +16,7 @@ const FRAME = `
     ${tool("next", "Next", "M5.5 3l5 5-5 5")}
     <span class="fx-count"></span>
     <input class="fx-slider" type="range" min="0" aria-label="Step">
-    <button class="fx-button" data-action="undo" title="Take back the last click, whatever it folded">Undo</button>
+    <button class="fx-button" data-action="undo" title="Take back the last change to the steps">Undo</button>
     <button class="fx-button fx-primary" data-action="fold_all">Fold all</button>
   </div>
   <div class="fx-notice" role="alert"></div>
@@ -40,7 +40,8 @@ function morph(old, fresh) {
       if (!child.hasAttribute(name) && !(keepsPicture && name === "src")) present.removeAttribute(name);
     }
     for (const { name, value } of child.attributes) present.setAttribute(name, value);
-    if (valueChanged && present.matches("input")) present.value = child.getAttribute("value");
+    const inUse = present.dataset.action && present === document.activeElement; // `showValues` sees to that one
+    if (valueChanged && present.matches("input") && !inUse) present.value = child.getAttribute("value");
     morph(present, child);
   });
 }
@@ -81,7 +82,15 @@ async function render({ model, el, host, signal }) {
     inFlight = false;
     flush();
     showToolbar();
+    showValues();
   });
+
+  // Once all that was typed has been answered, a field shows the value that is in force.
+  function showValues() {
+    for (const field of inFlight ? [] : panel.querySelectorAll("input[data-action]")) {
+      if (field.value || field !== document.activeElement) field.value = field.defaultValue;
+    }
+  }
 
   let player = null;
   function play(on) {
@@ -94,12 +103,13 @@ async function render({ model, el, host, signal }) {
   signal.addEventListener("abort", () => play(false));
 
   function showToolbar() {
-    const { position, steps } = model.get("_frame");
+    const { position, steps, undoable } = model.get("_frame");
     part("toolbar").hidden = steps === undefined;
     part("count").textContent = `step ${position} of ${steps}`;
     slider.max = steps;
     if (!inFlight) slider.value = position;
-    for (const action of ["restart", "back", "undo"]) button(action).disabled = !position;
+    for (const action of ["restart", "back"]) button(action).disabled = !position;
+    button("undo").disabled = !undoable;
     for (const action of ["play", "next", "fold_all"]) button(action).disabled = position === steps;
     if (position === steps) play(false);
   }
@@ -121,7 +131,10 @@ async function render({ model, el, host, signal }) {
     panel.classList.toggle("fx-stale", frame.stale);
     root.classList.toggle("fx-inexact", frame.inexact);
     for (const name of ["head", "notice", "tabs"]) fill(part(name), frame[name]);
-    if (frame.tab !== shown.tab) panel.replaceChildren();
+    if (frame.tab !== shown.tab) {
+      panel.replaceChildren();
+      panel.scrollTop = 0;
+    }
     fill(panel, frame.panel);
     const current = panel.querySelector("tr[aria-selected]");
     if (current && frame.layer !== shown.layer && frame.tab === shown.tab) {
@@ -130,6 +143,7 @@ async function render({ model, el, host, signal }) {
     }
     shown = frame;
     showToolbar();
+    showValues();
     showPictures();
   });
   watch("_pictures", showPictures);
@@ -143,6 +157,10 @@ async function render({ model, el, host, signal }) {
   const request = (element, more, replaces) =>
     ask(element.dataset.action, { ...JSON.parse(element.dataset.arguments ?? "{}"), ...more }, replaces);
   root.addEventListener("click", (event) => {
+    // The first click of a double click may have put another button under the pointer. Only the toolbar stays put.
+    if (event.detail > 1 && event.target.closest(".fx-button") && !part("toolbar").contains(event.target)) {
+      return event.preventDefault();
+    }
     const target = event.target.closest("[data-action]:not(form, input), img[data-picture]");
     if (!target) return;
     if (target.dataset.action === "play") return play(!player);
@@ -159,10 +177,17 @@ async function render({ model, el, host, signal }) {
       event.target.form.requestSubmit();
     }
   });
+  let drag = Math.random(); // the same for all the moves of one drag, which Undo takes back together
+  slider.addEventListener("change", () => (drag = Math.random()));
   root.addEventListener("input", ({ target }) => {
-    if (target === slider) return play(false), ask("goto", { position: slider.valueAsNumber }, true);
-    if (target.dataset.action && target.validity.valid) request(target, { [target.name]: target.valueAsNumber }, true);
+    if (target === slider) return play(false), ask("goto", { position: slider.valueAsNumber, drag }, true);
+    // A question about saving is about the name that was there.
+    if (target.form && part("notice").querySelector("[data-action=confirm]")) ask("dismiss", {}, true);
+    if (!target.dataset.action || Number.isNaN(target.valueAsNumber)) return;
+    const value = Math.min(Math.max(Math.round(target.valueAsNumber), target.min), target.max);
+    request(target, { [target.name]: value }, true);
   });
+  root.addEventListener("focusout", () => setTimeout(showValues));
   root.addEventListener("submit", (event) => {
     if (!event.target.dataset.action) return;
     event.preventDefault();

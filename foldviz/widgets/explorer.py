@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from time import monotonic
@@ -43,8 +44,10 @@ class Explorer(ExplorerState, SnapshotWidget, anywidget.AnyWidget):
     _pictures = traitlets.Dict().tag(sync=True)
     _graphs = traitlets.List(traitlets.Unicode()).tag(sync=True)
 
-    def __init__(self, subject: Any, target: str | None, height: int, theme: str, data: Mapping[str, Any]) -> None:
-        """`data` holds the arguments for `fv.compare`."""
+    def __init__(
+        self, subject: Any, start: Mapping[str, Any], height: int, theme: str, data: Mapping[str, Any]
+    ) -> None:
+        """`start` holds the target, tab and layer to open with, and `data` the arguments for `fv.compare`."""
         self._look, self._reported = {"height": height, "theme": theme}, 0.0
         self._linked: LinkedGraphs | None = None
         self._last_plots: dict[str, str] = {}  # the snapshot keeps them on a tab that has none
@@ -56,13 +59,13 @@ class Explorer(ExplorerState, SnapshotWidget, anywidget.AnyWidget):
             self._shell.events.register("post_run_cell", self._cell_ran)
         with self.changing():
             try:
-                self.load(subject, target)
+                self.load(subject, start["target"])
             except FoldvizError as error:
                 if not isinstance(subject, str | PathLike | tuple):
                     self.close()
                     raise
-                # The last of a pair is its weights. The definition alone could open with others from its folder.
-                self.options["path"] = str(subject[-1] if isinstance(subject, tuple) else subject)
+                paths = subject if isinstance(subject, tuple) else (subject,)
+                self.options["opening"] = {**start, **dict(zip(("path", "weights"), paths, strict=False))}
                 self.notify(str(error), "bad")
 
     @property
@@ -122,9 +125,7 @@ class Explorer(ExplorerState, SnapshotWidget, anywidget.AnyWidget):
             self.refresh()
 
     def _fold(self, step: Step) -> None:
-        with self.changing():
-            if step in self.stepper.pending:
-                self.act("take", number=self.stepper.steps.index(step) + 1)
+        self.act("take", layer=step.subject[0].name, kind=step.kind)
 
     # Rendering.
 
@@ -132,7 +133,12 @@ class Explorer(ExplorerState, SnapshotWidget, anywidget.AnyWidget):
     def _opening(self, subject: Stepper | Comparison) -> Iterator[None]:
         """Draw the new graphs without the lock, and swap them in unless opening is stopped."""
         spare: LinkedGraphs | None = LinkedGraphs(
-            subject, self._fold, lambda layer: self.set_trait("layer", layer), self.refresh, **self._look
+            subject,
+            partial(self.set_trait, "layer"),
+            self.refresh,
+            on_fold=self._fold,
+            on_back=partial(self.act, "back"),
+            **self._look,
         )
         with self.changing():
             try:
@@ -207,7 +213,7 @@ def explore(
         raise FoldvizError("A stepper has its target already. Give target= to fv.Stepper.")
     if theme not in ("auto", "light", "dark") or height < 160:
         raise FoldvizError('The theme is "auto", "light" or "dark", and the height at least 160 pixels.')
-    explorer = Explorer(subject, target, height, theme, data)
+    explorer = Explorer(subject, {"target": target, "tab": tab, "layer": layer}, height, theme, data)
     explorer.act("option", name="classes", value=tuple(classes))
     if explorer.tabs:
         explorer.layer, explorer.tab = layer or explorer.layer, tab or explorer.tab

@@ -31,6 +31,7 @@ def frame(page: Page, previous: Mapping[str, Any]) -> dict[str, Any]:
     )
     steps = {"position": state.position, "steps": len(state.stepper.steps)} if state.folding else {}
     return steps | {
+        "undoable": bool(state.history.past),
         "mode": "folding" if state.folding else "comparison" if opened else "opening",
         "head": _head(state) if opened else tag("b.name", "foldviz"),
         "inexact": state.folding and bool(state.network.inexact),
@@ -47,7 +48,7 @@ def _notice(state: ExplorerState) -> Html:
     if state.notice is None:
         return Html()
     text, tone, asked = state.notice
-    confirm = button(asked.label, "save", "danger", **asked.arguments) if asked else None
+    confirm = button(asked.label, "confirm", "danger", question=text) if asked else None
     dismiss = button("Cancel" if asked else "Close", "dismiss") if state.subject else None
     return note(tag("span", text), confirm, dismiss, tone=tone)
 
@@ -91,7 +92,7 @@ def status(state: ExplorerState) -> Html:
     if text is None:
         return join(tag("span", "Comparing…"), tag("progress")) if state.tabs else Html()
     colours = "Colour by type" if state.coloured else "Colour by drift"
-    return join(text, link(colours, "colour", "last") if _has_drift(state) else None)
+    return join(text, link(colours, "colour", "last", by_drift=not state.coloured) if _has_drift(state) else None)
 
 
 def caption(state: ExplorerState) -> str:
@@ -108,8 +109,8 @@ def _verdict(state: ExplorerState) -> Content:
         if state.stepper.steps:
             return tag("span", "Nothing is folded yet. Click a tag in the graph, or take the steps in turn.")
         if blocked := len(state.stepper.refusals):
-            return tag("span", f"No exact fold is possible: {counted(blocked, 'pattern')} blocked.")
-        return tag("span", "There is nothing to fold.")
+            return tag("span", f"Fold all has no step to take: {counted(blocked, 'pattern')} blocked.")
+        return tag("span", "Fold all has no step to take.")
     result, comparer = state.drift.comparison(), state.comparer
     verdict, scores = result.verdict, result.accuracy
     text = verdict.text

@@ -5,7 +5,7 @@ from typing import Any
 
 from foldviz.api.comparison import Comparison
 from foldviz.drawing.viewer.widget import GraphView
-from foldviz.folding import Step, Stepper
+from foldviz.folding import Stepper
 from foldviz.report import sections
 from foldviz.widgets.measurements import Measurements
 
@@ -14,22 +14,22 @@ class LinkedGraphs:
     def __init__(
         self,
         subject: Stepper | Comparison,
-        on_fold: Callable[[Step], None],
         on_select: Callable[[str], None],
         on_theme: Callable[[], None],
-        **look: Any,
+        **options: Any,
     ) -> None:
+        """`options` holds the arguments of `GraphView`."""
         self._subject, self._on_select = subject, on_select
         self._rows = subject.layers if isinstance(subject, Comparison) else ()
         self._syncing, self._layer = False, ""
         self._coloured_by: object = None
         self.converted: GraphView | None = None
         if isinstance(subject, Stepper):
-            self.original = GraphView(subject, on_fold=on_fold, details=False, **look)
+            self.original = GraphView(subject, details=False, **options)
         else:
-            self.original = GraphView(subject.original, patterns=False, details=False, **look)
+            self.original = GraphView(subject.original, patterns=False, details=False, **options)
             if subject.converted_graph is not None:
-                self.converted = GraphView(subject.converted_graph, patterns=False, details=False, **look)
+                self.converted = GraphView(subject.converted_graph, patterns=False, details=False, **options)
         self.views = [view for view in (self.original, self.converted) if view]
         for view in self.views:
             view.observe(self._clicked, "selected")

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import islice, tee
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from foldviz.api.comparison import Comparison, compare, compare_first
+from foldviz.api.network import Network
 from foldviz.diagnosis.findings import Finding
 from foldviz.drift import CanonicalGraph
 from foldviz.drift.matching import StructureMatching
@@ -135,6 +136,9 @@ class Measurements:
     def findings(self) -> Sequence[Finding]:
         comparison = self.comparison()
         return () if comparison.verdict.same else self.runs.need("findings", "Diagnosing", lambda: comparison.findings)
+
+    def repaired(self) -> Network:
+        return cast(Network, self.runs.need("repaired", "Trying a repair", self.comparison().repaired))
 
     def latency(self) -> Latency:
         return self.runs.need("latency", "Timing", self.comparison().latency)

@@ -9,6 +9,7 @@ from foldviz.api.comparison import Comparison
 from foldviz.diagnosis.findings import Finding
 from foldviz.errors import FoldvizError
 from foldviz.folding import Refusal, Step, Stepper
+from foldviz.folding.timeline import Bookmark
 from foldviz.report import sections
 
 LONG_JUMP = 8  # steps; a longer move to either end leaves the selection where it was
@@ -24,9 +25,11 @@ def layer_named(subject: Stepper | Comparison, name: str) -> str:
     return subject.original.node(name).label
 
 
-def after_move(stepper: Stepper, before: Sequence[Step], has_selection: bool) -> Step | Refusal | None:
+def after_move(stepper: Stepper, start: Bookmark | None, has_selection: bool) -> Step | Refusal | None:
     """The step that was just taken, or just taken back. None leaves the selection alone."""
-    position, steps = stepper.position, stepper.steps
+    position, steps, before = stepper.position, stepper.steps, start.taken if start else []
+    if start and (start.target != stepper.target or steps[: min(position, len(before))] != before[:position]):
+        return None  # other steps have taken the place of those before
     if has_selection and abs(position - len(before)) > LONG_JUMP and position in (0, len(steps)):
         return None
     if position < len(before):

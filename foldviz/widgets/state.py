@@ -1,6 +1,6 @@
 """`ExplorerState`: all that the explorer shows, under one lock. It needs no widget, kernel or browser."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from threading import RLock
 from time import monotonic
@@ -12,12 +12,14 @@ from foldviz.api.comparison import Comparison
 from foldviz.api.network import Network, load
 from foldviz.errors import FoldvizError
 from foldviz.folding import Refusal, Step, Stepper
+from foldviz.folding.timeline import Bookmark
 from foldviz.progress import checkpoint
 from foldviz.runtime.data.source_files import data_files
 from foldviz.saving import SourceFile
 from foldviz.text import listed
 from foldviz.widgets import selection
 from foldviz.widgets.background import Pending, Tasks, Worker
+from foldviz.widgets.history import History, is_at
 from foldviz.widgets.measurements import Measurements, StepComparer
 from foldviz.widgets.plot_renderer import PlotRenderer
 
@@ -26,10 +28,10 @@ COMPARISON_TABS = ("Findings", "Weights", "Activations", "Layers", "Save")
 
 
 class Confirmation(NamedTuple):
-    """A button that saves again, with the arguments that confirm it."""
+    """The button of a notice that asks a question, and what it does."""
 
     label: str
-    arguments: Mapping[str, Any]
+    proceed: Callable[[], None]
 
 
 class Notice(NamedTuple):
@@ -52,14 +54,14 @@ class ExplorerState(traitlets.HasTraits):
         """The arguments are those of `fv.compare`. The state is empty until `load` is called."""
         self._lock, self._depth = RLock(), 0
         self._data = {"inputs": inputs, "labels": labels, "metric": metric, "providers": providers}
-        self._taken: list[Step] | None = None  # the stepper's steps at the last update
+        self._shown: Bookmark | None = None  # the stepper at the last update
         self._awaits_finding = False  # a comparison opens on its first finding, unless the user selects first
         self._channel_chosen, self._suggested = False, 0  # until the user chooses, each layer has a default channel
         self.subject: Stepper | Comparison | None = None
         self.notice: Notice | None = None
         self.comparer: StepComparer | None = None
         self.pattern: Step | Refusal | None = None  # of those at the selected layer, the one that the Step tab shows
-        self.undo_positions: set[int] = set()
+        self.history = History()
         self.options: dict[str, Any] = {"width": 490, "scale": 1.0}
         self.drift, self.tasks = Measurements(self._work_changed), Tasks(self._work_changed, self.notify)
         self.plots = PlotRenderer(self._render_plots)
@@ -73,7 +75,7 @@ class ExplorerState(traitlets.HasTraits):
     @property
     def _outdated(self) -> bool:
         """Whether the stepper has moved since the last update."""
-        return self.folding and self.stepper.taken != self._taken
+        return self.folding and not is_at(self.stepper, self._shown)
 
     @property
     def stepper(self) -> Stepper:
@@ -118,14 +120,14 @@ class ExplorerState(traitlets.HasTraits):
         """The work whose progress the header shows, and which Stop cancels."""
         return self.tasks if self.tasks.progress else self.drift.runs
 
-    def load(self, subject: Any, target: str | None = None) -> None:
+    def load(self, subject: Any, target: str | None = None, tab: str | None = None) -> None:
         """Show a stepper, a comparison, or anything that `fv.load` takes, in place of what is shown."""
         if not isinstance(subject, Stepper | Comparison):
             subject = Stepper(load(*subject) if isinstance(subject, tuple) else load(subject), target=target)
         with self._opening(subject), self.changing():
             checkpoint("Opening")
-            self.subject, self._taken, self.undo_positions, self.notice = subject, None, set(), None
-            self.layer, self.sample, self.tab = "", None, self.tabs[0]
+            self.subject, self._shown, self.history, self.notice = subject, None, History(), None
+            self.layer, self.sample, self.tab = "", None, tab if tab in self.tabs else self.tabs[0]
             self.coloured = not self.folding
             if isinstance(subject, Stepper):
                 self.comparer = StepComparer(subject.original, **self._data)
@@ -158,8 +160,8 @@ class ExplorerState(traitlets.HasTraits):
         with self._lock:
             for part in (self.drift, self.plots, self.tasks):
                 part.close()
-            self.subject = self._taken = self.comparer = self.pattern = None
-            self._data = {}
+            self.subject = self._shown = self.comparer = self.pattern = self.notice = None
+            self._data, self.history = {}, History()
 
     @contextmanager
     def changing(self) -> Iterator[None]:
@@ -208,7 +210,7 @@ class ExplorerState(traitlets.HasTraits):
             raise FoldvizError(f"Channels are counted from 0, so there is no channel {value}.")
         if name == "position" and (value or self.folding):
             with self._lock:
-                self.stepper.goto(value)
+                self.stepper.seek(value)
         return value
 
     @traitlets.observe("layer", "channel", "sample", "tab", "position", "coloured")
@@ -231,15 +233,17 @@ class ExplorerState(traitlets.HasTraits):
         """If the stepper has moved, measure its new state, and select where that happened."""
         if not self.comparer or not self._outdated:
             return
-        before, self._taken = self._taken or [], self.stepper.taken
-        self.position, self.sample = self.stepper.position, None
-        self.undo_positions = {p for p in (*self.undo_positions, len(before)) if p < self.position}
+        stepper, before = self.stepper, self._shown
+        pattern = selection.after_move(stepper, before, bool(self.layer))
+        self.history.record(stepper)
+        self._shown = stepper.bookmark()
+        self.position, self.sample = stepper.position, None
         self.options.pop("latency", None)
         if self.notice and self.notice.confirmation:  # the question was about another state
             self.notice = None
-        self.drift.follow(self.comparer, self.stepper.network)
-        if pattern := selection.after_move(self.stepper, before, bool(self.layer)):
-            self.pattern, self.layer = pattern, selection.layer_of(self.stepper, pattern)
+        self.drift.follow(self.comparer, stepper.network)
+        if pattern:
+            self.pattern, self.layer = pattern, selection.layer_of(stepper, pattern)
 
     def _select_fault(self) -> None:
         """Select where the fault is, once the drift is known, unless the user has made a selection."""

@@ -349,7 +349,7 @@ def test_clicks_that_wait_behind_an_open_do_not_mix_the_networks_up(explore, sma
     explorer.act("what_if", cause="weights-float16", layer=None)
     go_on.set()
     assert "was not made" in text_of(explorer)
-    assert (explorer.original.name, explorer.stepper.target, explorer.position) == ("tiny.cfg", "onnx", 0)
+    assert (explorer.original.name, explorer.stepper.target, explorer.position) == ("tiny.cfg", None, 0)
 
 
 def test_a_stopped_open_leaves_the_network_and_the_explorer_working(explore, small):
@@ -383,6 +383,8 @@ def test_a_comparison_opens_on_its_finding_with_linked_graphs(explore):
     assert fv.examples.CLASSES[flip.converted] in text
     explorer.act(name, **arguments)
     assert f"sample {flip.index} alone" in text_of(explorer)
+    explorer.tab = "Save"
+    assert "Save the repair" in text_of(explorer)
     explorer.act("save", what="repaired", path="repaired.onnx")
     settle(explorer)
     feeds = {"image": IMAGES}

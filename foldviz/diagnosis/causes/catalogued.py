@@ -40,7 +40,11 @@ class Catalogued(Observation):
         before, after = self.errors or (0, 0)
         change = f"falls from {before:.1e} to" if math.isfinite(before) else "is then"
         made = f"Making this mistake in the original's '{self.block.name}' reproduces the converted block"
-        return f"{made}: their difference {change} {f'{after:.1e}' if after else 0}."
+        own = self.block.own_error
+        apart = f"With any clipping and other faults, the block's own error is {own:.1e}."
+        same = f"{own:.1e}" == f"{before:.1e}" or not math.isfinite(own)
+        subject = "its own error" if same else "their difference"
+        return joined(f"{made}: {subject} {change} {f'{after:.1e}' if after else 0}.", "" if same else apart)
 
 
 class InWeights(Catalogued):

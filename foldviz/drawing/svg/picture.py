@@ -57,7 +57,7 @@ class Picture:
             self._add_strips(box.key, box)
         self._badges = {key: kind_of(pattern) for key, pattern in self.patterns.items()}
         self._reasons = {
-            key: marks.wrapped(pattern.obstacle.reason)
+            key: marks.wrapped(pattern.main_reason)
             for key, pattern in self.patterns.items()
             if isinstance(pattern, Refusal)
         }

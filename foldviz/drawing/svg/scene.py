@@ -39,7 +39,7 @@ class Scene:
 
     def picture(self) -> Picture:
         stepper = self.stepper
-        patterns: list[Pattern] = [*stepper.pending, *stepper.refusals] if self.patterns else []
+        patterns: list[Pattern] = [*stepper.pending, *stepper.refusals_now] if self.patterns else []
         picture = Picture(self._boxes(stepper.network), patterns, stepper.taken, self.heat)
         picture.draw(self._routing(picture), self._last)
         self._last = picture

@@ -1,7 +1,7 @@
 """A widget in a notebook: the static picture that shows without a kernel, and closing it when its cell runs again.
 
 The picture is an output of its own, because JupyterLab prefers a widget to the other forms of an output even
-when no kernel is left to run it. CSS hides the snapshot while its widget is on the page, and otherwise the widget.
+when no kernel is left to run it. CSS hides the snapshot while its widget is live, and otherwise the widget.
 """
 
 from collections.abc import Mapping
@@ -15,9 +15,10 @@ from IPython.core.getipython import get_ipython
 from foldviz.text import data_url, html_text, printable
 
 DELAY = 1.0  # seconds without a change, after which the snapshot is published
+_LIVE = ".fv-live-{id}:not(.jupyter-widgets-disconnected)"  # ipywidgets adds that class when the kernel restarts
 _STYLE = (
-    'body:has(.fv-live-{id}) :is([data-snapshot="{id}"],.jp-OutputArea-child:has([data-snapshot="{id}"])),'
-    "body:not(:has(.fv-live-{id})) .jp-OutputArea-child:has(.lm-Panel.jp-OutputArea-output)"
+    'body:has({live}) :is([data-snapshot="{id}"],.jp-OutputArea-child:has([data-snapshot="{id}"])),'
+    "body:not(:has({live})) .jp-OutputArea-child:has(.lm-Panel.jp-OutputArea-output)"
     ':has(+ * [data-snapshot="{id}"]){{display:none}}'
 )
 _runs: dict[str, tuple[str, list[Any]]] = {}  # a cell -> its latest run, and the widgets which that made
@@ -35,8 +36,9 @@ class Snapshot(NamedTuple):
         size = f"max-width:{46 // len(self.svgs)}%;max-height:560px" if self.plots else "min-width:0"
         left = "".join(image(title, data_url(svg.encode(), "image/svg+xml"), size) for title, svg in self.svgs.items())
         right = "".join(image(title, url, "max-width:100%;max-height:230px") for title, url in self.plots.items())
+        style = _STYLE.format(id=widget_id, live=_LIVE.format(id=widget_id))
         html = (
-            f'<style>{_STYLE.format(id=widget_id)}</style><div data-snapshot="{widget_id}">'
+            f'<style>{style}</style><div data-snapshot="{widget_id}">'
             f"<p><code>{html_text(printable(self.caption))}</code> Run the cell to explore it.</p>"
             f'<div style="display:flex;gap:12px;align-items:flex-start">{left}<div style="flex:1">{right}</div></div>'
             "</div>"

@@ -205,6 +205,8 @@ class Stage {
     on("pointerdown", (event) => {
       if (event.button === 0) press = { x: event.clientX, y: event.clientY, target: event.target, moved: false };
     });
+    // The first click of a double click may have put something else under the pointer. Only mouse events count clicks.
+    on("mousedown", (event) => press && (press.repeated = event.detail > 1));
     on("pointermove", (event) => {
       if (!press || !event.buttons) return;
       const [dx, dy] = [press.x - event.clientX, press.y - event.clientY];
@@ -217,7 +219,7 @@ class Stage {
     on("pointerup", (event) => {
       this.element.classList.remove("fv-dragging");
       this.element.focus({ preventScroll: true });
-      if (press && !press.moved) {
+      if (press && !press.moved && !press.repeated) {
         if (this.sketch.hidden) onClick(press.target);
         else this.zoomBy(1 / this.camera.zoom, ...this.offset(event));
       }

@@ -31,8 +31,8 @@ _MAX_CHANGES = 2000  # marks that differ from those last sent whole, before all 
 class GraphView(SnapshotWidget, anywidget.AnyWidget):
     """The graph of a network, or of a stepper's present state, with its patterns.
 
-    A click on a pattern calls `on_fold(step)`, which takes the step and calls `refresh`. Without `on_fold`, the view
-    folds by itself and has its own buttons for that.
+    A click on a pattern calls `on_fold(step)`, which takes the step and calls `refresh`, and the key for Back calls
+    `on_back()`. Without `on_fold`, the view folds by itself and has its own buttons for that.
     """
 
     _esm = script("widget.js")
@@ -56,6 +56,7 @@ class GraphView(SnapshotWidget, anywidget.AnyWidget):
         patterns: bool = True,
         on_fold: Callable[[Step], object] | None = None,
         *,
+        on_back: Callable[[], object] | None = None,
         height: int = 520,
         theme: str = "auto",
         details: bool = True,
@@ -64,14 +65,14 @@ class GraphView(SnapshotWidget, anywidget.AnyWidget):
         # The widget opens first, so that the browser loads the viewer while the kernel plans and draws.
         super().__init__(height=height, theme=theme, details=details)
         self.on_msg(self._receive)
-        self._on_fold = on_fold
+        self._on_fold, self._on_back = on_fold, on_back
         self._picture: Picture
         self._sent: dict[str, Mark] = {}
         self._serial, self._moves, self._follow = 0, 0, ""
         with one_bar(), ExitStack() as on_failure:
             on_failure.callback(self.close)
             self._scene = Scene(network, patterns)
-            self._taken = self.stepper.taken
+            self._taken, self._target = self.stepper.taken, self.stepper.target
             self._redraw()
             self.selected = selected
             on_failure.pop_all()
@@ -88,10 +89,10 @@ class GraphView(SnapshotWidget, anywidget.AnyWidget):
     def refresh(self) -> None:
         """Show the stepper's present state, and follow its last move."""
         taken, before = self.stepper.taken, self._taken
-        if taken == before:
+        if taken == before and self._target == self.stepper.target:
             return
         undone = self._picture.latest if taken == before[:-1] else ""
-        self._taken, self._picture = taken, self._scene.picture()
+        self._taken, self._target, self._picture = taken, self.stepper.target, self._scene.picture()
         # After a long jump, such as Fold all, the camera stays where the user has put it.
         jump = abs(len(taken) - len(before)) > 8 and len(taken) in (0, len(self.stepper.steps))
         self._moves, self._follow = self._moves + 1, "" if jump else undone or self._picture.latest
@@ -206,8 +207,10 @@ class GraphView(SnapshotWidget, anywidget.AnyWidget):
         stepper = self.stepper
         if where == "next":
             self._fold(next(iter(stepper.pending), None))
+        elif where == "back" and self._on_back:
+            self._on_back()
         elif self._on_fold is None:
-            stepper.goto({"start": 0, "back": max(stepper.position - 1, 0), "end": len(stepper.steps)}[where])
+            stepper.seek({"start": 0, "back": max(stepper.position - 1, 0), "end": len(stepper.steps)}[where])
             self.refresh()
 
     def __repr__(self) -> str:

@@ -52,7 +52,7 @@ def write(
     layers = [(name, kinds[name], own) for name, own in blobs.items() if name in kinds]
     with atomic(caffemodel, prototxt, overwrite=overwrite) as (weights_file, text_file):
         write_blobs(weights_file, layers or [(name, kind, ()) for name, kind in kinds.items()])  # never an empty file
-        text_file.write(definition.document.encoded())
+        text_file.write(definition.document.encoded(bool(network.inexact)))
     return [prototxt, caffemodel]
 
 

@@ -32,7 +32,7 @@ def write(network: Graph, cfg: Path, weights: Path, *, overwrite: bool, **option
     _require_equivalent(network, document, stored)
     with atomic(weights, cfg, overwrite=overwrite) as (weights_file, cfg_file):
         write_values(weights_file, source.header, (tensor for own in stored for tensor in own))
-        cfg_file.write(document.encoded())
+        cfg_file.write(document.encoded(bool(network.inexact)))
     return [cfg, weights]
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 
 from foldviz.formats.interface import refuse_options
+from foldviz.formats.marks import metadata
 from foldviz.formats.onnx.storage import GRAPH, INITIALIZER, RAW_DATA
 from foldviz.formats.protobuf.wire import prefix
 from foldviz.graph import Graph, Tensor
@@ -31,7 +32,7 @@ def data_file(network: Graph, path: Path, external_data: bool | None = None) -> 
 
 def write(network: Graph, path: Path, data: Path | None = None, *, overwrite: bool, **options: object) -> list[Path]:
     refuse_options("ONNX", options.keys() - {"external_data"})  # `data_file` has dealt with that one
-    network = network.piece()
+    network = _with_metadata(network.piece(), metadata(network))
     network.require_complete("exported")
     bulk = bulk_weights(network)
     if data is None:
@@ -47,6 +48,16 @@ def write(network: Graph, path: Path, data: Path | None = None, *, overwrite: bo
             model.graph.initializer.append(_write_external(name, tensor, weights_file, data.name))
         file.write(model.SerializeToString())
     return [path, data]
+
+
+def _with_metadata(network: Graph, entries: dict[str, str]) -> Graph:
+    header = onnx.ModelProto()
+    header.CopyFrom(network.header)
+    others = [(entry.key, entry.value) for entry in header.metadata_props if entry.key not in entries]
+    del header.metadata_props[:]
+    for key, value in (*others, *(entry for entry in entries.items() if entry[1])):
+        header.metadata_props.add(key=key, value=value)
+    return network.derive(header=header)
 
 
 def _write_inline(model: onnx.ModelProto, bulk: dict[str, Tensor], file: BinaryIO) -> None:

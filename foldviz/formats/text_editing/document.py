@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from foldviz.errors import BadFile
+from foldviz.formats.marks import INEXACT
 from foldviz.limits import MAX_TEXT_BYTES, require_within
 
 Splice = tuple[int, int, str]  # a start, an end, and the text that takes the place of what lies between
@@ -25,8 +26,10 @@ class Document:
     def newline(self) -> str:
         return "\r\n" if self.text.endswith("\r", 0, max(self.text.find("\n"), 0)) else "\n"
 
-    def encoded(self) -> bytes:
-        return self.text.encode(errors="surrogateescape")
+    def encoded(self, inexact: bool = False) -> bytes:
+        """Its first line is a comment that says so if, and only if, the network is `inexact`."""
+        comment = f"# foldviz: {INEXACT}{self.newline}"
+        return (comment * inexact + self.text.removeprefix(comment)).encode(errors="surrogateescape")
 
     def error(self, position: int, problem: str) -> BadFile:
         return BadFile(self.path, problem, self.text.count("\n", 0, position) + 1)

@@ -10,7 +10,7 @@ from foldviz.report import figures, sections
 from foldviz.report.markup import Html, join, link, note, tag
 from foldviz.text import shape_text
 from foldviz.widgets.background import Pending
-from foldviz.widgets.panels.page import Page, button, line
+from foldviz.widgets.panels.page import Page, button, line, take_button
 
 MAX_ROWS = 300
 METRICS = {"error": "L2", "largest": "Largest", "cosine": "Cosine", "sqnr": "SQNR"}
@@ -114,10 +114,10 @@ def _unfolded(page: Page, layer: str) -> Html | None:
     if not page.state.folding:
         return None
     stepper = page.state.stepper
-    for number, step in enumerate(stepper.pending, stepper.position + 1):
+    for step in stepper.pending:
         if any(change.node.label == layer for change in step.changes):
             hint = tag("span", "Its fold is still to come.")
-            return tag("div.note.line", hint, button("Fold", "take", number=number))
+            return tag("div.note.line", hint, take_button(step))
     return None
 
 

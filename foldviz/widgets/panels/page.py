@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from foldviz.errors import FoldvizError
+from foldviz.folding import Step
 from foldviz.report.figures import Plot
 from foldviz.report.markup import Content, Html, action, tag
 from foldviz.widgets.state import ExplorerState
@@ -56,6 +57,10 @@ class Page:
 
 def button(label: str, name: str, style: str = "", /, **arguments: Any) -> Html:
     return tag(f"button.button.{style}", label, **action(name, **arguments))
+
+
+def take_button(step: Step, style: str = "") -> Html:
+    return button(step.definition.button, "take", style, layer=step.subject[0].name, kind=step.kind)
 
 
 def line(*content: Content) -> Html:

@@ -5,6 +5,7 @@ from pathlib import Path
 from foldviz.drift import Outcome
 from foldviz.errors import FoldvizError
 from foldviz.formats.interface import NAMES, WRITTEN
+from foldviz.formats.marks import export_note
 from foldviz.report.markup import Content, Html, action, join, tag
 from foldviz.widgets.background import Pending
 from foldviz.widgets.panels.page import Page, button, line
@@ -32,7 +33,7 @@ def _folded(page: Page, stem: str) -> Content:
     network, origin = stepper.network, stepper.original.source.format
     own = origin if origin in WRITTEN and not stepper.target else "onnx"
     pair = f"It is saved as {' and '.join(WRITTEN[own])}, or exported if its name ends in .onnx."
-    gain = f"Folding {stepper.savings}." if stepper.position else "Nothing is folded yet."
+    gain = f"Taking these steps {stepper.savings}." if stepper.position else "Nothing is folded yet."
     target = None if stepper.target else "onnx"
     switch = button(f"Fold for {NAMES[target or origin]} instead", "target", target=target) if origin in WRITTEN else ""
     try:
@@ -46,6 +47,7 @@ def _folded(page: Page, stem: str) -> Content:
         tag("h3", f"The {mark} network"),
         tag("p.muted", gain, f" {pair}" * (own != "onnx")),
         _form("network", f"{stem}.{mark}{WRITTEN[own][0]}", "Save", "primary"),
+        _export_note(page),
         line(switch) if origin != "onnx" else None,
         tag("h3", "These steps as Python"),
         script,
@@ -56,8 +58,18 @@ def _repaired(page: Page) -> Content:
     result = page.state.drift.comparison()
     if result.verdict.outcome is not Outcome.DIFFERENT or result.converted_graph is None:
         return None
-    name = f"{Path(result.converted.name).stem}.repaired.onnx"
-    return tag("h3", "The converted network, repaired"), _form("repaired", name, "Repair and save", "primary")
+    heading, name = tag("h3", "The converted network, repaired"), f"{Path(result.converted.name).stem}.repaired.onnx"
+    try:
+        page.state.drift.repaired()
+    except Pending:
+        return heading, tag("p.muted", "Trying a repair…")
+    except FoldvizError as error:
+        return heading, tag("p.muted", str(error))
+    return heading, _form("repaired", name, "Save the repair", "primary"), _export_note(page)
+
+
+def _export_note(page: Page) -> Html | None:
+    return tag("p.muted", text) if (text := export_note(page.state.network)) else None
 
 
 def _form(what: str, name: str, label: str, style: str = "") -> Html:
@@ -79,5 +91,10 @@ def _latency(page: Page) -> Html:
 
 def opening(page: Page) -> Html:
     """In place of the tabs, when the file could not be opened."""
-    field = tag("input.field", name="path", value=page.options.get("path", ""), required=True, aria_label="model file")
-    return tag("form.line", field, tag("button.button.primary", "Open"), **action("open"))
+    given = page.options.get("opening", {})
+
+    def field(name: str, label: str) -> Html:
+        return tag("input.field", name=name, value=given.get(name), placeholder=label, aria_label=label)
+
+    fields = field("path", "model file"), field("weights", "weights file, if it has one")
+    return tag("form.line", fields, tag("button.button.primary", "Open"), **action("open"))

@@ -1,9 +1,11 @@
 """The Step tab: the pattern at the selected layer, with its arithmetic or the reason why it stays."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 from foldviz.drift.measuring.weights import quartiles
+from foldviz.errors import FoldvizError
 from foldviz.folding import Change, Refusal, Step
 from foldviz.folding.affine.linear import Kernel
 from foldviz.folding.formula import Formula, Line
@@ -14,7 +16,7 @@ from foldviz.report import figures
 from foldviz.report.markup import Html, facts, join, link, note, row, table, tag
 from foldviz.text import shape_text
 from foldviz.widgets.panels import drift
-from foldviz.widgets.panels.page import Page, button, line
+from foldviz.widgets.panels.page import Page, button, line, take_button
 
 SCALE_ROWS = 6
 OPT_IN = tuple(name for name in EXACT_KINDS if name not in DEFAULT_KINDS)
@@ -29,7 +31,8 @@ def panel(page: Page) -> Html:
     if chosen is None:
         return join(notes, _plain_layer(page), offers(page, OPT_IN))
     body = _step(page, chosen) if isinstance(chosen, Step) else _refusal(page, chosen)
-    others = [tag("p", link(each.title, "pattern", index=i)) for i, each in enumerate(found) if each is not chosen]
+    titles = (each.title for each in found if each is not chosen)
+    others = [tag("p", link(title, "pattern", layer=layer, title=title)) for title in titles]
     more = offers(page, OPT_IN) if isinstance(chosen, Step) else None
     return join(notes, body, [tag("h3", "Also at this layer"), others] if others else None, more)
 
@@ -45,8 +48,7 @@ def offers(page: Page, kinds: tuple[str, ...]) -> Html:
 
 def _offer(step: Step) -> Html:
     effect = f"This {step.detail}." if step.exact else "This is wrong on purpose, to show the error."
-    style = "" if step.exact else "danger"
-    take = button(step.definition.button, "take", style, layer=step.subject[0].name, kind=step.kind)
+    take = take_button(step, "" if step.exact else "danger")
     return tag("div.card.line", tag("span", step.title, tag("div.muted", effect)), take)
 
 
@@ -55,7 +57,7 @@ def _step(page: Page, step: Step) -> Html:
     number = stepper.steps.index(step) + 1
     taken = number <= stepper.position
     badge = tag("span.badge.good", f"done: step {number}") if taken else tag("span.badge", "preview")
-    fold = None if taken else button(step.definition.button, "take", "primary", number=number)
+    fold = None if taken else take_button(step, "primary")
     picker = page.channel_picker(step.channels) if step.channels and stepper.original.source.has_weights else None
     formula = step.formula(page.channel if picker else 0)
     return join(
@@ -89,9 +91,11 @@ def _scale_arrays(page: Page, step: Step) -> Html:
         row(c, *(f"{values[c]:.6g}" for values in arrays), aria_selected=c == page.channel)
         for c in range(first, min(first + SCALE_ROWS, step.channels))
     )
-    index = page.state.stepper.steps.index(step)
-    code = f"shift, scale, power = explorer.stepper.steps[{index}].channel_scale"
-    return join(table(("channel", *arrays._fields), rows, "numbers"), tag("pre.code", code))
+    code = None
+    with suppress(FoldvizError):  # it builds on a what-if, which has no script
+        script = page.state.stepper.script(only=step)
+        code = tag("pre.code", f"{script}shift, scale, power = stepper.taken[-1].channel_scale")
+    return join(table(("channel", *arrays._fields), rows, "numbers"), code)
 
 
 def _plot(page: Page, step: Step) -> Html | None:
@@ -124,13 +128,15 @@ class _Spread:
 
 
 def _refusal(page: Page, refusal: Refusal) -> Html:
-    reasons = []
+    stepper = page.state.stepper
+    condition = stepper.refusals_now[stepper.refusals.index(refusal)].condition
+    reasons = [tag("p.muted", condition)] if condition else []
     for obstacle in refusal.obstacles:
         direction = tag("b", f"{obstacle.direction.capitalize()}: ") if obstacle.direction else None
         node = obstacle.node
         show = (" ", link("Show it", "reveal", layer=node.label)) if node and node not in refusal.subject else None
         reasons.append(note(direction, obstacle.reason, show, tone="warning" if obstacle is refusal.obstacle else ""))
-    lift = tag("span", "ONNX can store this fold. The steps start again, and the result is saved as ONNX.")
+    lift = tag("span", "ONNX can store this fold. The result is then saved as ONNX.")
     barred = any(obstacle.code == "format" for obstacle in refusal.obstacles)
     ways = join(
         tag("div.card.line", lift, button("Fold for ONNX", "target", target="onnx")) if barred else None,
@@ -149,7 +155,7 @@ def _plain_layer(page: Page) -> Html:
     options = first.layer.options if first.layer else first.attrs
     return join(
         tag("h3", first.title),
-        tag("p.muted", "Nothing folds here. The tags in the graph mark what does."),
+        tag("p.muted", "Fold all takes no step here. The tags in the graph mark where it does."),
         facts(
             ("result", shape_text(shapes.shape(nodes[-1].outputs[0])) if nodes[-1].outputs else None),
             *((str(name), str(options[name])[:200]) for name in list(options)[:20]),
