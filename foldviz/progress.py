@@ -38,6 +38,37 @@ def one_bar() -> Iterator[None]:
             watcher.reset(token)
 
 
+def notebook_bar() -> Any:
+    """In a notebook, a tqdm class that writes text. A saved notebook shows an error in place of tqdm's widget."""
+    if "ipykernel" not in sys.modules:
+        return None
+    from tqdm import tqdm
+
+    class Bar(tqdm):  # type: ignore[type-arg]
+        def __init__(self, **options: Any) -> None:
+            options.pop("name", None)  # the Hugging Face Hub names its bars
+            super().__init__(**options | {"file": _CellOutput(), "ncols": 100, "leave": False, "position": 0})
+
+    return Bar
+
+
+class _CellOutput:
+    """A file whose last line shows as an output of the running cell."""
+
+    encoding = "utf-8"
+
+    def __init__(self) -> None:
+        from IPython.display import DisplayHandle
+
+        self._handle: Any = DisplayHandle()  # type: ignore[no-untyped-call]
+        self._handle.display({"text/plain": ""}, raw=True)
+
+    def write(self, text: str) -> None:
+        self._handle.update({"text/plain": text.strip()} if text.strip() else {}, raw=True)
+
+    def flush(self) -> None: ...
+
+
 def _watching() -> AbstractContextManager[Watcher]:
     return nullcontext(watch) if (watch := watcher.get()) else closing(_Bar())
 
@@ -52,9 +83,9 @@ class _Bar:
         if self._tqdm is None:
             if monotonic() < self._due or not ("ipykernel" in sys.modules or sys.stderr.isatty()):
                 return
-            from tqdm.auto import tqdm
+            from tqdm import tqdm
 
-            self._tqdm = tqdm(desc=label, total=total, leave=False, miniters=1)
+            self._tqdm = (notebook_bar() or tqdm)(desc=label, total=total, leave=False, miniters=1)
         if (label, total) != self._part:
             self._part = label, total
             self._tqdm.desc, self._tqdm.total = label, total
@@ -63,5 +94,4 @@ class _Bar:
 
     def close(self) -> None:
         if self._tqdm is not None:
-            self._tqdm.total = None  # in a notebook, a bar that is short of its total would stay behind, in red
             self._tqdm.close()

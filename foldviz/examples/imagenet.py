@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from foldviz.api.network import Network
 from foldviz.errors import BadFile, FoldvizError
 from foldviz.graph import Array, Builder, Port
+from foldviz.progress import notebook_bar
 from foldviz.runtime.data.images import Images
 from foldviz.telemetry import disable_hub_telemetry
 
@@ -52,7 +53,7 @@ def _trained_weights(repository: str) -> Mapping[str, Array]:
     if not isinstance(path, str):
         disable_hub_telemetry()
         try:
-            path = hf_hub_download(repository, "model.safetensors")
+            path = hf_hub_download(repository, "model.safetensors", tqdm_class=notebook_bar())
         except Exception as error:  # the hub passes on its HTTP client's errors, which share no base with its own
             raise FoldvizError(
                 f"The weights of {repository} could not be downloaded from Hugging Face ({type(error).__name__}). "
