@@ -1,5 +1,6 @@
 """The command line's grammar and help."""
 
+import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +10,7 @@ COMMANDS = {
         "Open JupyterLab on the tour and the lessons, or on a model.",
         "foldviz lab",
         "foldviz lab yolov4-tiny.cfg",
-        "foldviz lab model.onnx --no-browser --port=8890    (other options go to JupyterLab)",
+        "foldviz lab model.onnx --no-browser --port 8890    (other options go to JupyterLab)",
     ),
     "show": (
         "List what can fold, and what cannot and why. Optionally draw the graph.",
@@ -58,7 +59,7 @@ def parse(argv: Sequence[str] | None) -> Namespace:
         command.add_argument("model", type=Path, nargs=optional, metavar="MODEL", help="a model, definition or folder")
         command.add_argument("weights", type=Path, nargs="?", metavar="WEIGHTS", help="the definition's weights")
 
-    lab.add_argument("--dir", type=Path, default=Path("foldviz-notebooks"), help="for the notebooks (%(default)s)")
+    lab.add_argument("--dir", type=Path, help="for the notebooks (foldviz-notebooks, or this folder if it has them)")
 
     show.add_argument("-o", "--output", type=Path, metavar="FILE", help="draw the graph as .svg, .png or .dot")
     show.add_argument("--theme", choices=("light", "dark"), default="light", help="of the drawing")
@@ -66,8 +67,9 @@ def parse(argv: Sequence[str] | None) -> Namespace:
 
     written = "an .onnx file, or for a Caffe or Darknet model, a .prototxt or .cfg and optionally its weights file"
     fold.add_argument("-o", "--output", type=Path, nargs="+", required=True, metavar="OUT", help=written)
-    kinds = ("backward", "forward", "merge", "activation", "copy", "scale")
-    fold.add_argument("--kinds", nargs="+", choices=kinds, metavar="KIND", help=f"of {', '.join(kinds)} (the first 4)")
+    fold.add_argument(
+        "--kinds", nargs="+", metavar="KIND", help="of step, such as backward or copy (all that save work)"
+    )
     fold.add_argument("--layers", nargs="+", metavar="NAME", help="fold only at these layers")
     fold.add_argument("--deploy", type=Path, metavar="PROTOTXT", help="fill this hand-written Caffe definition")
     fold.add_argument("--no-check", action="store_true", help="write without running the result first")
@@ -95,7 +97,11 @@ def parse(argv: Sequence[str] | None) -> Namespace:
         _add_data_options(command)
 
     arguments, rest = parser.parse_known_args(argv)
-    if rest and arguments.command != "lab":
+    if rest and arguments.command == "lab":
+        from foldviz.cli.lab import values_attached
+
+        arguments, rest = parser.parse_known_args(values_attached(sys.argv[1:] if argv is None else argv))
+    elif rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     arguments.jupyter, arguments.shape = rest, dict(arguments.shape) if arguments.shape else None
     return arguments

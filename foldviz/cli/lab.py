@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -14,6 +15,7 @@ from foldviz.saving import expanded, write_file
 _PACKAGE = Path(__file__).parent.parent
 # A wheel carries the notebooks inside the package; a checkout has them beside it.
 NOTEBOOKS = (_PACKAGE if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent) / "notebooks"
+FOLDER = "foldviz-notebooks"
 # By default, JupyterLab fetches its news, looks for updates, and searches PyPI for extensions.
 OFFLINE = {
     "--LabApp.news_url": "None",
@@ -29,7 +31,8 @@ INTRODUCTION = (
 def run(arguments: Namespace) -> int:
     from jupyterlab.labapp import LabApp
 
-    folder, notebook = expanded(arguments.dir).resolve(), prepare(arguments)
+    notebook = prepare(arguments)
+    folder = notebook.parent.resolve()
     options = [f"--ServerApp.root_dir={folder}", f"--LabApp.default_url=/lab/tree/{quote(notebook.name)}"]
     given = {option.partition("=")[0] for option in arguments.jupyter}
     options += [f"{name}={value}" for name, value in OFFLINE.items() if name not in given]
@@ -40,10 +43,24 @@ def run(arguments: Namespace) -> int:
     return 0
 
 
+def values_attached(words: Sequence[str]) -> list[str]:
+    """Turn JupyterLab's `--port 8890` into `--port=8890`, or the value would be taken for the model."""
+    from jupyterlab.labapp import LabApp
+
+    aliases = {name for key in LabApp.aliases for name in ([key] if isinstance(key, str) else key)}
+    attached: list[str] = []
+    for word in words:
+        last = attached[-1] if attached else ""
+        awaits_value = last.startswith("--") and "=" not in last and (last[2:] in aliases or "." in last)
+        attached.append(f"{attached.pop()}={word}" if awaits_value and not word.startswith("--") else word)
+    return attached
+
+
 def prepare(arguments: Namespace) -> Path:
     """Put the notebooks in place without touching any that is there, and return the one to open."""
     call = _load_call(arguments) if arguments.model else None  # a bad model fails before anything is written
-    folder, lessons = expanded(arguments.dir), sorted(NOTEBOOKS.glob("*.ipynb"))
+    lessons = sorted(NOTEBOOKS.glob("*.ipynb"))
+    folder = expanded(arguments.dir) if arguments.dir else _default_folder(lessons)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -63,6 +80,14 @@ def prepare(arguments: Namespace) -> Path:
     return path
 
 
+def _default_folder(lessons: Sequence[Path]) -> Path:
+    """The folder of the user's copies, if the command is run inside it. Otherwise a new one."""
+    here = Path.cwd()
+    if here != NOTEBOOKS.resolve() and any((here / lesson.name).exists() for lesson in lessons):
+        return here
+    return next((folder for folder in (here, *here.parents) if folder.name == FOLDER), Path(FOLDER))
+
+
 def _load_call(arguments: Namespace) -> str:
     from foldviz.cli.models import load_model
 
@@ -80,7 +105,7 @@ def _notebook(call: str) -> dict[str, Any]:
 
     cells = [
         text("start", INTRODUCTION),
-        code("explore", f"import foldviz as fv\n\nnet = {call}\nfv.explore(net)"),
+        code("explore", f"import foldviz as fv\n\nnet = {call}\nexplorer = fv.explore(net)\nexplorer"),
         text("reasons", "Every pattern, and the reason for each that is blocked:"),
         code("patterns", "fv.patterns(net)"),
     ]

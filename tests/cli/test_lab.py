@@ -24,7 +24,7 @@ def test_lab_opens_the_model_behind_a_token_on_loopback(tmp_path):
         name, notebook = opened_notebook(server)
     assert name == "it's a модель #1.ipynb"
     namespace = {}
-    exec(notebook["cells"][1]["source"].removesuffix("fv.explore(net)"), namespace)
+    exec(notebook["cells"][1]["source"].partition("explorer =")[0], namespace)
     assert namespace["net"].batchnorms == 10
 
 
@@ -68,3 +68,22 @@ def test_a_bad_model_stops_before_anything_is_written(tmp_path, capsys):
     assert main(["lab", str(tmp_path / "missing.onnx"), "--dir", str(tmp_path / "notebooks")]) == 2
     assert "no such file" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("model", [[], ["model.onnx"]])
+def test_jupyterlabs_options_keep_their_values(model):
+    options = ["--port", "8890", "--no-browser", "--ServerApp.base_url", "/x"]
+    for words in ([*model, *options], [*options, *model], [*options[:3], *model, *options[3:]]):
+        arguments = parse(["lab", *words])
+        assert arguments.jupyter == ["--port=8890", "--no-browser", "--ServerApp.base_url=/x"]
+        assert [str(path) for path in (arguments.model, arguments.weights) if path] == model
+
+
+@pytest.mark.parametrize(("options", "inside"), [([], "."), ([], "data"), (["--dir", "course"], ".")])
+def test_running_inside_its_own_folder_nests_no_other(tmp_path, monkeypatch, options, inside):
+    monkeypatch.chdir(tmp_path)
+    tour = command.prepare(parse(["lab", *options])).resolve()
+    (tour.parent / inside).mkdir(exist_ok=True)
+    monkeypatch.chdir(tour.parent / inside)
+    assert command.prepare(parse(["lab"])).resolve() == tour
+    assert list(tmp_path.rglob(tour.name)) == [tour]
