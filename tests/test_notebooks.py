@@ -9,6 +9,7 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
+import foldviz as fv
 from tests.lessons.answers import ANSWERS, CLAIMS
 
 FOLDER = Path(__file__).parent.parent / "notebooks"
@@ -55,6 +56,18 @@ def test_notebook_runs_and_checks_answers(name, tmp_path):
         assert feedback(cell).startswith("✓" if expected == "Right" else "✗"), cell.source
         assert expected in feedback(cell), cell.source
     assert list(work.iterdir()) == []
+
+
+def test_the_int8_lesson_runs_without_its_download(monkeypatch, capsys):
+    def offline():
+        raise fv.FoldvizError("The weights could not be downloaded.")
+
+    monkeypatch.setattr(fv.examples, "mobilenet_v2", offline)
+    cells, namespace = [cell.source for cell in read("5-int8").cells if cell.cell_type == "code"], {}
+    for source in cells[:4]:  # up to the first that uses the small network in any case
+        exec(source, namespace)
+    namespace["plt"].close("all")
+    assert re.search("stands in.*folded, per channel +output error.*400 images", capsys.readouterr().out, re.DOTALL)
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -24,6 +24,7 @@ def converted(release: int) -> Network:
         raise FoldvizError(f"The converter's releases are {' and '.join(map(str, BUGS))}, not {release!r}.")
     model = fold(mistakes.plant(examples.tiny(), *BUGS[release])).to_onnx()
     _rename(model.graph)
+    model.producer_name, model.producer_version = "converter", str(release)
     return load(model)
 
 

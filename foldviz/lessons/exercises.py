@@ -1,15 +1,20 @@
 """Checking a student's answer. A blank is `...`, and no answer makes a check raise."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import wraps
 from html import escape
-from numbers import Real
+from os import PathLike
+from pathlib import Path
+from traceback import extract_tb
 from typing import Any, Literal
 
 import numpy as np
+import onnx
 
-from foldviz.api.network import Network
+from foldviz.api.network import Network, load
+from foldviz.errors import FoldvizError
 from foldviz.graph import Array
 from foldviz.text import shape_text
 
@@ -18,6 +23,7 @@ _LOOKS = {
     "right": ("✓ Right.", "var(--jp-success-color1,#0b8262)"),
     "wrong": ("✗ Not yet.", "var(--jp-warn-color0,#b85c00)"),
     "blank": ("○ Not answered yet.", "#8b96a8"),
+    "unchecked": ("? Not marked.", "#8b96a8"),
 }
 
 
@@ -25,7 +31,7 @@ _LOOKS = {
 class Feedback:
     """It is true if the answer is right."""
 
-    status: Literal["right", "wrong", "blank"]
+    status: Literal["right", "wrong", "blank", "unchecked"]
     text: str
 
     def __bool__(self) -> bool:
@@ -62,12 +68,22 @@ def exercise(lesson: str = "") -> Callable[[Judge], Callable[[Any], Feedback]]:
             except _Stop as stop:
                 return stop.feedback
             except Exception as error:
-                return Feedback("wrong", f"That answer could not be checked ({type(error).__name__}: {error}).")
+                return Feedback("unchecked", _failure(error))
             return Feedback("right", lesson) if hint is None else Feedback("wrong", hint)
 
         return check
 
     return decorate
+
+
+def _failure(error: Exception) -> str:
+    """The student's own code raised nothing, so the fault is not put down to the student."""
+    frame = (extract_tb(error.__traceback__)[1:] or extract_tb(error.__traceback__))[0]
+    where = f"{Path(frame.filename).name}, line {frame.lineno}"
+    return (
+        f"The check itself failed ({where}: {type(error).__name__}: {error}). "
+        "If your answer has the form that was asked for, show this to whoever set the exercise."
+    )
 
 
 def _filled(answer: Any) -> Any:
@@ -91,38 +107,78 @@ def _guarded(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-# Each of these takes an answer of one type, and answers any other with a hint.
+# Each of these takes an answer of one type in any natural form, and answers any other with a hint.
 
 
 def whole_number(answer: Any) -> int:
-    if isinstance(answer, bool) or not (isinstance(answer, Real) and float(answer).is_integer()):
+    value = _numbers(answer)
+    if value is None or value.size != 1 or value.dtype == bool or not float(value.item()).is_integer():
         raise _Stop("wrong", f"The answer is a whole number, not {answer!r:.60}.")
-    return round(float(answer))
+    return int(value.item())
+
+
+def channel_numbers(answer: Any, channels: int) -> set[int]:
+    """From a list, a set or a range, from what `np.where` or `np.argwhere` gives, or from a mask."""
+    values = _numbers(list(answer)) if np.iterable(answer) and not isinstance(answer, str) else None
+    if values is None:
+        raise _Stop("wrong", "The answer is a list of channel numbers, such as [0, 1].")
+    is_mask = values.dtype == bool and values.size == channels
+    return set(map(whole_number, (np.flatnonzero(values) if is_mask else values.ravel()).tolist()))
 
 
 def network(answer: Any) -> Network:
-    if not isinstance(answer, Network):
+    """A network, an ONNX model, or a file's path."""
+    if not isinstance(answer, Network | onnx.ModelProto | str | PathLike):
         raise _Stop("wrong", f"The answer is a network, not a {type(answer).__name__}.")
-    return answer
+    try:
+        return load(answer)
+    except FoldvizError as error:
+        raise _Stop("wrong", f"The answer is a network, or the path of one. {error}") from error
 
 
 def layer_name(answer: Any, of: Network) -> str:
-    if not isinstance(answer, str) or answer.strip() not in of.by_name:
+    """A name, or a node or a table's row that has one."""
+    name = getattr(answer, "name", answer)
+    if not isinstance(name, str) or name.strip() not in of.by_name:
         raise _Stop("wrong", f"The answer is the name of a layer in quotes, such as {of.nodes[0].name!r}.")
-    return answer.strip()
+    return name.strip()
 
 
 def arrays(answer: Any, **shapes: tuple[int, ...]) -> list[Array]:
-    """One array for each of these names, in this order."""
+    """One array for each of these names, in this order. They may come stacked, and a vector may have axes of size 1."""
     parts = [answer] if len(shapes) == 1 else answer
-    if not isinstance(parts, tuple | list) or len(parts) != len(shapes):
+    stacked = isinstance(parts, np.ndarray) and parts.ndim > 1
+    if not (stacked or isinstance(parts, tuple | list)) or len(parts) != len(shapes):
         raise _Stop("wrong", f"Return {len(shapes)} arrays: {', '.join(shapes)}.")
-    for part, (name, shape) in zip(parts, shapes.items(), strict=True):
-        if np.shape(part) != shape:
-            raise _Stop("wrong", f"Your {name} has the shape {shape_text(np.shape(part))}, not {shape_text(shape)}.")
-    return [np.asarray(part, np.float64) for part in parts]
+    return [_array(part, name, shape) for part, (name, shape) in zip(parts, shapes.items(), strict=True)]
+
+
+def _array(given: Any, name: str, shape: tuple[int, ...]) -> Array:
+    if (values := _numbers(given)) is None:
+        raise _Stop("wrong", f"Your {name} is no array of numbers.")
+    if len(shape) == 1 and values.squeeze().shape in (shape, ()):  # one number stands for all the channels
+        values = np.broadcast_to(values.squeeze(), shape)
+    if values.shape != shape:
+        raise _Stop("wrong", f"Your {name} has the shape {shape_text(values.shape)}, not {shape_text(shape)}.")
+    return values.astype(np.float64)
+
+
+def _numbers(given: Any) -> Array | None:
+    try:
+        values = np.asarray(given)
+    except ValueError:  # its rows differ in length
+        return None
+    return values if values.dtype.kind in "biuf" else None
+
+
+def in_any_form(function: Callable[..., Any], *forms: tuple[Any, ...]) -> Any:
+    """The function's result for the first of these tuples of arguments that it can take."""
+    for arguments in forms[:-1]:
+        with suppress(_Stop):
+            return function(*arguments)
+    return function(*forms[-1])
 
 
 def close(these: Any, those: Any) -> bool:
     """Equal but for float32 rounding."""
-    return bool(np.allclose(these, those, rtol=1e-4, atol=1e-6 * np.abs(those).max()))
+    return bool(np.allclose(these, those, rtol=1e-4, atol=1e-6 * np.nanmax(np.abs(those)), equal_nan=True))

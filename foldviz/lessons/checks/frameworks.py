@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from foldviz.graph import Array
-from foldviz.lessons.checks.trained import norm
-from foldviz.lessons.exercises import arrays, close, exercise
+from foldviz.lessons.checks.trained import Norm, norm
+from foldviz.lessons.exercises import arrays, close, exercise, in_any_form
 
 LAYER = "block3.dw.bn"  # its variances are small enough for epsilon to show
 
@@ -16,7 +16,8 @@ LAYER = "block3.dw.bn"  # its variances are small enough for epsilon to show
 def caffe(function: Any) -> str | None:
     bn = norm(LAYER)._replace(gamma=np.array(1), beta=np.array(0))
     for factor in (1.0, 999.982):
-        answer = function(bn.mean * factor, bn.variance * factor, factor, bn.epsilon)
+        sums = bn.mean * factor, bn.variance * factor
+        answer = in_any_form(function, *((*sums, f, bn.epsilon) for f in (factor, np.array([factor]))))
         a, b = arrays(answer, a=bn.a.shape, b=bn.a.shape)
         if close(a, bn.a) and close(b, bn.b):
             continue
@@ -39,8 +40,10 @@ def darknet(function: Any) -> str | None:
         return None
     if any(close(a, bn._replace(epsilon=epsilon).a) for epsilon in (1e-5, 1e-6)):
         return "The order is right, but the original Darknet does not put epsilon under the root."
+    if close(a, bn._replace(epsilon=0).a):
+        return "The order is right, but the divisor lacks the original Darknet's epsilon."
     if any(close(a, factor(*pair)) for pair in permutations(parts, 2)):
-        return "The formula is right, but you took the wrong quarter of the floats. Darknet does not start with gamma."
+        return "The formula is right, but you took a wrong quarter of the floats. The table at the top has their order."
     return "Split the floats into four equal parts. The table at the top has their order and the divisor."
 
 
@@ -52,7 +55,9 @@ def paddle_to_tensorrt(function: Any) -> str | None:
     if close(shift, bn.a) and close(scale, bn.b):
         return "Shift and scale have changed places. TensorRT takes the shift first."
     if not close(scale, bn.a):
-        return "Your scale is wrong. A PIR operator does not list its operands in ONNX's order."
+        if close(scale, Norm(bn.mean, bn.variance, bn.gamma, bn.beta, bn.epsilon).a):
+            return "Your scale is wrong. A PIR operator does not list its operands in ONNX's order."
+        return "Your scale is wrong. It is the second array, and it is a. The table at the top has the operands' order."
     if not close(shift, bn.b):
         return "Your scale is right, and your shift is not. The layer multiplies first and adds afterwards."
     return None if close(power, 1) else "The power must leave each value as it is."

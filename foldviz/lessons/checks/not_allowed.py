@@ -1,6 +1,6 @@
 """The exercises of "When a fold is not allowed". Their answers come from forcing the folds."""
 
-from collections.abc import Iterable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from foldviz.examples import toy
 from foldviz.folding import Stepper, fold, patterns
 from foldviz.graph import Array
 from foldviz.lessons.checks.trained import norm
-from foldviz.lessons.exercises import exercise, network, whole_number
+from foldviz.lessons.exercises import channel_numbers, exercise, network, whole_number
 
 
 @exercise("The smaller the feature map, the larger the share of its pixels that lie on the border.")
@@ -26,10 +26,10 @@ def wrong_pixels(function: Any) -> str | None:
 
 @exercise("One such channel is enough to block the fold for the whole layer.")
 def wrong_channels(answer: Any) -> str | None:
-    if isinstance(answer, str) or not isinstance(answer, Iterable):
-        return "The answer is a list of channel numbers, such as [0, 1]."
-    given, a = {whole_number(channel) for channel in answer}, norm("block3.expand.bn").a
-    wanted = set(np.flatnonzero(a < 0).tolist())
+    a = norm("block3.expand.bn").a
+    given, wanted = channel_numbers(answer, len(a)), set(np.flatnonzero(a < 0).tolist())
+    if not given <= set(range(len(a))):
+        return f"This layer's channels run from 0 to {len(a) - 1}."
     if extra := sorted(given - wanted):
         return f"Channel {extra[0]} would not go wrong. Which of a BatchNorm's numbers decides the sign of a?"
     return "Some channels are missing. Look at the sign of each gamma." if wanted - given else None
@@ -37,10 +37,14 @@ def wrong_channels(answer: Any) -> str | None:
 
 @exercise("Without zero padding, every value that the convolution reads has had the shift.")
 def unblocked(answer: Any) -> str | None:
-    if [node.op for node in network(answer).nodes] != ["Conv", "Relu", "BatchNormalization", "Conv"]:
-        return "Keep the four layers and their order. Change only a layer's options."
-    if fold(answer).batchnorms:
-        return f"It is still blocked. {patterns(answer)[-1].detail}"
+    nodes = (mended := network(answer)).nodes
+    in_line = all(after.inputs[0] == before.outputs[0] for before, after in pairwise(nodes))
+    if not in_line or [node.op for node in nodes] != ["Conv", "Relu", "BatchNormalization", "Conv"]:
+        return "Keep the four layers and their order, each reading the one before. Change only a layer's options."
+    if fold(mended).batchnorms:
+        return f"It is still blocked. {patterns(mended)[-1].detail}"
+    if any(nodes[-1].attrs.get("pads", ())):
+        return "The second convolution still pads. Make it fold whatever the BatchNorm's numbers are."
     return None
 
 

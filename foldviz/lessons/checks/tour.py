@@ -23,7 +23,8 @@ def largest_factor(answer: Any) -> str | None:
 
 @exercise("Each fold is exact by itself, so any choice of them is exact too.")
 def partly_folded(answer: Any) -> str | None:
-    left = {node.name for node in network(answer).nodes if node.is_op("BatchNormalization")}
+    answer = network(answer)
+    left = {node.name for node in answer.nodes if node.is_op("BatchNormalization")}
     wanted = {node.name for node in tiny().nodes if node.is_op("BatchNormalization") and "block2" not in node.name}
     if extra := sorted(left - wanted):
         return f"It still has {listed(extra)}. Give fv.fold a list of names as layers=."
