@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from foldviz.api.comparison import compare as compare
     from foldviz.api.network import Network as Network
     from foldviz.api.network import load as load
-    from foldviz.folding import Stepper as Stepper
+    from foldviz.api.stepper import Stepper as Stepper
     from foldviz.folding import fold as fold
     from foldviz.folding import patterns as patterns
     from foldviz.runtime.data.images import Images as Images
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _DEFINED_IN = {
     "Images": "runtime.data.images",
     "Network": "api.network",
-    "Stepper": "folding",
+    "Stepper": "api.stepper",
     "compare": "api.comparison",
     "explore": "widgets",
     "fold": "folding",

@@ -26,6 +26,11 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def number_text(value: float) -> str:
+    """Four digits, and a real minus sign."""
+    return f"{value + 0.0:.4g}".replace("e-0", "e-").replace("inf", "∞").replace("nan", "NaN").replace("-", "−")
+
+
 def percent(share: float) -> str:
     return f"{100 * share:.2g}%" if share < 0.995 else f"{share:.0%}"
 

@@ -1,1 +1,1 @@
-"""The objects that users hold: `Network` and `Comparison`, with methods that reach into all the places below."""
+"""The objects that users hold: `Network`, `Stepper` and `Comparison`, whose methods reach into the places below."""

@@ -1,5 +1,6 @@
 """`Comparison` and `fv.compare`. Methods import the plots and the report when called, since those load slowly."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +27,11 @@ class Comparison(Diagnosis):
         """The converted network with its faulty blocks put right."""
         return Network.of(super().repaired())
 
-    def save_html(self, path: PathLike, overwrite: bool = True) -> Path:
-        """Write a report that needs no network and no kernel."""
+    def save_html(self, path: PathLike, overwrite: bool = True, *, classes: Sequence[str] = ()) -> Path:
+        """Write a report that needs no network and no kernel. `classes` names the classes of the flipped samples."""
         from foldviz.report import save_html
 
-        return save_html(self, path, overwrite=overwrite)
+        return save_html(self, path, overwrite, classes)
 
     def plot_weights(self, layer: str, ax: Any = None, **options: Any) -> Any:
         """Each channel's weights before and after."""

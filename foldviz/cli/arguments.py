@@ -15,6 +15,7 @@ COMMANDS = {
         "List what can fold, and what cannot and why. Optionally draw the graph.",
         "foldviz show model.onnx",
         "foldviz show deploy.prototxt net.caffemodel -o graph.svg",
+        "foldviz show model.onnx --html steps.html",
         "foldviz show predict_net.pb --shape data=1,3,224,224 --json",
     ),
     "fold": (
@@ -61,7 +62,8 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     lab.add_argument("--dir", type=Path, default=Path("foldviz-notebooks"), help="for the notebooks (%(default)s)")
 
     show.add_argument("-o", "--output", type=Path, metavar="FILE", help="draw the graph as .svg, .png or .dot")
-    show.add_argument("--theme", choices=("light", "dark"), default="light", help="of the drawing")
+    show.add_argument("--html", type=Path, metavar="FILE", help="write a page that steps through the folds offline")
+    show.add_argument("--theme", choices=("light", "dark"), default="light", help="of the drawing and the page")
     show.add_argument("--target", choices=("onnx",), help="include the folds that only ONNX can store")
 
     written = "an .onnx file, or for a Caffe or Darknet model, a .prototxt or .cfg and optionally its weights file"

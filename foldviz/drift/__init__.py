@@ -5,7 +5,7 @@ measuring/   running both models, and reducing their tensors to error statistics
 blocks/      each block's own error, against what rounding explains
 judge/       the verdict
 pipeline, recording_pipeline   the order in which those run
-result, rows                   the result
+result, rows, channels         the result
 fold_check   the check of `foldviz fold`
 """
 

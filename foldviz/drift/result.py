@@ -9,6 +9,7 @@ import numpy as np
 from foldviz.drift.blocks.block import Block
 from foldviz.drift.blocks.cutting import blocks_between, cut
 from foldviz.drift.blocks.validate_boundaries import validate_boundaries
+from foldviz.drift.channels import Channels
 from foldviz.drift.judge.outcomes import Objection
 from foldviz.drift.judge.outputs import graph_objections
 from foldviz.drift.judge.verdict import Verdict, judge
@@ -93,6 +94,11 @@ class Measurement:
     @cached_property
     def weights(self) -> Weights:
         return Weights(self.models.matching).protecting(self.read_from)
+
+    @cached_property
+    def channels(self) -> Channels:
+        """All layers' channels, ranked by their drift. Its `changed` ranks them by their weights' factors."""
+        return Channels(self.layers, self.weights).protecting(self.read_from)
 
     @cached_property
     def verdict(self) -> Verdict:

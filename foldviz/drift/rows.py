@@ -24,6 +24,21 @@ class LayerDrift:
         self.labels, self.converted_labels = (tuple(dict.fromkeys(node.label for node in side)) for side in sides)
 
     @property
+    def label(self) -> str:
+        """The box in the original's graph that stands for this row."""
+        return self.name if self.name in self.labels else next(iter(self.labels), "")
+
+    @property
+    def converted_label(self) -> str:
+        labels = self.converted_labels
+        return self.converted_name if self.converted_name in labels else next(iter(labels), "")
+
+    @property
+    def worst_channel(self) -> int:
+        """The one with the largest relative error."""
+        return int(self.channels.error.argmax())
+
+    @property
     def error(self) -> float:
         """The relative L2 error, with all that it inherits. Infinite where there is NaN, infinity or another shape."""
         return self.channels.overall

@@ -1,4 +1,9 @@
-"""A comparison on matplotlib axes. Each plot takes `ax=` and `theme=`, and returns its axes."""
+"""A comparison on matplotlib axes. Each plot takes `ax=` and `theme=`, and returns its axes.
+
+parameters, activations, network   the plots
+style, index_axis                  their look, and the axis of channels or layers
+readout, png                       what the marks stand for, and a plot as a picture for the browser
+"""
 
 from foldviz.plots.activations import channels, error_map, histograms
 from foldviz.plots.network import depth, heatmap

@@ -5,8 +5,10 @@ from matplotlib.axes import Axes
 
 from foldviz.drift import Measurement
 from foldviz.plots import style
+from foldviz.plots.index_axis import IndexAxis, Span
+from foldviz.plots.readout import MAX_MARKS, READOUTS, Readout, peaks
 
-METRICS = {"error": "relative L2", "largest": "largest", "cosine": "1 − cosine", "sqnr": "SQNR (dB)"}
+METRICS = {"error": "relative L2", "largest": "largest difference", "cosine": "1 − cosine", "sqnr": "SQNR (dB)"}
 BINS = 40
 
 
@@ -17,21 +19,25 @@ def channels(
     *,
     metric: str = "error",
     channel: int | None = None,
+    sort: bool = False,
+    span: Span = None,
     theme: str = "light",
 ) -> Axes:
     """Each channel's error by a `metric`: "error" (relative L2), "largest", "cosine" or "sqnr"."""
     style.require_choice(metric, METRICS, "metric")
     row = result.layer(layer)
-    values = getattr(row.channels, metric)
+    values = np.abs(1 - row.channels.cosine) if metric == "cosine" else getattr(row.channels, metric)
     ax, colours = style.prepare(ax, theme, "error per channel", "channel", METRICS[metric], row.name)
-    style.index_axis(ax, colours, len(values), channel)
+    axis = IndexAxis(ax, colours, -values if metric == "sqnr" else values, channel, sort, span)
     if metric == "sqnr":
-        style.dots(ax, values, colours.accent)
+        style.dots(ax, axis.x, values[axis.shown], colours.accent)
         if np.isposinf(values).all():
             style.centred_note(ax, colours, "no difference at all")
     else:
-        values = np.abs(1 - values) if metric == "cosine" else values
-        style.errors(ax, colours, values, row.expected if metric == "error" else None, "layer's rounding")
+        expected = row.expected if metric == "error" else None
+        style.errors(ax, colours, axis.x, values[axis.shown], expected, "layer's rounding")
+    numbers = {METRICS[metric]: values, METRICS["error"]: row.channels.error, METRICS["largest"]: row.channels.largest}
+    axis.describe(numbers, values, superlative="lowest" if metric == "sqnr" else "largest")
     style.legend(ax, colours)
     return ax
 
@@ -49,6 +55,8 @@ def histograms(
     original, converted = (np.histogram(side, edges)[0] for side in sides)
     ax.stairs(original, edges, fill=True, color=colours.before, alpha=0.55, label="before")
     ax.stairs(converted, edges, color=colours.accent, linewidth=1.1, label="after")
+    counts = {"values": np.stack([edges[:-1], edges[1:]]), "before": original, "after": converted}
+    READOUTS[ax] = Readout((edges[:-1], edges[1:], np.zeros(BINS), np.maximum(original, converted)), counts)
     ax.locator_params(axis="x", nbins=4)
     ax.locator_params(axis="y", integer=True)
     style.legend(ax, colours)
@@ -69,6 +77,8 @@ def error_map(
     difference = difference.reshape(-1, *difference.shape[-2:]).max(axis=0)
     top = difference.max(initial=0, where=np.isfinite(difference))
     image = style.heat_image(ax, colours, difference, vmin=0, vmax=top or 1)
+    y, x = np.unravel_index(peaks(difference.ravel(), MAX_MARKS)[1], difference.shape)
+    READOUTS[ax] = Readout((x - 0.5, x + 0.5, y - 0.5, y + 0.5), {"x": x, "y": y, "differs by": difference[y, x]})
     ax.locator_params(integer=True, nbins=4, min_n_ticks=1)
     if difference.any():
         style.colour_bar(ax, colours, image, "|after − before|")

@@ -1,10 +1,15 @@
-"""Plots of one layer's weights and bias before and after, channel by channel."""
+"""Plots of one layer's weights and bias before and after, channel by channel.
+
+`channel` marks one, `sort` puts the largest first, and `span` shows only the places from its first to its last.
+"""
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from foldviz.drift import Measurement, WeightDrift
+from foldviz.errors import FoldvizError
 from foldviz.plots import style
+from foldviz.plots.index_axis import IndexAxis, Span
 
 Weights = Measurement | WeightDrift  # a comparison and a layer's name, or one row of `Measurement.weights`
 
@@ -16,68 +21,106 @@ def weights(
     *,
     kind: str | None = None,
     channel: int | None = None,
+    sort: bool = False,
+    span: Span = None,
     theme: str = "light",
 ) -> Axes:
     """Each output channel's weights before and after, as a "range" or a "box": by default a box where there is room."""
     row = _row(result, layer)
-    count = row.before.shape[1]
-    kind = kind or ("box" if count <= style.MAX_MARKERS else "range")
-    style.require_choice(kind, ("range", "box"), "kind of plot")
+    style.require_choice(kind or "box", ("range", "box"), "kind of plot")
     ax, colours = style.prepare(ax, theme, "weights per channel", "output channel", "weight", row.name)
-    x, room = style.index_axis(ax, colours, count, channel), style.points_per_mark(ax, count)
+    axis = IndexAxis(ax, colours, np.abs(row.after).max(axis=0), channel, sort, span)
+    apart = len(axis.x) <= style.MAX_MARKERS
     sides = [(row.before, colours.before, "before", -0.2), (row.after, colours.accent, "after", 0.2)]
-    narrower = min(sides, key=lambda side: np.nan_to_num(side[0][4] - side[0][0]).mean())[2]
-    for (low, first, median, third, high), colour, label, offset in sides:
-        look = {"label": label, "zorder": 2 + (label == narrower)}  # of many channels, the two overlap
-        places, width = (x + offset, min(0.36 * room, 9)) if count <= style.MAX_MARKERS else (x, max(0.8 * room, 0.5))
-        if kind == "box":
-            style.vertical_lines(ax, places, low, high, colour, linewidth=min(width / 2, 0.8))
-            style.vertical_lines(ax, places, first, third, colour, linewidth=width, **look)
-            ax.plot(places, median, "_", color=colours.background, markersize=width, markeredgewidth=0.6, zorder=4)
+    for quartiles, colour, label, offset in sides:
+        low, first, median, third, high = quartiles[:, axis.shown]
+        x, width = (axis.x + offset, min(0.36 * axis.room, 9)) if apart else (axis.x, max(0.8 * axis.room, 0.5))
+        if not apart and label == "before":  # its bars would lie under the others, so its ends are drawn on top
+            style.dots(ax, x, low, colours.text, label, zorder=5)
+            style.dots(ax, x, high, colours.text, zorder=5)
+        elif kind == "box" or (apart and not kind):
+            style.vertical_lines(ax, x, low, high, colour, linewidth=min(width / 2, 0.8))
+            style.vertical_lines(ax, x, first, third, colour, linewidth=width, label=label)
+            ax.plot(x, median, "_", color=colours.background, markersize=width, markeredgewidth=0.6, zorder=4)
         else:
-            style.vertical_lines(ax, places, low, high, colour, linewidth=width, **look)
+            style.vertical_lines(ax, x, low, high, colour, linewidth=width, label=label)
+    ranges = {"before": row.before[[0, 4]], "after": row.after[[0, 4]]}
+    axis.describe(ranges, np.fmin(row.before[0], row.after[0]), np.fmax(row.before[4], row.after[4]))
     style.legend(ax, colours)
     return ax
 
 
 def factors(
-    result: Weights, layer: str = "", ax: Axes | None = None, *, channel: int | None = None, theme: str = "light"
+    result: Weights,
+    layer: str = "",
+    ax: Axes | None = None,
+    *,
+    side: str | None = None,
+    channel: int | None = None,
+    sort: bool = False,
+    span: Span = None,
+    theme: str = "light",
 ) -> Axes:
-    """The factor by which each output channel's weights were multiplied."""
+    """The factor that the weights of each "output" or "input" channel got: by default, on the side that was scaled."""
     row = _row(result, layer)
-    ax, colours = style.prepare(ax, theme, "the factor of each channel", "output channel", "factor", row.name)
-    x = style.index_axis(ax, colours, len(row.factor), channel)
+    style.require_choice(side := side or row.scaled_sides[0], ("output", "input"), "side")
+    if (values := row.factor if side == "output" else row.input_factor) is None:
+        raise FoldvizError(f"Nothing was folded forward into '{row.name}', so its input channels have no factors.")
+    noun = "channel" if side == "output" else "input channel"
+    ax, colours = style.prepare(ax, theme, f"the factor of each {noun}", f"{side} channel", "factor", row.name)
+    axis = IndexAxis(ax, colours, np.abs(values), channel, sort, span)
     ax.axhline(1, color=colours.muted, linewidth=0.8, linestyle=(0, (4, 3)), label="unchanged")
-    width = min(1, style.points_per_mark(ax, len(x)))
-    style.vertical_lines(ax, x, 0, row.factor, colours.accent, linewidth=width, alpha=0.4)
-    style.dots(ax, row.factor, colours.accent)
+    style.vertical_lines(ax, axis.x, 0, values[axis.shown], colours.accent, linewidth=min(1, axis.room), alpha=0.4)
+    style.dots(ax, axis.x, values[axis.shown], colours.accent)
+    axis.describe({"factor": values}, values, noun=noun)
     style.legend(ax, colours)
     return ax
 
 
 def bias(
-    result: Weights, layer: str = "", ax: Axes | None = None, *, channel: int | None = None, theme: str = "light"
+    result: Weights,
+    layer: str = "",
+    ax: Axes | None = None,
+    *,
+    channel: int | None = None,
+    sort: bool = False,
+    span: Span = None,
+    theme: str = "light",
 ) -> Axes:
-    """Each channel's bias before and after. The line between the two is its shift."""
+    """Each channel's bias before and after, joined by its shift. A wrong bias stands beside the exact fold's."""
     row = _row(result, layer)
-    ax, colours = style.prepare(ax, theme, "the shift of each bias", "output channel", "bias", row.name)
-    x = style.index_axis(ax, colours, len(row.bias_after), channel)
-    width = min(1, style.points_per_mark(ax, len(x)))
-    style.vertical_lines(ax, x, row.bias_before, row.bias_after, colours.accent, linewidth=width, alpha=0.4)
-    style.dots(ax, row.bias_before, colours.before, "before", marker="s")
-    style.dots(ax, row.bias_after, colours.accent, "after")
+    before, after, exact, wrong = row.bias_before, row.bias_after, row.bias_exact, row.bias_is_wrong
+    ax, colours = style.prepare(ax, theme, "the bias", "output channel", "bias", row.name)
+    start = exact if wrong else before
+    axis = IndexAxis(ax, colours, np.abs(after - start), channel, sort, span)
+    x, shown, line = axis.x, axis.shown, colours.bad if wrong else colours.accent
+    style.vertical_lines(ax, x, start[shown], after[shown], line, linewidth=min(1, axis.room), alpha=0.4)
+    style.dots(ax, x, before[shown], colours.before, "before", marker="s")
+    style.dots(ax, x, after[shown], colours.accent, "after")
+    if wrong:
+        style.dots(ax, x, exact[shown], colours.good, "exact fold", marker="D")
+    values = {"before": before, "after": after} | ({"exact fold": exact} if wrong else {})
+    axis.describe(values, start, after, superlative="most wrong" if wrong else "largest shift")
     style.legend(ax, colours)
     return ax
 
 
 def weight_error(
-    result: Weights, layer: str = "", ax: Axes | None = None, *, channel: int | None = None, theme: str = "light"
+    result: Weights,
+    layer: str = "",
+    ax: Axes | None = None,
+    *,
+    channel: int | None = None,
+    sort: bool = False,
+    span: Span = None,
+    theme: str = "light",
 ) -> Axes:
     """Each channel's distance from the exact float64 fold, over the band that its number type explains."""
     row = _row(result, layer)
     ax, colours = style.prepare(ax, theme, "distance from the exact fold", "output channel", "relative L2", row.name)
-    style.index_axis(ax, colours, len(row.error), channel)
-    style.errors(ax, colours, row.error, row.expected)
+    axis = IndexAxis(ax, colours, row.error, channel, sort, span)
+    style.errors(ax, colours, axis.x, row.error[axis.shown], row.expected)
+    axis.describe({"distance": row.error}, row.error)
     style.legend(ax, colours)
     return ax
 

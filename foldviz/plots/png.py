@@ -7,19 +7,19 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from matplotlib.transforms import Affine2D, BboxTransform
 from PIL import Image
 
 from foldviz.drawing.palette import palette
+from foldviz.plots.readout import READOUTS
 from foldviz.text import data_url
 
 DPI = 96  # so that sizes are CSS pixels
-ABOVE, BELOW = 26, 36  # pixels above the axes for the title, and below them for the ticks and their label
+ABOVE, BELOW = 38, 36  # pixels above the axes for the title, and below them for the ticks and their label
 
 
 class RenderedPlot(NamedTuple):
     url: str  # the PNG as a data URL
-    to_data: Affine2D  # from shares of the picture's width and height to the plot's values, on linear axes
+    readout: str  # what its marks stand for, as JSON; "null" if it has none
 
 
 def render(
@@ -33,7 +33,7 @@ def render(
     inner_width, inner_height = width - sum(margins), height - ABOVE - BELOW
     figure = Figure((width / DPI, height / DPI), DPI * scale, facecolor=palette(theme).background)
     figure.set_layout_engine("none")
-    ax = figure.add_axes((left / width, BELOW / height, inner_width / width, inner_height / height), label="captioned")
+    ax = figure.add_axes((left / width, BELOW / height, inner_width / width, inner_height / height))
     draw(ax=ax, theme=theme)
     ax.xaxis.set_label_coords(0.5, -20 / inner_height)
     ax.yaxis.set_label_coords((15 - left) / inner_width, 0.5)
@@ -45,5 +45,5 @@ def render(
         image.quantize(64, Image.Quantize.MAXCOVERAGE).save(buffer, "png")
     else:
         image.save(buffer, "png", compress_level=1)
-    to_data = Affine2D(BboxTransform(ax.get_position(), ax.viewLim).get_matrix())
-    return RenderedPlot(data_url(buffer.getvalue()), to_data)
+    readout = READOUTS.get(ax)
+    return RenderedPlot(data_url(buffer.getvalue()), readout.to_json(ax) if readout else "null")

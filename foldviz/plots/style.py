@@ -17,6 +17,7 @@ from foldviz.graph import Array
 from foldviz.text import listed, printable
 
 TEXT_SIZE = 8.5
+LETTER_WIDTH, LEGEND_WIDTH = 5.6, 110  # in a title, in points, roughly
 MAX_MARKERS = 64  # up to this many channels or layers, each gets a mark of its own
 SMALLEST = 1e-20  # where a logarithmic axis ends
 
@@ -29,8 +30,7 @@ def prepare(ax: Axes | None, theme: str, title: str, x: str, y: str, layer: str 
 
         ax = pyplot.subplots(figsize=(7.5, 2.8), layout="constrained", facecolor=colours.background)[1]
     ax.set_facecolor(colours.background)
-    # The explorer and the report name the layer above their plots.
-    heading = f"{name_text(layer, 40)}: {title}" if layer and ax.get_label() != "captioned" else title.capitalize()
+    heading = _heading(layer, title, points_per_mark(ax, 1)) if layer else title.capitalize()
     ax.set_title(heading, loc="left", y=1, pad=7, size=9, weight="bold", color=colours.text, parse_math=False)
     ax.set_xlabel(x, size=TEXT_SIZE, color=colours.muted, labelpad=2)
     ax.set_ylabel(y, size=TEXT_SIZE, color=colours.muted, labelpad=3)
@@ -41,6 +41,13 @@ def prepare(ax: Axes | None, theme: str, title: str, x: str, y: str, layer: str 
         axis.set_major_locator(MaxNLocator(most, steps=[1, 2, 5, 10], min_n_ticks=3))
         axis.set_major_formatter(FuncFormatter(tick_text))
     return ax, colours
+
+
+def _heading(layer: str, title: str, width: float) -> str:
+    """On two lines, if one would leave no room for a legend."""
+    name = name_text(layer, max(int(width / LETTER_WIDTH), 24))
+    fits = LETTER_WIDTH * len(name + title) + LEGEND_WIDTH < width
+    return f"{name}: {title}" if fits else f"{name}:\n{title}"
 
 
 def tick_text(value: float, _: object = None) -> str:
@@ -57,20 +64,10 @@ def name_text(name: str, most: int) -> str:
     return "".join(letter if font.get_char_index(ord(letter)) else "?" for letter in name)
 
 
-def index_axis(ax: Axes, colours: Palette, count: int, selected: int | None) -> Array:
-    """Number channels or layers along x, mark the selected one, and return their places."""
-    ax.set_xlim(-0.5 - count / 200, max(count, 1) - 0.5 + count / 200)
-    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
-    if selected is not None and 0 <= selected < count and count > 1:
-        half = max(min(0.5, count / 16), count / 250)
-        ax.axvspan(selected - half, selected + half, color=colours.warning, alpha=0.17, linewidth=0, zorder=0)
-    return np.arange(count)
-
-
-def dots(ax: Axes, values: Array, colour: str, label: str = "", **style: Any) -> None:
+def dots(ax: Axes, x: Array, values: Array, colour: str, label: str = "", **style: Any) -> None:
     size = 3.6 if len(values) <= MAX_MARKERS else 2.2 if len(values) <= 8 * MAX_MARKERS else 1.4
     plain: dict[str, Any] = {"marker": "o", "ls": "", "ms": size, "mew": 0}
-    ax.plot(values, color=colour, label=label, **plain | style)
+    ax.plot(x, values, color=colour, label=label, **plain | style)
 
 
 def vertical_lines(ax: Axes, x: Array, low: Array | float, high: Array, colour: str, **style: Any) -> None:
@@ -99,7 +96,13 @@ def decade_ticks(low: float, high: float) -> FixedLocator:
 
 
 def errors(
-    ax: Axes, colours: Palette, values: Array, expected: Array | float | None, band: str = "rounding", **style: Any
+    ax: Axes,
+    colours: Palette,
+    x: Array,
+    values: Array,
+    expected: Array | float | None,
+    band: str = "rounding",
+    **style: Any,
 ) -> None:
     """Errors on a logarithmic axis, over the band that rounding explains. Zeros and NaNs sit on the axis' two ends."""
     low, high = decades(values, *(() if expected is None else (expected, expected / 3)))
@@ -110,16 +113,16 @@ def errors(
     ax.yaxis.set_major_formatter(FuncFormatter(tick_text))
     if expected is not None and len(values):
         tops = np.broadcast_to(np.nan_to_num(expected), values.shape).clip(low, high).repeat(2)
-        edges = np.arange(len(values) + 1).repeat(2)[1:-1] - 0.5
+        edges = np.add.outer(x, (-0.5, 0.5)).ravel()
         ax.fill_between(edges, low, tops, color=colours.good, alpha=0.2, linewidth=0, label=band)
     broken, zero = ~np.isfinite(values), values == 0
-    dots(ax, np.where(broken | zero, np.nan, values.clip(low, high)), colours.accent, **style)
+    dots(ax, x, np.where(broken | zero, np.nan, values.clip(low, high)), colours.accent, **style)
     if zero.all():
         centred_note(ax, colours, "no difference at all")
     elif zero.any():
-        dots(ax, np.where(zero, low, np.nan), colours.before, "zero", marker="v", clip_on=False)
+        dots(ax, x, np.where(zero, low, np.nan), colours.before, "zero", marker="v", clip_on=False)
     if broken.any():
-        dots(ax, np.where(broken, high, np.nan), colours.bad, "NaN", marker="x", mew=1.2, ms=4, clip_on=False)
+        dots(ax, x, np.where(broken, high, np.nan), colours.bad, "NaN", marker="x", mew=1.2, ms=4, clip_on=False)
 
 
 def legend(ax: Axes, colours: Palette) -> None:
@@ -127,7 +130,8 @@ def legend(ax: Axes, colours: Palette) -> None:
     if not (labels := ax.get_legend_handles_labels()[1]):
         return
     spacing: dict[str, Any] = {"borderpad": 0, "borderaxespad": 0.45, "handletextpad": 0.35, "columnspacing": 0.8}
-    needed = 5.6 * len(ax.get_title("left")) + sum(16 + 4.6 * len(label) for label in labels)  # points, roughly
+    title = ax.get_title("left").rpartition("\n")[2]
+    needed = LETTER_WIDTH * len(title) + sum(16 + 4.6 * len(label) for label in labels)  # points, roughly
     place = {"loc": "lower right", "ncols": 5} if points_per_mark(ax, 1) > needed else {"loc": "upper right"}
     if "ncols" not in place and ax.get_yscale() == "linear":
         low, high = ax.get_ylim()

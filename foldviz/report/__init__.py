@@ -1,5 +1,12 @@
-"""A comparison as HTML: the one-file report, and the sections that the explorer shows too."""
+"""Results as HTML: two pages that work offline, and the parts that the explorer shows too.
 
-from foldviz.report.page import save_html
+comparison_page, steps_page   the report of a comparison, and a folding to step through; `page` is their frame
+sections, rankings, steps     a comparison's findings, its tables of layers and channels, and a step's arithmetic
+figures, plots.js             the plots, and their readout in the browser
+markup                        HTML in which every name stays text
+"""
 
-__all__ = ["save_html"]
+from foldviz.report.comparison_page import save_html
+from foldviz.report.steps_page import save_steps
+
+__all__ = ["save_html", "save_steps"]

@@ -1,22 +1,18 @@
 """A comparison as HTML, for the report and the explorer. What can be clicked asks for the action "select"."""
 
 import io
-import math
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 import numpy as np
 from PIL import Image
 
 from foldviz.diagnosis.findings import Finding
 from foldviz.diagnosis.result import Diagnosis
-from foldviz.drawing.heat import Heat
-from foldviz.drawing.palette import DARK, LIGHT
-from foldviz.drift import LayerDrift, Outcome
+from foldviz.drift import LayerDrift, Outcome, WeightDrift
 from foldviz.drift.measuring import Flip
 from foldviz.errors import FoldvizError
 from foldviz.graph import Array
-from foldviz.report.markup import Content, Html, action, facts, join, link, note, row, table, tag
+from foldviz.report.markup import Html, action, facts, join, link, note, row, table, tag
 from foldviz.text import counted, data_url
 
 MAX_LINKS, MAX_UNMATCHED = 8, 200
@@ -24,17 +20,15 @@ TONES = {Outcome.SAME: "good", Outcome.LOSSY: "lossy", Outcome.DIFFERENT: "bad",
 THUMBNAIL = 128  # pixels
 
 
-def stylesheet() -> str:
-    themes = f".fx{{{LIGHT.css()}}}\n.fx[data-theme=dark]{{{DARK.css()}color-scheme:dark}}\n"
-    return themes + Path(__file__).with_name("sections.css").read_text(encoding="utf-8")
-
-
 def verdict(result: Diagnosis) -> Html:
     return note(result.verdict.text, tone=TONES[result.verdict.outcome])
 
 
-def findings(result: Diagnosis, found: Iterable[Finding], selected: str = "") -> Html:
-    return join(_finding(result, finding, selected) for finding in found)
+def findings(
+    result: Diagnosis, found: Iterable[Finding], selected: str = "", plotted: Container[str] | None = None
+) -> Html:
+    """`plotted` names the layers that have plots to link to. By default, all do."""
+    return join(_finding(result, finding, selected, plotted) for finding in found)
 
 
 def layers_of(result: Diagnosis, finding: Finding) -> list[str]:
@@ -46,14 +40,24 @@ def layers_of(result: Diagnosis, finding: Finding) -> list[str]:
 def main_layer_of(result: Diagnosis, finding: Finding) -> str:
     """The layer whose channels a finding names."""
     try:
-        return label_of(result.layer(finding.layer))
+        return result.layer(finding.layer).label
     except FoldvizError:
         return next(iter(layers_of(result, finding)), "")
 
 
-def _finding(result: Diagnosis, finding: Finding, selected: str) -> Html:
+def weights_of(result: Diagnosis, layer: str) -> WeightDrift | None:
+    try:
+        return result.weights.layer(layer)
+    except FoldvizError:
+        return None
+
+
+def _finding(result: Diagnosis, finding: Finding, selected: str, plotted: Container[str] | None) -> Html:
     layers, channels = layers_of(result, finding), [int(channel) for channel in finding.channels]
     first = main_layer_of(result, finding)
+    tabs = ["Activations", *["Weights"] * (weights_of(result, first) is not None)]
+    worst = {"channel": channels[0]} if channels else {}
+    plots = [link(tab.lower(), "select", layer=first, tab=tab, **worst) for tab in tabs]
     return tag(
         "article.card",
         tag("h3", tag("span.badge.bad", finding.cause), first),
@@ -61,6 +65,7 @@ def _finding(result: Diagnosis, finding: Finding, selected: str) -> Html:
         facts(
             ("Where", _some([link(layer, "select", layer=layer) for layer in layers])),
             ("Channels", _some([link(str(c), "select", layer=first, channel=c, tab="Activations") for c in channels])),
+            ("Plots", _some(plots) if first and (plotted is None or first in plotted) else None),
             ("Evidence", finding.evidence),
             ("Effect", finding.effect),
             ("Fix", finding.fix),
@@ -114,32 +119,6 @@ def _thumbnail(sample: Array) -> bytes | None:
     buffer = io.BytesIO()
     (image.quantize(128) if image.mode == "RGB" else image).save(buffer, "png")
     return buffer.getvalue()
-
-
-def layers(rows: Sequence[LayerDrift], own: Mapping[str, float] | None, selected: str = "", wide: bool = False) -> Html:
-    """`own` holds the rows' own errors, if they are to be shown."""
-
-    def line(layer: LayerDrift) -> Html:
-        mark = tag("span.badge.bad", "suspect") if own is not None and layer.suspect else None
-        cells: list[Content] = [join(mark, layer.name), *([layer.converted_name] if wide else [])]
-        cells += [Heat.text(layer.error), Heat.text(layer.expected)]
-        cells += [] if own is None else [Heat.text(own[layer.name])]
-        cells += [f"{layer.sqnr:.0f} dB" if math.isfinite(layer.sqnr) else "–"]
-        select = action("select", layer=label_of(layer))
-        return row(*cells, tabindex=0, aria_selected=layer.name == selected, title=layer.kind, **select)
-
-    headings = ["layer", *["converted"] * wide, "error", "rounding", *["own error"] * (own is not None), "SQNR"]
-    return table(headings, map(line, rows), "numbers")
-
-
-def label_of(layer: LayerDrift) -> str:
-    """The box in the original's graph that stands for a row."""
-    return layer.name if layer.name in layer.labels else next(iter(layer.labels), "")
-
-
-def converted_label_of(layer: LayerDrift) -> str:
-    labels = layer.converted_labels
-    return layer.converted_name if layer.converted_name in labels else next(iter(labels), "")
 
 
 def unmatched(result: Diagnosis) -> Html:

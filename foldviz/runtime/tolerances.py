@@ -40,6 +40,7 @@ GRID_MARGIN = 2.5  # times what moving rounded weights by half a step does, whic
 MAX_RESIDUAL = 1 / 3  # a cause must remove two thirds of a block's error, besides leaving only rounding
 GROWTH = 3  # inherited rounding error grows by less than this factor across a correct block, as a rule
 FACTOR_ROUNDING = 5e-7  # a fold in float32 rounds each channel's factor a handful of times
+PARAMETER_CHANGE = 1e-4  # a factor this near 1 is listed as unchanged, and a bias this near the exact one as right
 
 # Whole networks
 BAND = 3  # times the typical rounding error from the input on: the top of the band that plots show

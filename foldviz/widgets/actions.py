@@ -8,10 +8,10 @@ from foldviz import mistakes
 from foldviz.errors import FoldvizError
 from foldviz.formats.saving import files_written
 from foldviz.progress import checkpoint
-from foldviz.report import sections
 from foldviz.saving import expanded, require_writable, write_file
 from foldviz.text import listed
 from foldviz.widgets.background import Pending, error_message
+from foldviz.widgets.panels.page import zoom_option
 from foldviz.widgets.state import Confirmation, ExplorerState
 
 Action = Callable[..., None]
@@ -137,16 +137,19 @@ def select(
 
 
 @register
-def pick(state: ExplorerState, picture: str, x: float, y: float) -> None:
-    """A click on a plot."""
-    picks, x, y = state.plots.locate(picture, x, y)
-    if picks == "channel":
-        state.channel = max(0, round(x))
-    elif picks and (rows := state.drift.layers(state.sample).layers):
-        row = rows[min(max(round(x if picks == "layer" else y), 0), len(rows) - 1)]
-        state.layer = sections.label_of(row)
-        if picks == "cell":
-            state.channel = max(0, min(int(x / 100 * len(row.channels)), len(row.channels) - 1))
+def select_input(state: ExplorerState, channel: int, layer: str = "") -> None:
+    """An input channel of a layer. On the Step tab of a forward fold, those are the step's own channels."""
+    if layer:
+        state.layer, state.tab = layer, "Weights"
+    if state.tab == "Step":
+        state.channel = channel
+    state.options["input channel"] = state.layer, channel
+
+
+@register
+def zoom(state: ExplorerState, axis: str, span: list[int] | None = None) -> None:
+    """Show only these places on an axis of the plots, or all. An axis of channels is the selected layer's."""
+    state.options[zoom_option(axis, state.layer)] = span and tuple(span)
 
 
 @register
@@ -255,7 +258,11 @@ def _writer(state: ExplorerState, what: str, file: Path, overwrite: bool) -> Cal
         elif what == "repaired":
             files = result.repaired().save(file, overwrite=overwrite)
         elif what == "report":
-            result.save_html(file, overwrite)
+            result.save_html(file, overwrite, classes=state.options.get("classes", ()))
+        elif what == "channels":
+            write_file(file, result.channels.to_csv(), overwrite, result.read_from)
+        elif what == "factors":
+            write_file(file, result.channels.changed.to_csv(), overwrite, result.read_from)
         else:
             write_file(file, result.layers.to_csv(), overwrite, result.read_from)
         return f"Saved {listed(str(each.resolve()) for each in files)}."

@@ -32,7 +32,7 @@ function morph(old, fresh) {
   children.forEach((child, index) => {
     const present = old.childNodes[index];
     if (!present) return old.append(child);
-    if (present.isEqualNode(child)) return;
+    if (present.isEqualNode(child) || (present.dataset?.keep && child.dataset?.keep)) return; // a script fills it
     if (present.nodeName !== child.nodeName || !child.attributes) return present.replaceWith(child);
     const keepsPicture = present.matches("img[data-picture]") && child.matches("img[data-picture]");
     const valueChanged = present.getAttribute("value") !== child.getAttribute("value");
@@ -104,14 +104,7 @@ async function render({ model, el, host, signal }) {
     if (position === steps) play(false);
   }
 
-  function showPictures() {
-    for (const image of panel.querySelectorAll("img[data-picture]")) {
-      const picture = model.get("_pictures")[image.dataset.picture];
-      image.classList.toggle("fx-stale", !picture && !shown.stale);
-      if (picture?.url && image.src !== picture.url) image.src = picture.url;
-      image.parentElement.dataset.problem = picture?.problem ?? "";
-    }
-  }
+  const showPictures = () => showPlots(panel, model.get("_pictures"), shown.stale, ask);
 
   let shown = {};
   watch("_frame", () => {
@@ -143,13 +136,11 @@ async function render({ model, el, host, signal }) {
   const request = (element, more, replaces) =>
     ask(element.dataset.action, { ...JSON.parse(element.dataset.arguments ?? "{}"), ...more }, replaces);
   root.addEventListener("click", (event) => {
-    const target = event.target.closest("[data-action]:not(form, input), img[data-picture]");
+    const target = event.target.closest("[data-action]:not(form, input)");
     if (!target) return;
     if (target.dataset.action === "play") return play(!player);
     if (part("toolbar").contains(target)) play(false);
-    if (!target.dataset.picture) return request(target);
-    const [x, y] = [event.offsetX / target.clientWidth, 1 - event.offsetY / target.clientHeight];
-    ask("pick", { picture: target.dataset.picture, x, y });
+    request(target);
   });
   root.addEventListener("keydown", (event) => {
     if (event.key !== "Enter") return;

@@ -18,7 +18,7 @@ from foldviz.errors import FoldvizError
 from foldviz.folding import Step, Stepper
 from foldviz.formats.files.reading import require_file
 from foldviz.progress import one_bar
-from foldviz.report import sections
+from foldviz.report.page import read, stylesheet
 from foldviz.runtime.data.folders import ARRAY_SUFFIXES
 from foldviz.saving import expanded
 from foldviz.text import printable
@@ -28,6 +28,7 @@ from foldviz.widgets.linked_graphs import LinkedGraphs
 from foldviz.widgets.panels.page import Page
 from foldviz.widgets.state import ExplorerState
 
+_SCRIPTS = ("pictures.js", "explorer.js")
 PROGRESS_INTERVAL = 0.1  # seconds
 FIRST_PLOTS_TIMEOUT = 5.0  # seconds that a cell waits for the plots of the first snapshot
 
@@ -35,8 +36,8 @@ FIRST_PLOTS_TIMEOUT = 5.0  # seconds that a cell waits for the plots of the firs
 class Explorer(ExplorerState, SnapshotWidget, anywidget.AnyWidget):
     """Made by `fv.explore`. Setting one of its traits does what the matching click does."""
 
-    _esm = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
-    _css = sections.stylesheet() + Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
+    _esm = read("plots.js") + "".join(Path(__file__).with_name(name).read_text("utf-8") for name in _SCRIPTS)
+    _css = stylesheet() + Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
 
     _frame = traitlets.Dict().tag(sync=True)
     _status = traitlets.Unicode().tag(sync=True)
@@ -47,7 +48,6 @@ class Explorer(ExplorerState, SnapshotWidget, anywidget.AnyWidget):
         """`data` holds the arguments for `fv.compare`."""
         self._look, self._reported = {"height": height, "theme": theme}, 0.0
         self._linked: LinkedGraphs | None = None
-        self._last_plots: dict[str, str] = {}  # the snapshot keeps them on a tab that has none
         super().__init__(**data)
         self.on_msg(self._receive)
         close_on_rerun(self)
@@ -91,7 +91,7 @@ class Explorer(ExplorerState, SnapshotWidget, anywidget.AnyWidget):
             if not self._linked:
                 return None
             graphs = zip(("The graph", "The converted graph"), self._linked.views, strict=False)
-            return Snapshot(caption(self), {title: view.svg() for title, view in graphs}, self._last_plots)
+            return Snapshot(caption(self), {title: view.svg() for title, view in graphs}, self.plots.urls())
 
     def close(self) -> None:
         """Stop all work and release the networks."""
@@ -104,7 +104,7 @@ class Explorer(ExplorerState, SnapshotWidget, anywidget.AnyWidget):
                     self._linked.close()
                 if self._shell:
                     self._shell.events.unregister("post_run_cell", self._cell_ran)
-                self._linked, self._frame, self._pictures, self._last_plots = None, {}, {}, {}
+                self._linked, self._frame, self._pictures = None, {}, {}
 
     def __repr__(self) -> str:
         return printable(f"<Explorer of {self.original.name if self.subject else 'nothing'}>")
@@ -152,7 +152,9 @@ class Explorer(ExplorerState, SnapshotWidget, anywidget.AnyWidget):
         page = Page(self)
         shown = frame(page, self._frame) | {"height": self._look["height"]}
         self._suggest_channel(page.channel)
-        self.plots.show(page.plots, linked.original.resolved_theme if linked else "light", self.options["scale"])
+        self.plots.show(
+            page.plots, linked.original.resolved_theme if linked else "light", self.options["scale"], page.about
+        )
         with self.hold_sync():
             self._frame, self._status = shown, status(self)
             self._render_plots()
@@ -166,8 +168,6 @@ class Explorer(ExplorerState, SnapshotWidget, anywidget.AnyWidget):
         with self._lock:
             if self._linked:
                 self._pictures = self.plots.pictures()
-                drawn = {title: picture["url"] for title, picture in self._pictures.items() if "url" in picture}
-                self._last_plots = drawn or self._last_plots
                 self._update_snapshot()
 
     def _prepare_snapshot(self) -> None:

@@ -73,7 +73,7 @@ class LinkedGraphs:
             self._on_select(self._to_original(change.new) if change.owner is self.converted else change.new)
 
     def _to_original(self, layer: str) -> str:
-        return next((sections.label_of(row) for row in self._rows if layer in row.converted_labels), "")
+        return next((row.label for row in self._rows if layer in row.converted_labels), "")
 
     def _to_converted(self, layer: str) -> str:
-        return next((sections.converted_label_of(row) for row in self._rows if layer in row.labels), "")
+        return next((row.converted_label for row in self._rows if layer in row.labels), "")

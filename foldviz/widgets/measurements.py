@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 from foldviz.api.comparison import Comparison, compare, compare_first
 from foldviz.diagnosis.findings import Finding
 from foldviz.drift import CanonicalGraph
+from foldviz.drift.channels import Channels
 from foldviz.drift.matching import StructureMatching
 from foldviz.drift.measuring import Weights
 from foldviz.drift.measuring.batching import AS_GIVEN
@@ -131,6 +132,15 @@ class Measurements:
             return {row.name: row.own_error for row in comparison.layers}
 
         return self.runs.need(("own errors", sample), "Trying each block alone", measured)
+
+    def channels(self, sample: int | None = None) -> Channels:
+        comparison = self.layers(sample)
+
+        def ranked() -> Channels:
+            _ = comparison.channels.changed
+            return comparison.channels
+
+        return self.runs.need(("channels", sample), "Ranking the channels", ranked)
 
     def findings(self) -> Sequence[Finding]:
         comparison = self.comparison()

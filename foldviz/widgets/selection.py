@@ -20,7 +20,7 @@ def layer_named(subject: Stepper | Comparison, name: str) -> str:
         if node := network.by_name.get(name) or network.by_label.get(name):
             return node.label
     if isinstance(subject, Comparison):
-        return sections.label_of(subject.layer(name))
+        return subject.layer(name).label
     return subject.original.node(name).label
 
 
@@ -49,7 +49,7 @@ def first_finding(result: Comparison, findings: Sequence[Finding]) -> tuple[str,
     if findings:
         layer, channels = sections.main_layer_of(result, findings[0]), findings[0].channels
     else:
-        layer, channels = sections.label_of(max(result.layers, key=lambda row: row.error)), ()
+        layer, channels = max(result.layers, key=lambda row: row.error).label, ()
     return layer, int(channels[0]) if len(channels) else default_channel(result, layer)
 
 

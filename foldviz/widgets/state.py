@@ -10,8 +10,9 @@ import traitlets
 
 from foldviz.api.comparison import Comparison
 from foldviz.api.network import Network, load
+from foldviz.api.stepper import Stepper
 from foldviz.errors import FoldvizError
-from foldviz.folding import Refusal, Step, Stepper
+from foldviz.folding import Refusal, Step
 from foldviz.progress import checkpoint
 from foldviz.runtime.data.source_files import data_files
 from foldviz.saving import SourceFile
@@ -21,8 +22,8 @@ from foldviz.widgets.background import Pending, Tasks, Worker
 from foldviz.widgets.measurements import Measurements, StepComparer
 from foldviz.widgets.plot_renderer import PlotRenderer
 
-FOLDING_TABS = ("Step", "Weights", "Activations", "Layers", "Findings", "What if", "Save")
-COMPARISON_TABS = ("Findings", "Weights", "Activations", "Layers", "Save")
+FOLDING_TABS = ("Step", "Weights", "Activations", "Layers", "Channels", "Findings", "What if", "Save")
+COMPARISON_TABS = ("Findings", "Weights", "Activations", "Layers", "Channels", "Save")
 
 
 class Confirmation(NamedTuple):

@@ -31,6 +31,8 @@ function iconButton(icon, title, onclick) {
   return h("button", { type: "button", title, ariaLabel: title, onclick, innerHTML });
 }
 
+const fromBase64 = (text) => Uint8Array.from(atob(text), (c) => c.charCodeAt(0));
+
 async function unpack(bytes) {
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
 }

@@ -8,7 +8,7 @@ function embed(element, text) {
       element.dispatchEvent(new CustomEvent("fv-select", { detail: key.startsWith("\n") ? "" : key, bubbles: true }));
     },
   });
-  const ready = unpack(Uint8Array.from(atob(text), (c) => c.charCodeAt(0))).then((data) => {
+  const ready = unpack(fromBase64(text)).then((data) => {
     viewer.setTheme(data.theme);
     viewer.show(toMarks(data.marks), data.summary);
     return {

@@ -23,9 +23,9 @@ def _read(name: str) -> str:
     return (Path(__file__).parent / name).read_text(encoding="utf-8")
 
 
-def script(host: str) -> str:
+def script(*host: str) -> str:
     """The viewer, with the file that ties it to a widget or to a page. Joining the files is the only build step."""
-    return "\n".join(map(_read, (*_PARTS, host)))
+    return "\n".join(map(_read, (*_PARTS, *host)))
 
 
 def stylesheet() -> str:

@@ -13,7 +13,9 @@ from foldviz.errors import FoldvizError
 from foldviz.folding import Change
 from foldviz.folding.affine.linear import Kernel, Linear
 from foldviz.folding.affine.maps import constant_map
+from foldviz.folding.steps import Side
 from foldviz.graph import Array, Tensor
+from foldviz.runtime.tolerances import PARAMETER_CHANGE
 from foldviz.table import Table
 from foldviz.text import suggestion
 
@@ -45,6 +47,23 @@ class WeightDrift:
         return self._fit[0]
 
     @property
+    def input_factor(self) -> Array | None:
+        """The same for each input channel, where a map was folded forward into this layer."""
+        return self._fit[2]
+
+    @property
+    def scaled_sides(self) -> tuple[Side, ...]:
+        """Those whose factors are worth showing: "output", unless only the input channels were scaled."""
+        forward = any(change.side == "input" for change in self._possible_folds)  # known without any fitting
+        if not forward or self.input_factor is None or not self.is_scaled(self.input_factor).any():
+            return ("output",)
+        return ("output", "input") if self.is_scaled(self.factor).any() else ("input",)
+
+    def is_scaled(self, factors: Array) -> Array:
+        """For each factor, whether it is further from 1 than rounding explains."""
+        return np.asarray(np.abs(factors - 1) > self._least_change)
+
+    @property
     def error(self) -> Array:
         """The relative L2 distance from the exact float64 fold."""
         return self._fit[1]
@@ -60,6 +79,20 @@ class WeightDrift:
     @property
     def bias_shift(self) -> Array:
         return self.bias_after - self.bias_before
+
+    @cached_property
+    def bias_exact(self) -> Array:
+        """The bias that the exact fold gives.
+
+        The weights do not tell whether a map that only shifts was folded, so the bias may be that with or without it.
+        """
+        scaling = {change for change in self._folded if (change.scale != 1).any()}
+        biases = [self._bias_with(some) for some in _choices(self._folded) if scaling.issubset(some)]
+        return next((bias for bias in biases if not self._differs_from(bias)), biases[0])
+
+    @property
+    def bias_is_wrong(self) -> bool:
+        return self._differs_from(self.bias_exact)
 
     @property
     def smallest_factor(self) -> float:
@@ -80,15 +113,43 @@ class WeightDrift:
         return 2**-7 if quantised else float(self._float.eps) / 2
 
     @property
+    def _least_change(self) -> float:
+        return max(PARAMETER_CHANGE, 2 * self.expected)
+
+    def _differs_from(self, bias: Array) -> bool:
+        size = np.abs([bias, self.bias_before]).max()
+        return bool((np.abs(self.bias_after - bias) > self._least_change * size).any())
+
+    def _bias_with(self, changes: tuple[Change, ...]) -> Array:
+        if not changes:
+            return self.bias_before
+        layer, stored = self.pair.original, self._possible_folds[0].bias_before
+        bias = np.zeros(self.channels) if stored is None else stored.reshape(-1)
+        if bias.size not in (1, self.channels):
+            return np.full(self.channels, np.nan)
+        for index, change in enumerate(changes):
+            if change.side == "output":
+                bias = change.scale * bias + change.shift
+            else:
+                weights = self._exact(self._filters()[0], changes[:index])
+                response = np.vecdot(weights, self._per_weight(change.shift, weights))
+                bias = bias + layer.node.attrs.get("alpha", 1.0) * response
+        return bias
+
+    @property
     def _float(self) -> Any:
         """The limits of the converted weight's type."""
         dtype = self._matching.converted.weight(self.pair.converted).dtype
         return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
+    @property
+    def _possible_folds(self) -> tuple[Change, ...]:
+        return tuple(self._matching.original.folds.get(self.pair.original.node.name, ()))
+
     @cached_property
     def _folded(self) -> tuple[Change, ...]:
         """The folds that the converted layer seems to have had: all that are exact, unless fewer fit."""
-        changes = tuple(self._matching.original.folds.get(self.pair.original.node.name, ()))
+        changes = self._possible_folds
         if not changes:
             return ()
         before, after = self._filters(SAMPLED)
@@ -100,7 +161,7 @@ class WeightDrift:
         return nearest if distance < NEAR else changes
 
     @cached_property
-    def _fit(self) -> tuple[Array, Array]:
+    def _fit(self) -> tuple[Array, Array, Array | None]:
         before, after = self._filters()
         with np.errstate(all="ignore"):
             exact = self._exact(before, self._folded)
@@ -113,16 +174,29 @@ class WeightDrift:
                 if np.median(_distances(moved, exact)) < NEAR:
                     after, error = moved, _distances(moved, exact)
             energy = np.vecdot(unscaled, unscaled)
-            return np.where(energy > 0, np.vecdot(after, unscaled) / energy, 1.0), error
+            return np.where(energy > 0, np.vecdot(after, unscaled) / energy, 1.0), error, self._input_fit(before, after)
+
+    def _input_fit(self, before: Array, after: Array) -> Array | None:
+        backward = tuple(change for change in self._folded if change.side == "output")
+        if len(backward) == len(self._folded):
+            return None
+        kernel, unscaled = self.pair.original.kernel, self._exact(before, backward)
+        shape = kernel.groups, kernel.outputs // kernel.groups, kernel.inputs // kernel.groups, -1
+        product, energy = ((rows * unscaled).reshape(shape).sum(axis=(1, 3)).ravel() for rows in (after, unscaled))
+        return np.where(energy > 0, product / energy, 1.0)
 
     def _exact(self, before: Array, changes: tuple[Change, ...]) -> Array:
         kernel, rows = self.pair.original.kernel, len(before)
         exact = before * _product(changes, "output", kernel.outputs)[:rows, None]
         if any(change.side == "input" for change in changes):
-            by_group = _product(changes, "input", kernel.inputs).reshape(kernel.groups, -1)
-            by_row = by_group.repeat(kernel.outputs // kernel.groups, axis=0)[:rows]
-            exact *= by_row.repeat(before.shape[1] // by_row.shape[1], axis=1)
+            exact *= self._per_weight(_product(changes, "input", kernel.inputs), before)
         return np.asarray(exact)
+
+    def _per_weight(self, per_input: Array, filters: Array) -> Array:
+        """A value per input channel, repeated for each weight of `filters` that reads this channel."""
+        kernel = self.pair.original.kernel
+        by_row = per_input.reshape(kernel.groups, -1).repeat(kernel.outputs // kernel.groups, axis=0)[: len(filters)]
+        return by_row.repeat(filters.shape[1] // by_row.shape[1], axis=1)
 
     def _filters(self, rows: int | None = None) -> tuple[Array, Array]:
         sides = (self._matching.original, self.pair.original), (self._matching.converted, self.pair.converted)

@@ -11,6 +11,7 @@ PANELS: dict[str, Callable[[Page], Html]] = {
     "Weights": drift.weights,
     "Activations": drift.activations,
     "Layers": drift.layers,
+    "Channels": drift.channels,
     "Findings": drift.findings,
     "What if": what_if.panel,
     "Save": saving.panel,

@@ -1,4 +1,4 @@
-"""The tabs that show drift: Weights, Activations, Layers and Findings."""
+"""The tabs that show drift: Weights, Activations, Layers, Channels and Findings."""
 
 from contextlib import suppress
 
@@ -6,13 +6,14 @@ from foldviz.api.comparison import Comparison
 from foldviz.drawing.heat import Heat
 from foldviz.drift import LayerDrift
 from foldviz.errors import FoldvizError
-from foldviz.report import figures, sections
+from foldviz.report import figures, rankings, sections
 from foldviz.report.markup import Html, join, link, note, tag
 from foldviz.text import shape_text
 from foldviz.widgets.background import Pending
 from foldviz.widgets.panels.page import Page, button, line
 
 MAX_ROWS = 300
+FEW_CHANNELS, MANY_CHANNELS = 6, 100  # in each ranking
 METRICS = {"error": "L2", "largest": "Largest", "cosine": "Cosine", "sqnr": "SQNR"}
 
 
@@ -27,14 +28,17 @@ def weights(page: Page) -> Html:
         return note(
             f"'{layer}' has no matched weights. Select a convolution, a dense layer, or a BatchNorm behind one."
         )
+    state.drift.matches.need(drift, "Fitting the factors", lambda: drift.scaled_sides)  # they decide which plots show
     picker = page.channel_picker(drift.channels)
     kind, kinds = page.choice("spread", {"range": "Range", "box": "Box"}, "box" if drift.channels <= 64 else "range")
+    owner, chosen = page.options.get("input channel", ("", None))
+    plots = figures.weights(drift, page.channel, chosen if owner == layer else None, kind)
     partner = tag("span.muted", f" → {drift.converted_name}") if drift.converted_name != drift.name else None
     return join(
         line(tag("h3", drift.name, partner), kinds),
         _unfolded(page, drift.name),
         picker,
-        page.figures(*figures.weights(drift, page.channel, kind)),
+        page.figures(*plots),
     )
 
 
@@ -65,15 +69,34 @@ def layers(page: Page) -> Html:
         with suppress(Pending):
             own = state.drift.own_errors(state.sample)
     layer = _row(result, state.layer)
-    name, rows = layer.name if layer else None, result.layers
-    start = max(0, min(rows.index(layer) - MAX_ROWS // 2, len(rows) - MAX_ROWS)) if layer else 0
-    part = f"Layers {start:,} to {start + MAX_ROWS - 1:,} of {len(rows):,}, around the selected one."
+    orders = rankings.orders(result.layers, own)
+    order = chosen if (chosen := page.options.get("order", "")) in orders else rankings.RUNNING_ORDER
+    name, rows = layer.name if layer else None, orders[order]
+    around = layer if order == rankings.RUNNING_ORDER else None
+    start = max(0, min(rows.index(around) - MAX_ROWS // 2, len(rows) - MAX_ROWS)) if around else 0
+    part = f"Rows {start + 1:,} to {start + MAX_ROWS:,} of {len(rows):,}{', around the selected layer' * bool(around)}."
     return join(
         _scope(page),
-        page.figures(figures.depth(result, name), figures.heatmap(result, name)),
+        page.figures(figures.depth(result, name), figures.heatmap(result, name, state.channel)),
         tag("p.muted", part) if len(rows) > MAX_ROWS else None,
-        sections.layers(rows[start : start + MAX_ROWS], own, name or ""),
+        rankings.layers(rows[start : start + MAX_ROWS], own, name or "", order),
         sections.unmatched(result),
+    )
+
+
+def channels(page: Page) -> Html:
+    state = page.state
+    ranked, many = state.drift.channels(state.sample), page.options.get("many channels", False)
+    labels = {row.name: row.label for row in state.drift.layers(state.sample).layers}
+    count = MANY_CHANNELS if many else FEW_CHANNELS
+    more = link(
+        "Show fewer" if many else f"Show {MANY_CHANNELS} of each", "option", name="many channels", value=not many
+    )
+    return join(
+        _scope(page),
+        rankings.drifting(ranked[:count], labels),
+        rankings.changed(ranked.changed[:count]),
+        tag("p", more, " · ", link("Save as CSV", "select", tab="Save")),
     )
 
 

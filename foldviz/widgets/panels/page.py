@@ -5,7 +5,7 @@ from typing import Any
 
 from foldviz.errors import FoldvizError
 from foldviz.report.figures import Plot
-from foldviz.report.markup import Content, Html, action, tag
+from foldviz.report.markup import Content, Html, action, join, link, tag
 from foldviz.widgets.state import ExplorerState
 
 NARROWEST_PLOT = 400  # pixels
@@ -24,13 +24,36 @@ class Page:
             raise FoldvizError("Select a layer in the graph.")
         return str(self.state.layer)
 
+    @property
+    def about(self) -> object:
+        """What the plots are about. Those of another state, layer or sample must not stand under its caption."""
+        state = self.state
+        return state.subject, state.stepper.taken if state.folding else None, state.layer, state.sample
+
     def figures(self, *plots: Plot, columns: int = 0) -> Html:
         """Room for plots, which are drawn afterwards. By default, as many stand side by side as fit."""
         columns = columns or max(1, min(len(plots), 2, self.width // NARROWEST_PLOT))
-        width = self.width // columns
-        self.plots += [(plot, width) for plot in plots]
-        images = (tag("img", alt=plot.title, data_picture=plot.title, height=plot.height) for plot in plots)
-        return tag("div.figures", (tag("figure.figure", image) for image in images), style=f"--columns:{columns}")
+        self.plots += [(self._arranged(plot), self.width // columns) for plot in plots]
+        room = tag("div.figures", (plot.figure() for plot in plots), style=f"--columns:{columns}")
+        return join(self._tools([*dict.fromkeys(plot.axis for plot in plots if plot.axis)]), room)
+
+    def _span(self, axis: str) -> Any:
+        return self.options.get(zoom_option(axis, self.state.layer))
+
+    def _arranged(self, plot: Plot) -> Plot:
+        if plot.axis in ("output", "input"):
+            plot = plot.with_options(sort=self.options.get("sort", False))
+        return plot.with_options(span=self._span(plot.axis)) if plot.axis else plot
+
+    def _tools(self, axes: list[str]) -> Html | None:
+        if not axes:
+            return None
+        everything = {"output": "Show all channels", "input": "Show all input channels", "layers": "Show all layers"}
+        resets = [link(everything[axis], "zoom", axis=axis) for axis in axes if self._span(axis)]
+        sort = self.options.get("sort", False)
+        order = link("Sort by channel" if sort else "Sort by value", "option", name="sort", value=not sort)
+        hint = tag("span.muted", "Click to select, drag to zoom.")
+        return tag("div.plot-tools", hint, resets, None if axes == ["layers"] else order)
 
     def channel_picker(self, channels: int) -> Html:
         """This also brings `channel` within so many channels."""
@@ -52,6 +75,11 @@ class Page:
             for key, label in labels.items()
         )
         return value, tag("div.choices", buttons)
+
+
+def zoom_option(axis: str, layer: str) -> str:
+    """The name of the option that holds an axis' zoom. Each layer's channels have their own."""
+    return "zoom" if axis == "layers" else f"zoom {axis} {layer}"
 
 
 def button(label: str, name: str, style: str = "", /, **arguments: Any) -> Html:

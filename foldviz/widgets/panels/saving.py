@@ -21,6 +21,9 @@ def panel(page: Page) -> Html:
         _form("report", f"{stem}.report.html", "Save the report"),
         tag("h3", "The layer table"),
         _form("table", f"{stem}.layers.csv", "Save the table"),
+        tag("h3", "The channels, ranked by drift and by factor"),
+        _form("channels", f"{stem}.channels.csv", "Save the drifts"),
+        _form("factors", f"{stem}.factors.csv", "Save the factors"),
         tag("h3", "Latency"),
         _latency(page),
     )

@@ -1,16 +1,9 @@
 """The Step tab: the pattern at the selected layer, with its arithmetic or the reason why it stays."""
 
-from dataclasses import dataclass
-from functools import cached_property
-
-from foldviz.drift.measuring.weights import quartiles
-from foldviz.folding import Change, Refusal, Step
-from foldviz.folding.affine.linear import Kernel
-from foldviz.folding.formula import Formula, Line
+from foldviz.folding import Refusal, Step
 from foldviz.folding.overview import ALREADY_FOLDED, summary
 from foldviz.folding.rules import DEFAULT_KINDS, EXACT_KINDS
-from foldviz.graph import Array
-from foldviz.report import figures
+from foldviz.report import steps
 from foldviz.report.markup import Html, facts, join, link, note, row, table, tag
 from foldviz.text import shape_text
 from foldviz.widgets.panels import drift
@@ -39,8 +32,8 @@ def offers(page: Page, kinds: tuple[str, ...]) -> Html:
     stepper, layer = page.state.stepper, page.state.layer
     subjects = {layer, *(each.subject[0].label for each in stepper.patterns_at(layer))}
     present = subjects & stepper.network.by_label.keys()
-    steps = {step.title: step for name in sorted(present) for step in stepper.offers(name) if step.kind in kinds}
-    return join(map(_offer, steps.values()))
+    possible = {step.title: step for name in sorted(present) for step in stepper.offers(name) if step.kind in kinds}
+    return join(map(_offer, possible.values()))
 
 
 def _offer(step: Step) -> Html:
@@ -62,25 +55,12 @@ def _step(page: Page, step: Step) -> Html:
         line(tag("h3", badge if step.exact else tag("span.badge.bad", "inexact"), step.title), fold),
         tag("p.muted", formula.idea),
         picker,
-        tag("div.formula", map(_equation, formula.lines)) if formula.lines else None,
+        steps.equations(formula),
         _scale_arrays(page, step) if step.kind == "scale" and picker else None,
         (_plot(page, step) if picker else None) if step.exact else drift.error_per_channel(page),
         tag("p", f"This step {step.detail}.") if step.exact else None,
-        _parameters(formula),
+        steps.parameters(formula),
     )
-
-
-def _equation(equation: Line) -> Html:
-    parts = (("i", equation.rule), ("span", equation.numbers), ("b", equation.value))
-    return join(tag("i", equation.symbol), tag("div", ((tag(name, f"= {text}"), " ") for name, text in parts if text)))
-
-
-def _parameters(formula: Formula) -> Html | None:
-    rows = [row(*parameter) for parameter in formula.parameters if parameter.after]
-    if gone := [parameter for parameter in formula.parameters if not parameter.after]:
-        names, values, _ = map(", ".join, zip(*gone, strict=True))
-        rows.append(row(names, values, tag("span.muted", "folded away")))
-    return table((f"channel {formula.channel}", "before", "after"), rows, "parameters") if rows else None
 
 
 def _scale_arrays(page: Page, step: Step) -> Html:
@@ -95,32 +75,8 @@ def _scale_arrays(page: Page, step: Step) -> Html:
 
 
 def _plot(page: Page, step: Step) -> Html | None:
-    if not (changes := [change for change in step.changes if change.kernel]):
-        return None
-    change = next((each for each in changes if each.node.label == page.state.layer), changes[0])
-    # Concat and Slice renumber channels on the way, and a forward fold scales the inputs.
-    marked = page.channel if change.side == "output" and len(change.scale) == step.channels else None
-    assert change.kernel
-    plot = figures.weight_ranges(_Spread(change.kernel, change), marked)
-    which = tag("p.muted", f"Of the {len(changes)} layers, this is '{change.node.label}'.") if changes[1:] else None
-    return join(page.figures(plot), which)
-
-
-@dataclass(frozen=True)
-class _Spread:
-    """As much of a `WeightDrift` as its first plot needs, for a step that may not have been taken yet."""
-
-    kernel: Kernel
-    change: Change
-    name = ""
-
-    @cached_property
-    def before(self) -> Array:
-        return quartiles(self.kernel, self.change.weight_before)
-
-    @cached_property
-    def after(self) -> Array:
-        return quartiles(self.kernel, self.change.weight_after)
+    plots = steps.plots(step, page.channel, page.state.layer)
+    return join(page.figures(*plots), steps.several_layers(step)) if plots else None
 
 
 def _refusal(page: Page, refusal: Refusal) -> Html:
