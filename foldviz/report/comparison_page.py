@@ -129,13 +129,14 @@ def _detail(result: Diagnosis, row: LayerDrift, found: Iterable[Finding]) -> Htm
 
 def _health(result: Diagnosis, row: LayerDrift, found: Iterable[Finding]) -> tuple[Html, str]:
     """A badge and a sentence, so that a layer which only fills up the plots is not taken for a faulty one."""
-    errors = f"Its own error is {Heat.text(row.own_error)}, and with what it inherits {Heat.text(row.error)}."
+    errors = f"Its own error is {Heat.text(row.own_error)}. With what it inherits, the error is {Heat.text(row.error)}."
     causes = [each.cause for each in found if each.layer == row.name or set(each.nodes) & set(row.nodes)]
     if causes or row.suspect:
         return tag("span.badge.bad", listed(dict.fromkeys(causes)) or "suspect"), errors
-    sure = result.verdict.outcome is not Outcome.CANNOT_TELL
-    badge = tag("span.badge.good", "healthy") if sure else tag("span.badge", "no fault found")
-    return badge, f"{errors} It is shown for reference: rounding explains its own error."
+    sure = result.verdict.outcome is not Outcome.CANNOT_TELL and not result.verdict.collapsed
+    if not sure:
+        return tag("span.badge", "no fault found"), errors
+    return tag("span.badge.good", "healthy"), f"{errors} Rounding explains its own, and it is shown for reference."
 
 
 def _figures(plots: list[Plot], width: int) -> Html:

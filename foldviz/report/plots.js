@@ -79,7 +79,8 @@ class PlotReadout {
   /** Print a mark's numbers, or with null those of none. */
   mark(index) {
     this.marked = index;
-    this.printed.textContent = index === null ? "" : this.lines(index).join(" · ");
+    const unbroken = (line) => line.replaceAll(" ", "\u00a0");
+    this.printed.textContent = index === null ? "" : this.lines(index).map(unbroken).join(" · ");
     this.place(this.pin, index !== null && this.visible(index) && this.data.boxes[index]);
   }
 

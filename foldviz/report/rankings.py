@@ -91,4 +91,4 @@ def _worst_channel(layer: LayerDrift) -> Content:
 
 
 def _decibels(sqnr: float) -> str:
-    return f"{sqnr:.0f} dB" if math.isfinite(sqnr) else "–"
+    return f"{number_text(round(sqnr))} dB" if math.isfinite(sqnr) else "–"

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from foldviz.drift.measuring.weights import quartiles
 from foldviz.folding import Change, Step
 from foldviz.folding.affine.linear import Kernel
@@ -11,6 +13,11 @@ from foldviz.graph import Array
 from foldviz.report import figures
 from foldviz.report.figures import Plot
 from foldviz.report.markup import Html, join, row, table, tag
+
+
+def first_channel(step: Step) -> int:
+    """The one to show first: that which training weighted most. Channel 0 is often dead, and shows nothing."""
+    return int(np.abs(step.numbers["gamma"]).argmax()) if "gamma" in step.numbers else 0
 
 
 def equations(formula: Formula) -> Html | None:

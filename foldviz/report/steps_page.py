@@ -22,7 +22,10 @@ from foldviz.saving import PathLike, require_writable, write_file
 from foldviz.text import counted
 
 MAX_STEPS = 500
-ALL_FORMULAS, SOME_FORMULAS = 64, 8  # a step with more channels than the first has formulas for so many of them
+ALL_FORMULAS, SOME_FORMULAS = (
+    64,
+    8,
+)  # a step with more channels than the first has formulas for its largest factors only
 WIDTH = 480
 
 
@@ -102,11 +105,11 @@ def _start(stepper: Stepper) -> Html:
 
 
 def _step(step: Step, theme: str) -> dict[str, Any]:
-    """Its panel, and its formula for each channel that can be chosen, the largest factor first."""
+    """Its panel, and its formula for each channel that can be chosen, starting with the one to show."""
     channels = _channels(step)
     formulas = [step.formula(channel) for channel in channels or [0]]
     options = (tag("option", channel) for channel in sorted(channels))
-    some = f", of the {len(channels)} with the largest factors" * (len(channels) < step.channels)
+    some = f" of {step.channels:,}. The list has those with the largest factors." * (len(channels) < step.channels)
     html = join(
         tag("h2", None if step.exact else tag("span.badge.bad", "inexact"), step.title),
         tag("p.muted", formulas[0].idea),
@@ -125,4 +128,6 @@ def _channels(step: Step) -> list[int]:
     if step.affine is None or not step.has_numbers:
         return []
     ranked: list[int] = np.argsort(-np.abs(step.affine.scale.ravel()), kind="stable").tolist()
-    return ranked if len(ranked) <= ALL_FORMULAS else ranked[:SOME_FORMULAS]
+    return list(
+        dict.fromkeys([steps.first_channel(step), *ranked[: None if len(ranked) <= ALL_FORMULAS else SOME_FORMULAS]])
+    )

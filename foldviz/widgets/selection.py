@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-import numpy as np
-
 from foldviz.api.comparison import Comparison
 from foldviz.diagnosis.findings import Finding
 from foldviz.errors import FoldvizError
 from foldviz.folding import Refusal, Step, Stepper
 from foldviz.report import sections
+from foldviz.report.steps import first_channel
 
 LONG_JUMP = 8  # steps; a longer move to either end leaves the selection where it was
 
@@ -61,5 +60,5 @@ def default_channel(subject: Stepper | Comparison | None, layer: str) -> int:
     elif subject:
         for pattern in subject.patterns_at(layer):
             if isinstance(pattern, Step) and "gamma" in pattern.numbers:
-                return int(np.abs(pattern.numbers["gamma"]).argmax())
+                return first_channel(pattern)
     return 0

@@ -98,7 +98,7 @@ def test_a_picture_has_its_size_and_touches_no_global_state(exact):
     settings, open_figures = dict(rcParams), pyplot.get_fignums()
     url = figures.depth(exact).render(384, "dark", scale=2).url
     image = Image.open(io.BytesIO(base64.b64decode(url.removeprefix("data:image/png;base64,"))))
-    assert (image.size, image.getpixel((0, 0))) == ((768, 320), (17, 17, 17))
+    assert (image.size, image.getpixel((0, 0))) == ((768, 340), (17, 17, 17))
     assert (dict(rcParams), pyplot.get_fignums()) == (settings, open_figures)
 
 

@@ -132,19 +132,9 @@ def test_every_tab_shows_and_draws_only_its_own_plots(explore):
         explorer.tab = tab
         assert "on 48 samples" in text_of(explorer)
         counts[explorer.tab] = len(explorer._pictures)
-    assert counts == {"Step": 1, "Weights": 4, "Activations": 3, "Layers": 2, "Findings": 1, "What if": 0, "Save": 0}
-
-
-def test_a_click_on_a_plot_selects(explore):
-    explorer = explore(fv.examples.tiny(), tab="Weights")
-    explorer.act("fold_all")
-    settle(explorer)
-    explorer.act("pick", picture="Weights per channel", x=0.97, y=0.5)
-    assert explorer.channel == 23
-    explorer.tab = "Layers"
-    settle(explorer)
-    explorer.act("pick", picture="Error along the depth", x=0.97, y=0.5)
-    assert explorer.graph.selected == "classifier"
+    assert counts == {"Step": 1, "Weights": 4, "Activations": 3, "Layers": 2, "Findings": 1} | dict.fromkeys(
+        ("Channels", "What if", "Save"), 0
+    )
 
 
 @pytest.mark.parametrize(

@@ -54,6 +54,7 @@ def test_from_the_graph_to_a_saved_file_and_a_saved_notebook(lab):
     assert notebook.evaluate("(ex.layer, ex.channel)") == ("block2.b.conv", 5)
     notebook.execute("ex.layer = 'final.bn'")
     expect(page.locator(".fx-panel h3").first).to_have_text("final.conv")
+    notebook.execute("ex.wait()")
 
     page.get_by_role("tab", name="Save").click()
     page.get_by_label("network file").fill("my net.onnx")

@@ -35,7 +35,7 @@ def stylesheet() -> str:
 
 def packed(data: Any) -> bytes:
     """Compressed JSON. The markup shrinks tenfold, and no layer name in it can be read as HTML."""
-    return zlib.compress(msgspec.json.encode(data), 1)
+    return zlib.compress(msgspec.json.encode(data, enc_hook=str.__str__), 1)  # the hook is for subclasses of str
 
 
 def summary(picture: Picture) -> dict[str, Any]:
