@@ -10,7 +10,7 @@ from PIL import Image
 
 from foldviz import examples
 from foldviz.drawing.palette import FONT, LIGHT
-from foldviz.drawing.viewer.snapshot import Snapshot, SnapshotWidget, close_on_rerun
+from foldviz.drawing.viewer.snapshot import KernelWatch, Snapshot, SnapshotWidget, close_on_rerun
 from foldviz.errors import FoldvizError
 from foldviz.graph import Array
 from foldviz.text import data_url
@@ -46,7 +46,8 @@ class OneChannel(SnapshotWidget, ipywidgets.VBox):  # type: ignore[misc]
         self._redraw()
         left = ipywidgets.VBox([*self.sliders.values()], layout={"margin": "0 3em 0 0"})
         right = ipywidgets.VBox([self._formulas, button])
-        super().__init__([ipywidgets.HBox([left, right], layout={"flex_flow": "row wrap"}), self._picture])
+        controls = ipywidgets.HBox([left, right], layout={"flex_flow": "row wrap"})
+        super().__init__([controls, self._picture, KernelWatch()])
         close_on_rerun(self)
 
     def reset(self, _: object = None) -> None:

@@ -53,6 +53,7 @@ function fill(element, html) {
 }
 
 async function render({ model, el, host, signal }) {
+  watchKernel({ model, el, signal });
   const root = el.appendChild(document.createElement("div"));
   root.className = "fx fx-explorer";
   root.dataset.lmSuppressShortcuts = "true"; // typing here must not reach the notebook's shortcuts

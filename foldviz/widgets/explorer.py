@@ -13,7 +13,7 @@ import traitlets
 from IPython.core.getipython import get_ipython
 
 from foldviz.api.comparison import Comparison
-from foldviz.drawing.viewer.snapshot import Snapshot, SnapshotWidget, close_on_rerun
+from foldviz.drawing.viewer.snapshot import KERNEL_CSS, KERNEL_SCRIPT, Snapshot, SnapshotWidget, close_on_rerun
 from foldviz.drawing.viewer.widget import GraphView
 from foldviz.errors import FoldvizError
 from foldviz.folding import Step, Stepper
@@ -37,8 +37,10 @@ FIRST_PLOTS_TIMEOUT = 5.0  # seconds that a cell waits for the plots of the firs
 class Explorer(ExplorerState, SnapshotWidget, anywidget.AnyWidget):
     """Made by `fv.explore`. Setting one of its traits does what the matching click does."""
 
-    _esm = read("plots.js") + "".join(Path(__file__).with_name(name).read_text("utf-8") for name in _SCRIPTS)
-    _css = stylesheet() + Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
+    _esm = "".join(
+        [KERNEL_SCRIPT, read("plots.js"), *(Path(__file__).with_name(x).read_text("utf-8") for x in _SCRIPTS)]
+    )
+    _css = KERNEL_CSS + stylesheet() + Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
 
     _frame = traitlets.Dict().tag(sync=True)
     _status = traitlets.Unicode().tag(sync=True)

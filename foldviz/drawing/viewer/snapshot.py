@@ -6,16 +6,19 @@ when no kernel is left to run it. CSS hides the snapshot while its widget is liv
 
 from collections.abc import Mapping
 from html import escape
+from pathlib import Path
 from threading import Timer
 from typing import Any, NamedTuple
 
+import anywidget
 import ipywidgets
 from IPython.core.getipython import get_ipython
 
 from foldviz.text import data_url, html_text, printable
 
+KERNEL_SCRIPT, KERNEL_CSS = (Path(__file__).with_name(f"kernel.{kind}").read_text("utf-8") for kind in ("js", "css"))
 DELAY = 1.0  # seconds without a change, after which the snapshot is published
-_LIVE = ".fv-live-{id}:not(.jupyter-widgets-disconnected)"  # ipywidgets adds that class when the kernel restarts
+_LIVE = ".fv-live-{id}:not(.fv-disconnected)"
 _STYLE = (
     'body:has({live}) :is([data-snapshot="{id}"],.jp-OutputArea-child:has([data-snapshot="{id}"])),'
     "body:not(:has({live})) .jp-OutputArea-child:has(.lm-Panel.jp-OutputArea-output)"
@@ -92,6 +95,12 @@ class SnapshotWidget(ipywidgets.DOMWidget):  # type: ignore[misc]
         if snapshot := self.snapshot():
             bundle = snapshot.bundle(self._snapshot_id)
             shell.display_pub.publish(bundle, transient={"display_id": self._snapshot_id}, update=True)
+
+
+class KernelWatch(anywidget.AnyWidget):
+    """An invisible child for a `SnapshotWidget` that has no script of its own to call `watchKernel`."""
+
+    _esm = KERNEL_SCRIPT + "export default { render: watchKernel };"
 
 
 def running_cell() -> str:

@@ -31,7 +31,8 @@ function initialize({ model }) {
   model.on("change:_change", () => stateOf(model).catch(() => {}));
 }
 
-function render({ model, el }) {
+function render({ model, el, signal }) {
+  watchKernel({ model, el, signal });
   const send = (action, value) => model.send({ action, value });
   let reported;
   const report = (error) => {

@@ -17,7 +17,7 @@ from foldviz.drawing.svg.picture import Picture
 from foldviz.drawing.svg.scene import Scene
 from foldviz.drawing.viewer.details import Details
 from foldviz.drawing.viewer.payload import packed, script, stylesheet, summary
-from foldviz.drawing.viewer.snapshot import Snapshot, SnapshotWidget, close_on_rerun
+from foldviz.drawing.viewer.snapshot import KERNEL_CSS, KERNEL_SCRIPT, Snapshot, SnapshotWidget, close_on_rerun
 from foldviz.errors import FoldvizError
 from foldviz.folding import Step, Stepper
 from foldviz.graph import Graph
@@ -35,8 +35,8 @@ class GraphView(SnapshotWidget, anywidget.AnyWidget):
     `on_back()`. Without `on_fold`, the view folds by itself and has its own buttons for that.
     """
 
-    _esm = script("widget.js")
-    _css = stylesheet()
+    _esm = KERNEL_SCRIPT + script("widget.js")
+    _css = KERNEL_CSS + stylesheet()
 
     selected = traitlets.Unicode(help='The selected layer\'s name, or "".')
     theme = traitlets.Enum(("auto", "light", "dark"), "auto").tag(sync=True)
