@@ -65,3 +65,16 @@ def test_links_and_permissions_survive(pair, tmp_path):
     (link := tmp_path / "link").symlink_to(pair[0])
     write_file(link, "new")
     assert (link.is_symlink(), pair[0].read_text(), pair[0].stat().st_mode & 0o777) == (True, "new", 0o600)
+
+
+@pytest.mark.parametrize(("format", "suffix"), [("onnx", "onnx"), ("caffe", "prototxt"), ("darknet", "cfg")])
+def test_an_inexact_file_says_so_but_not_why(tmp_path, format, suffix):
+    def saved(network, stem):
+        return network.save(tmp_path / f"{stem}.{suffix}", allow_inexact=True)[0]
+
+    net = fv.examples.tiny(format)
+    wrong = saved(fv.fold(fv.mistakes.plant(net, "gamma-beta-swapped", net.nodes[0].name)), "wrong")
+    assert b"inexact on purpose" in wrong.read_bytes()
+    assert b"swap" not in wrong.read_bytes().lower()
+    assert b"inexact" not in saved(fv.fold(net), "right").read_bytes()
+    assert b"inexact" not in saved(fv.compare(net, wrong).repaired(), "repaired").read_bytes()

@@ -12,7 +12,7 @@ import foldviz as fv
 from foldviz.cli import main
 from foldviz.table import Table
 from tests.networks import conv_bn_relu
-from tests.widgets.test_explorer import click, text_of
+from tests.widgets.clicks import click, text_of
 
 REFUSAL = "saving would replace"
 

@@ -59,8 +59,7 @@ class Timeline:
         if bookmark.refusals is not self._refusals:
             self._by_layer = self._conditions = None
         self.target, self.start, self._refusals = bookmark.target, bookmark.start, bookmark.refusals
-        self.steps = list(bookmark.steps)
-        self.move(bookmark.position)
+        self.steps, self.position, self._network = list(bookmark.steps), bookmark.position, None
 
     def network(self) -> Graph:
         if self._network is None:
@@ -110,7 +109,8 @@ class Timeline:
         return self._by_layer.get(layer, [])
 
     def move(self, position: int) -> None:
-        self.position, self._network = position, None
+        if position != self.position:
+            self.position, self._network = position, None
 
     def forget_ahead(self) -> None:
         self.editor()

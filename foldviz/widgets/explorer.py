@@ -94,7 +94,7 @@ class Explorer(ExplorerState, SnapshotWidget, anywidget.AnyWidget):
     def snapshot(self) -> Snapshot | None:
         with self._lock:
             if not self._linked:
-                return None
+                return Snapshot(self.notice.text, {}) if self.notice else None
             graphs = zip(("The graph", "The converted graph"), self._linked.views, strict=False)
             return Snapshot(caption(self), {title: view.svg() for title, view in graphs}, self.plots.urls())
 

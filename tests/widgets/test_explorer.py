@@ -1,16 +1,12 @@
 """The explorer, driven as the browser drives it, but without one."""
 
 import gc
-import json
 import random
 import re
 import subprocess
 import sys
 import threading
-import time
 import weakref
-from html import unescape
-from html.parser import HTMLParser
 
 import numpy as np
 import onnx
@@ -18,72 +14,10 @@ import pytest
 
 import foldviz as fv
 from tests.networks import Model, conv_bn_relu, error_between, run_ort
+from tests.widgets.clicks import Controls, click, html_of, second_reader, settle, text_of
 
 IMAGES, LABELS = (array[:48] for array in fv.examples.samples())
-DEADLINE = 120  # seconds
 HOSTILE = '<img src=x onerror="alert(1)">$\\frac$&'
-
-
-class Controls(HTMLParser):
-    """Each element that asks for an action, with its text."""
-
-    def __init__(self, html):
-        super().__init__()
-        self.found, self.tags, self.path = [], [], ""
-        self.feed(html)
-
-    def handle_starttag(self, tag, attributes):
-        attributes = dict(attributes)
-        self.tags.append((tag, attributes))
-        if "data-action" in attributes:
-            self.found.append([attributes["data-action"], json.loads(attributes["data-arguments"]), ""])
-
-    def handle_data(self, data):
-        if self.found:
-            self.found[-1][2] += data
-
-
-def settle(explorer):
-    deadline = time.monotonic() + DEADLINE
-    explorer.wait(DEADLINE)
-    assert time.monotonic() < deadline, "the explorer's background work did not finish"
-
-
-def html_of(explorer):
-    settle(explorer)
-    return "".join([explorer._frame["head"], explorer._status, explorer._frame["notice"], explorer._frame["panel"]])
-
-
-def text_of(explorer):
-    text = " ".join(unescape(re.sub("<[^>]+>", " ", html_of(explorer))).split())
-    assert "failed inside foldviz" not in text
-    assert all("url" in picture for picture in explorer._pictures.values())
-    return text
-
-
-def click(explorer, label):
-    name, arguments, _ = next(each for each in Controls(html_of(explorer)).found if each[2].startswith(label))
-    explorer.act(name, **arguments)
-
-
-@pytest.fixture
-def explore(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    made = []
-    yield lambda *arguments, **options: made.append(fv.explore(*arguments, **options)) or made[-1]
-    for explorer in made:
-        explorer.close()
-
-
-@pytest.fixture
-def small():
-    return fv.load(conv_bn_relu()[0])
-
-
-def second_reader():
-    m = Model()
-    y = m.conv(m.input(1, 3, 5, 5), 3, 4)
-    return fv.load(m.proto(m.op("Mul", m.bn(y, 4), m.op("Cos", y))))
 
 
 def broken_tiny():

@@ -80,6 +80,47 @@ def test_from_the_graph_to_a_saved_file_and_a_saved_notebook(lab):
     exported.close()
 
 
+def test_double_clicks_typing_and_a_restart(lab):
+    slow = "import time\nfrom foldviz.progress import track\nfor _ in track(range(13), 'Counting', 13): time.sleep(0.1)"
+    notebook = lab.open(CELL, slow)
+    page, count = notebook.page, notebook.page.locator(".fx-count")
+    page.locator('[data-key="bstem.bn"] .fv-badge').dblclick(delay=100)
+    notebook.execute("ex.layer = 'final.bn'")
+    page.get_by_role("button", name="Fold", exact=True).dblclick(delay=100)
+    expect(count).to_contain_text("step 2 of")
+    page.locator(".fv-stage").press(",")
+    expect(count).to_contain_text("step 1 of")
+    page.get_by_role("button", name="Undo").click()
+    expect(count).to_contain_text("step 2 of")
+
+    notebook.execute("ex.layer = 'stem.bn'")
+    expect(page.locator(".fx-picker")).to_contain_text("of 24")
+    page.get_by_role("spinbutton").fill("")
+    page.keyboard.type("100")
+    expect(page.get_by_role("slider", name="Channel slider")).to_have_value("23")
+    expect(page.get_by_role("spinbutton")).to_have_value("23")
+
+    page.get_by_role("tab", name="Weights").click()
+    page.locator(".fx-panel img").last.scroll_into_view_if_needed()
+    page.get_by_role("tab", name="Save").click()
+    (lab.folder / "mine.onnx").write_text("mine")
+    page.get_by_label("network file").wait_for()
+    assert page.locator(".fx-panel").evaluate("panel => panel.scrollTop") == 0
+    page.get_by_label("network file").fill("mine.onnx")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("button", name="Overwrite")).to_be_visible()
+    page.get_by_label("network file").fill("other.onnx")
+    expect(page.get_by_role("button", name="Overwrite")).to_be_hidden()
+
+    page.evaluate("async () => { await jupyterapp.shell.currentWidget.sessionContext.restartKernel(); }")
+    expect(page.get_by_alt_text("The graph")).to_be_visible()
+    expect(page.locator(".fx-explorer")).to_be_hidden()
+    notebook.save()
+    assert [output.data for output in nbformat.read(notebook.path, 4).cells[1].outputs] == [{}]
+    assert not notebook.errors
+    notebook.close()
+
+
 def test_running_a_cell_again_leaves_nothing_behind(lab):
     notebook = lab.open("import foldviz as fv, gc, ipywidgets\nfv.explore(fv.examples.toy(['conv 4 1x1', 'bn']))")
     count = "sum(isinstance(each, fv.Network) for each in gc.get_objects())"

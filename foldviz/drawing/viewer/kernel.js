@@ -1,11 +1,15 @@
-// Marks a widget whose kernel has restarted or stopped. JupyterLab tells a widget of neither, so this asks each second.
+// Marks a widget whose kernel has restarted or stopped. JupyterLab may not tell it, so this asks each second.
 
 function watchKernel({ model, el, signal }) {
   const layout = model.get("layout"); // a widget of the same kernel, whose id is at hand
-  const timer = setInterval(() => {
-    const kernel = model.widget_manager?.kernel; // other hosts have no such member
-    const gone = layout?.comm_live === false || kernel === null || kernel?.hasComm?.(layout?.model_id) === false;
+  let wasOpen = false; // a host that never knew the widget's comm proves nothing by not knowing it
+  function look() {
+    const open = Boolean(model.widget_manager?.kernel?.hasComm?.(layout?.model_id));
+    const gone = layout?.comm_live === false || (wasOpen && !open);
+    wasOpen ||= open;
     (el.closest("[class*=fv-live-]") ?? el).classList.toggle("fv-disconnected", gone);
-  }, 1000);
+  }
+  look();
+  const timer = setInterval(look, 1000);
   signal.addEventListener("abort", () => clearInterval(timer));
 }

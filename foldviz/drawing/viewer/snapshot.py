@@ -46,7 +46,8 @@ class Snapshot(NamedTuple):
             f'<div style="display:flex;gap:12px;align-items:flex-start">{left}<div style="flex:1">{right}</div></div>'
             "</div>"
         )
-        return {"text/html": html, "image/svg+xml": next(iter(self.svgs.values())), "text/plain": self.caption}
+        first = {"image/svg+xml": next(iter(self.svgs.values()))} if self.svgs else {}
+        return {"text/html": html, **first, "text/plain": self.caption}
 
 
 class SnapshotWidget(ipywidgets.DOMWidget):  # type: ignore[misc]
