@@ -32,7 +32,7 @@ def test_the_report_works_from_disk_with_no_request_and_no_error(tmp_path):
         page.locator("#converted .fv-stage").scroll_into_view_if_needed()
         page.locator('#converted [data-key="bblock2.b.conv"] .fv-kind').click()
         expect(page.locator("tr[aria-selected] td").first).to_have_text("block2.b.conv")
-        page.get_by_role("cell", name="classifier").first.click()
+        page.locator(".fx-layers").get_by_role("cell", name="classifier").first.click()
         for side in ("original", "converted"):
             expect(page.locator(f'#{side} [data-key="bclassifier"]')).to_be_in_viewport()
 

@@ -16,7 +16,8 @@ def test_a_reader_steps_through_the_fold_with_only_a_browser(tmp_path):
     model.graph.node[0].name = HOSTILE
     _, _, gamma, _, _, variance = map(onnx.numpy_helper.to_array, model.graph.initializer)
     onnx.save(model, tmp_path / "model.onnx")
-    assert main(["show", str(tmp_path / "model.onnx"), "--html", str(path := tmp_path / "steps.html")]) == 0
+    path = tmp_path / "steps.html"
+    assert main(["show", str(tmp_path / "model.onnx"), "--html", str(path)]) == 0
 
     with chromium() as browser:
         page, requests, errors = browser.new_page(), [], []
