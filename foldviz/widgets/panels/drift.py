@@ -10,7 +10,7 @@ from foldviz.report import figures, rankings, sections
 from foldviz.report.markup import Html, join, link, note, tag
 from foldviz.text import shape_text
 from foldviz.widgets.background import Pending
-from foldviz.widgets.panels.page import Page, button, line
+from foldviz.widgets.panels.page import Page, button, line, take_button
 
 MAX_ROWS = 300
 FEW_CHANNELS, MANY_CHANNELS = 6, 100  # in each ranking
@@ -137,10 +137,10 @@ def _unfolded(page: Page, layer: str) -> Html | None:
     if not page.state.folding:
         return None
     stepper = page.state.stepper
-    for number, step in enumerate(stepper.pending, stepper.position + 1):
+    for step in stepper.pending:
         if any(change.node.label == layer for change in step.changes):
             hint = tag("span", "Its fold is still to come.")
-            return tag("div.note.line", hint, button("Fold", "take", number=number))
+            return tag("div.note.line", hint, take_button(step))
     return None
 
 
