@@ -9,6 +9,7 @@ from time import monotonic
 from typing import Any
 
 import anywidget
+import msgspec
 import traitlets
 from IPython.core.getipython import get_ipython
 
@@ -34,14 +35,19 @@ PROGRESS_INTERVAL = 0.1  # seconds
 FIRST_PLOTS_TIMEOUT = 5.0  # seconds that a cell waits for the plots of the first snapshot
 
 
+def _plain(value: Any, _: object) -> Any:
+    """With `Html` as plain strings, since marimo sends a subclass of str as an object."""
+    return msgspec.to_builtins(value, enc_hook=str.__str__)
+
+
 class Explorer(ExplorerState, SnapshotWidget, anywidget.AnyWidget):
     """Made by `fv.explore`. Setting one of its traits does what the matching click does."""
 
     _esm = read("plots.js") + "".join(Path(__file__).with_name(name).read_text("utf-8") for name in _SCRIPTS)
     _css = stylesheet() + Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
 
-    _frame = traitlets.Dict().tag(sync=True)
-    _status = traitlets.Unicode().tag(sync=True)
+    _frame = traitlets.Dict().tag(sync=True, to_json=_plain)
+    _status = traitlets.Unicode().tag(sync=True, to_json=_plain)
     _pictures = traitlets.Dict().tag(sync=True)
     _graphs = traitlets.List(traitlets.Unicode()).tag(sync=True)
 
