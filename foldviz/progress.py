@@ -40,14 +40,15 @@ def one_bar() -> Iterator[None]:
 
 def notebook_bar() -> Any:
     """In a notebook, a tqdm class that writes text. A saved notebook shows an error in place of tqdm's widget."""
-    if "ipykernel" not in sys.modules:
+    if not _in_notebook():
         return None
     from tqdm import tqdm
 
     class Bar(tqdm):  # type: ignore[type-arg]
         def __init__(self, **options: Any) -> None:
             options.pop("name", None)  # the Hugging Face Hub names its bars
-            super().__init__(**options | {"file": _CellOutput(), "ncols": 100, "leave": False, "position": 0})
+            options.update(file=_CellOutput(), ncols=100, leave=False, position=0)
+            super().__init__(**options)
 
     return Bar
 
@@ -58,15 +59,18 @@ class _CellOutput:
     encoding = "utf-8"
 
     def __init__(self) -> None:
-        from IPython.display import DisplayHandle
+        from IPython.display import display
 
-        self._handle: Any = DisplayHandle()  # type: ignore[no-untyped-call]
-        self._handle.display({"text/plain": ""}, raw=True)
+        self._handle: Any = display({"text/plain": ""}, raw=True, display_id=True)  # type: ignore[no-untyped-call]
 
     def write(self, text: str) -> None:
         self._handle.update({"text/plain": text.strip()} if text.strip() else {}, raw=True)
 
     def flush(self) -> None: ...
+
+
+def _in_notebook() -> bool:
+    return "ipykernel" in sys.modules and sys.modules["IPython"].get_ipython() is not None
 
 
 def _watching() -> AbstractContextManager[Watcher]:
@@ -81,7 +85,7 @@ class _Bar:
 
     def __call__(self, label: str, done: int, total: int | None) -> None:
         if self._tqdm is None:
-            if monotonic() < self._due or not ("ipykernel" in sys.modules or sys.stderr.isatty()):
+            if monotonic() < self._due or not (_in_notebook() or sys.stderr.isatty()):
                 return
             from tqdm import tqdm
 

@@ -14,7 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from urllib.parse import quote
@@ -83,7 +83,8 @@ def _server_info(server, home):
     deadline = time.monotonic() + PATIENCE
     while server.poll() is None and time.monotonic() < deadline:
         if "is running at" in (home / "log").read_text():
-            return json.loads(next(home.glob("JUPYTER_RUNTIME_DIR/jpserver-*.json")).read_text())
+            with suppress(StopIteration, ValueError):  # the file is still being written
+                return json.loads(next(home.glob("JUPYTER_RUNTIME_DIR/jpserver-*.json")).read_text())
         time.sleep(0.1)
     raise RuntimeError(f"Jupyter did not start:\n{(home / 'log').read_text()}")
 

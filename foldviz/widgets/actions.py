@@ -144,21 +144,21 @@ def _replace_steps(
     state: ExplorerState, label: str, make: Callable[[Stepper], Stepper], dropping: Callable[[], None] | None = None
 ) -> None:
     """`make` gets a copy of the stepper, and gives the one to adopt. `dropping` is offered if steps would be lost."""
-    stepper = state.stepper
+    stepper: Stepper = state.stepper
 
     def work() -> None:
         with state.changing():
-            start, trial, question = stepper.bookmark(), stepper.copy(), ""
+            start, copy, question = stepper.bookmark(), stepper.copy(), ""
         try:
-            _ = (trial := make(trial)).steps
+            _ = (trial := make(copy)).steps
         except _WouldDrop as loss:
             question = str(loss)
         with state.changing():
             checkpoint(label)  # Stop needs the lock too, so from here on the change is made
             if state.stepper is not stepper or not is_at(stepper, start):
                 raise FoldvizError("The steps have moved on since the click, so the change was not made.")
-            if question and dropping:
-                state.notify(question, "warning", Confirmation("Go on without", dropping))
+            if question:
+                state.notify(question, "warning", Confirmation("Go on without", dropping) if dropping else None)
             else:
                 stepper.adopt(trial)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import islice, tee
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn
 
 from foldviz.api.comparison import Comparison, compare, compare_first
 from foldviz.api.network import Network
@@ -148,7 +148,7 @@ class Measurements:
         return () if comparison.verdict.same else self.runs.need("findings", "Diagnosing", lambda: comparison.findings)
 
     def repaired(self) -> Network:
-        return cast(Network, self.runs.need("repaired", "Trying a repair", self.comparison().repaired))
+        return self.runs.need("repaired", "Trying a repair", self.comparison().repaired)
 
     def latency(self) -> Latency:
         return self.runs.need("latency", "Timing", self.comparison().latency)

@@ -67,7 +67,7 @@ def test_redrawing_what_changed_gives_what_drawing_all_does(seed):
         if rng.random() < 0.1:
             scene.collapse(() if scene.collapsed else scene.outermost_groups())
         redrawn = scene.picture()
-        patterns = [*stepper.pending, *stepper.refusals]
+        patterns = [*stepper.pending, *stepper.refusals_now]
         whole = Picture(Boxes(stepper.network, scene.collapsed), patterns, stepper.taken, scene.heat)
         whole.draw(Routing(redrawn.routing.layout, whole.boxes.shown), None)
         assert redrawn.marks == whole.marks
