@@ -38,11 +38,11 @@ class Comparison(Diagnosis):
         return self._plot("weights", layer, ax=ax, **options)
 
     def plot_factors(self, layer: str, ax: Any = None, **options: Any) -> Any:
-        """The factor that each channel got."""
+        """The factor that each channel got; after a forward fold, each input channel."""
         return self._plot("factors", layer, ax=ax, **options)
 
     def plot_bias(self, layer: str, ax: Any = None, **options: Any) -> Any:
-        """Each channel's bias before and after."""
+        """Each channel's bias before and after, and the exact fold's where that is another."""
         return self._plot("bias", layer, ax=ax, **options)
 
     def plot_weight_error(self, layer: str, ax: Any = None, **options: Any) -> Any:

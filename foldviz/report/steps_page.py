@@ -115,8 +115,8 @@ def _step(step: Step, theme: str) -> dict[str, Any]:
         tag("p.muted", formulas[0].idea),
         tag("label", "The formula for channel ", tag("select", options, id="channel"), some) if channels else None,
         tag("div", id="formula"),
-        (plot.for_file(WIDTH, theme) for plot in steps.plots(step)) if channels else None,
-        steps.several_layers(step) if channels else None,
+        (plot.for_file(WIDTH, theme) for plot in steps.plots(step)) if step.has_numbers else None,
+        steps.several_layers(step) if step.has_numbers else None,
         tag("p", f"This step {step.detail}.") if step.exact else None,
         tag("div", id="parameters"),
     )

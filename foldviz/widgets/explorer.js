@@ -115,7 +115,7 @@ async function render({ model, el, host, signal }) {
     if (position === steps) play(false);
   }
 
-  const showPictures = () => showPlots(panel, model.get("_pictures"), shown.stale, ask);
+  const showPictures = () => showPlots(panel, model.get("_pictures"), shown, ask);
 
   let shown = {};
   watch("_frame", () => {

@@ -1,7 +1,7 @@
 // The explorer's plots. Their pictures come after the panel, and what is done with them goes to Python.
 
-/** While a picture is missing or `stale`, the last one stays, dimmed, and does not answer. */
-function showPlots(panel, pictures, stale, ask) {
+/** Until a picture comes, the last one stays, dimmed. It still answers only if it is of the same layer and step. */
+function showPlots(panel, pictures, { stale, layer, position }, ask) {
   const host = {
     select: (target, figure) => ask(figure.dataset.axis === "input" ? "select_input" : "select", target),
     zoom: (span, figure) => ask("zoom", { axis: figure.dataset.axis, span }),
@@ -11,6 +11,8 @@ function showPlots(panel, pictures, stale, ask) {
     image.classList.toggle("fx-stale", !picture && !stale);
     if (picture?.url && image.src !== picture.url) image.src = picture.url;
     figure.dataset.problem = picture?.problem ?? "";
-    PlotReadout.of(figure, host).show(picture?.readout);
+    const about = JSON.stringify([image.dataset.picture, layer, position]);
+    if (picture || about !== image.about) PlotReadout.of(figure, host).show(picture?.readout);
+    if (picture) image.about = about;
   }
 }
