@@ -17,7 +17,7 @@ from foldviz.graph import Array
 from foldviz.text import listed, printable
 
 TEXT_SIZE = 8.5
-LETTER_WIDTH, LEGEND_WIDTH = 5.6, 110  # in a title, in points, roughly
+LETTER_WIDTH = 5.6  # in a title, in points, roughly
 MAX_MARKERS = 64  # up to this many channels or layers, each gets a mark of its own
 SMALLEST = 1e-20  # where a logarithmic axis ends
 
@@ -30,8 +30,8 @@ def prepare(ax: Axes | None, theme: str, title: str, x: str, y: str, layer: str 
 
         ax = pyplot.subplots(figsize=(7.5, 2.8), layout="constrained", facecolor=colours.background)[1]
     ax.set_facecolor(colours.background)
-    heading = _heading(layer, title, points_per_mark(ax, 1)) if layer else title.capitalize()
-    ax.set_title(heading, loc="left", y=1, pad=7, size=9, weight="bold", color=colours.text, parse_math=False)
+    name = name_text(layer, max(int(points_per_mark(ax, 1) / LETTER_WIDTH), 24))
+    _fit_title(ax, colours, f"{name}: {title}" if layer else title.capitalize(), 0)
     ax.set_xlabel(x, size=TEXT_SIZE, color=colours.muted, labelpad=2)
     ax.set_ylabel(y, size=TEXT_SIZE, color=colours.muted, labelpad=3)
     ax.spines[["top", "right"]].set_visible(False)
@@ -43,11 +43,14 @@ def prepare(ax: Axes | None, theme: str, title: str, x: str, y: str, layer: str 
     return ax, colours
 
 
-def _heading(layer: str, title: str, width: float) -> str:
-    """On two lines, if one would leave no room for a legend."""
-    name = name_text(layer, max(int(width / LETTER_WIDTH), 24))
-    fits = LETTER_WIDTH * len(name + title) + LEGEND_WIDTH < width
-    return f"{name}: {title}" if fits else f"{name}:\n{title}"
+def _fit_title(ax: Axes, colours: Palette, title: str, beside: float) -> bool:
+    """Break the title after the layer's name if need be, and say whether that leaves `beside` points free."""
+    title = title.replace("\n", " ")
+    for text in (title, ":\n".join(title.rsplit(": ", 1))):
+        if fits := LETTER_WIDTH * len(text.rpartition("\n")[2]) + beside < points_per_mark(ax, 1):
+            break
+    ax.set_title(text, loc="left", y=1, pad=7, size=9, weight="bold", color=colours.text, parse_math=False)
+    return fits
 
 
 def tick_text(value: float, _: object = None) -> str:
@@ -130,10 +133,10 @@ def legend(ax: Axes, colours: Palette) -> None:
     if not (labels := ax.get_legend_handles_labels()[1]):
         return
     spacing: dict[str, Any] = {"borderpad": 0, "borderaxespad": 0.45, "handletextpad": 0.35, "columnspacing": 0.8}
-    title = ax.get_title("left").rpartition("\n")[2]
-    needed = LETTER_WIDTH * len(title) + sum(16 + 4.6 * len(label) for label in labels)  # points, roughly
-    place = {"loc": "lower right", "ncols": 5} if points_per_mark(ax, 1) > needed else {"loc": "upper right"}
-    if "ncols" not in place and ax.get_yscale() == "linear":
+    needed = sum(16 + 4.6 * len(label) for label in labels)  # points, roughly
+    fits = _fit_title(ax, colours, ax.get_title("left"), needed)
+    place = {"loc": "lower right", "ncols": 5} if fits else {"loc": "upper right"}
+    if not fits and ax.get_yscale() == "linear":
         low, high = ax.get_ylim()
         ax.set_ylim(low, high + 0.45 * (high - low))
     box = ax.legend(bbox_to_anchor=(1, 1), frameon=False, fontsize=8, handlelength=1, **spacing | place)
