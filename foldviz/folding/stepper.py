@@ -153,8 +153,8 @@ class Stepper(Generic[_Folded]):
         twin._timeline = self._timeline.copy()
         return twin
 
-    def adopt(self, copy: Self) -> None:
-        """Take over the steps and the position of a copy, which must not be used afterwards."""
+    def adopt(self, copy: "Stepper") -> None:
+        """Take over the state of another stepper of the same network, which must not be used afterwards."""
         self._timeline = copy._timeline
 
     def bookmark(self) -> Bookmark:

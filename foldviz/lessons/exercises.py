@@ -78,7 +78,7 @@ def exercise(lesson: str = "") -> Callable[[Judge], Callable[[Any], Feedback]]:
 
 def _failure(error: Exception) -> str:
     """The student's own code raised nothing, so the fault is not put down to the student."""
-    frame = (extract_tb(error.__traceback__)[1:] or extract_tb(error.__traceback__))[0]
+    frame = extract_tb(error.__traceback__, limit=2)[-1]  # the first is that of `check`
     where = f"{Path(frame.filename).name}, line {frame.lineno}"
     return (
         f"The check itself failed ({where}: {type(error).__name__}: {error}). "

@@ -144,7 +144,7 @@ def _replace_steps(
     state: ExplorerState, label: str, make: Callable[[Stepper], Stepper], dropping: Callable[[], None] | None = None
 ) -> None:
     """`make` gets a copy of the stepper, and gives the one to adopt. `dropping` is offered if steps would be lost."""
-    stepper: Stepper = state.stepper
+    stepper = state.stepper
 
     def work() -> None:
         with state.changing():

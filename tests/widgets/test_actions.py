@@ -9,6 +9,7 @@ import onnx
 import pytest
 
 import foldviz as fv
+from foldviz.cli import main
 from foldviz.cli.arguments import parse
 from foldviz.cli.lab import prepare
 from tests.formats.darknet.nets import Net
@@ -123,7 +124,7 @@ def test_a_repair_that_cannot_succeed_is_not_offered(explore):
     assert {"what": "repaired"} not in [arguments for _, arguments, _ in Controls(html_of(explorer)).found]
 
 
-def test_an_export_says_where_it_ends(explore, tmp_path):
+def test_an_export_says_where_it_ends(explore, tmp_path, capsys):
     net = Net()
     net.conv(filters=6, activation="linear")
     net.section("yolo", mask=0, anchors="1,1", classes=1, num=1)
@@ -134,6 +135,8 @@ def test_an_export_says_where_it_ends(explore, tmp_path):
         settle(explorer)
         assert (explorer.notice.text.startswith("Saved"), "ends ahead" in explorer.notice.text) == (True, says)
     assert "ends ahead of yolo" in str(onnx.load("out.onnx").metadata_props)
+    assert main(["fold", "net.cfg", "-o", "cli.onnx", "--no-check"]) == 0
+    assert "ends ahead of yolo" in capsys.readouterr().out
 
 
 def test_the_code_that_it_shows_runs_in_the_notebook_of_foldviz_lab(tmp_path):
