@@ -49,11 +49,12 @@ class IndexAxis:
         low: Array,
         high: Array | None = None,
         *,
+        reach: float = 0,
         layers: Sequence[tuple[str, str]] | None = None,
         superlative: str = "largest",
         noun: str = "channel",
     ) -> None:
-        """Leave the readout. Each mark reaches from `low` to `high`, and the arrays cover all indexes."""
+        """Leave the readout. A mark spans `low` to `high` and `reach` to either side. Arrays cover all indexes."""
         size = self._size
         largest = int(size.argmax()) if size.size and size.max() > size.min() else None
         named = np.array([index for index in (self._selected, largest) if index is not None], int)
@@ -61,7 +62,7 @@ class IndexAxis:
         x = self._places[marks := marks[np.argsort(self._places[marks])]]
         selected, largest = (None if i is None else marks.tolist().index(i) for i in (self._selected, largest))
         READOUTS[self._ax] = Readout(
-            (x, x, low[marks], (low if high is None else high)[marks]),
+            (x - reach, x + reach, low[marks], (low if high is None else high)[marks]),
             {label: array[..., marks] for label, array in values.items()},
             marks if layers is None else None,
             layers and [layers[mark] for mark in marks],

@@ -69,6 +69,7 @@ def heatmap(
     cells = _resampled(cells, min(len(rows), CELLS))
     positive = np.sort(cells[np.isfinite(cells) & (cells > 0)])
     low, high = style.decades(positive[int(PALEST * len(positive)) :])
+    high = high if np.isfinite(cells).all() else max(high, 1)  # NaN takes the top colour, which must not mean rounding
     cells = np.nan_to_num(cells, nan=high).clip(low, high)
     image = style.heat_image(ax, colours, cells, norm=LogNorm(low, high), extent=(0, 100, len(rows) - 0.5, -0.5))
     named = range(0, len(rows), math.ceil(len(rows) / NAMED_ROWS))

@@ -45,7 +45,8 @@ def weights(
         else:
             style.vertical_lines(ax, x, low, high, colour, linewidth=width, label=label)
     ranges = {"before": row.before[[0, 4]], "after": row.after[[0, 4]]}
-    axis.describe(ranges, np.fmin(row.before[0], row.after[0]), np.fmax(row.before[4], row.after[4]))
+    lowest, highest = np.fmin(row.before[0], row.after[0]), np.fmax(row.before[4], row.after[4])
+    axis.describe(ranges, lowest, highest, reach=0.25 if apart else 0)
     style.legend(ax, colours)
     return ax
 

@@ -39,6 +39,7 @@ def page(result: Diagnosis, classes: Sequence[str]) -> str:
     first = next((sections.main_layer_of(result, finding) for finding in found), "")
     inexact = getattr(result.converted, "inexact", ())
     detailed, ranked = _detailed(result, found, own), result.channels
+    plotted = {row.label for row in detailed}
     body = tag(
         "main.report",
         tag("p.muted", "foldviz report"),
@@ -46,9 +47,7 @@ def page(result: Diagnosis, classes: Sequence[str]) -> str:
         sections.verdict(result),
         note(f"The converted network is inexact on purpose: {listed(inexact)}.", tone="warning") if inexact else None,
         _facts(result),
-        (tag("h2", "Findings"), sections.findings(result, found, plotted={row.label for row in detailed}))
-        if found
-        else None,
+        (tag("h2", "Findings"), sections.findings(result, found, plotted=plotted)) if found else None,
         sections.accuracy(result, classes=classes),
         tag("h2", "The graphs, by each block's own error"),
         _graphs(result, own, first),
@@ -133,8 +132,7 @@ def _health(result: Diagnosis, row: LayerDrift, found: Iterable[Finding]) -> tup
     causes = [each.cause for each in found if each.layer == row.name or set(each.nodes) & set(row.nodes)]
     if causes or row.suspect:
         return tag("span.badge.bad", listed(dict.fromkeys(causes)) or "suspect"), errors
-    sure = result.verdict.outcome is not Outcome.CANNOT_TELL and not result.verdict.collapsed
-    if not sure:
+    if result.verdict.outcome is Outcome.CANNOT_TELL or result.verdict.collapsed:
         return tag("span.badge", "no fault found"), errors
     return tag("span.badge.good", "healthy"), f"{errors} Rounding explains its own, and it is shown for reference."
 

@@ -152,8 +152,8 @@ class PlotReadout {
   }
 
   zoomAround(index, factor) {
-    const [first, last] = this.data.limits;
-    const middle = index === null ? (first + last) / 2 : this.position(this.data.boxes[index][0]);
+    const [[first, last], [left, right] = []] = [this.data.limits, this.data.boxes[index]];
+    const middle = index === null ? (first + last) / 2 : this.position((left + right) / 2);
     this.zoomTo(middle, (last - first) * factor);
   }
 

@@ -107,3 +107,13 @@ def test_a_wrong_bias_stands_beside_the_right_one():
     right = lines(fv.fold(fv.mistakes.plant(net, "mean-not-subtracted", "conv1")))["exact fold"]
     np.testing.assert_allclose(right, gamma / np.sqrt(variance + 1e-5) * (bias - mean) + beta, rtol=1e-5)
     assert "exact fold" not in {*lines(fv.fold(net)), *lines(net)}
+
+
+def test_a_recording_has_ranked_channels_and_a_report_but_no_weights(tmp_path):
+    model, feeds = conv_bn_relu()
+    (recorded,) = run_ort(model, feeds)
+    recorded[:, 2] += 1
+    np.savez(tmp_path / "recorded.npz", relu1_out=recorded)
+    result = fv.compare(model, tmp_path / "recorded.npz", feeds)
+    assert (result.channels[0].channel, len(result.channels.changed)) == (2, 0)
+    assert "conv1, channel 2" in result.save_html(tmp_path / "report.html").read_text(encoding="utf-8")

@@ -104,3 +104,12 @@ def test_the_layer_table_sorts_and_a_forward_fold_links_to_its_input_channel(exp
     explorer.act("select_input", layer="conv2", channel=2)
     explorer.wait()
     assert '"selected":2' in explorer._pictures["The factor of each input channel"]["readout"]
+
+
+def test_the_explorer_saves_its_steps_and_its_rankings(explorer, tmp_path):
+    explorer.position = 1
+    assert explorer.stepper.save_html(tmp_path / "steps.html").exists()
+    for what, table in (("channels", explorer.comparison.channels), ("factors", explorer.comparison.channels.changed)):
+        explorer.act("save", what=what, path=str(tmp_path / what))
+        explorer.wait()
+        assert (tmp_path / what).read_text().splitlines() == table.to_csv().splitlines() != []
