@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from foldviz import mistakes
+from foldviz.api.stepper import Stepper
 from foldviz.errors import FoldvizError
-from foldviz.folding import Step, Stepper
+from foldviz.folding import Step
 from foldviz.formats.marks import export_note
 from foldviz.formats.saving import files_written
 from foldviz.mistakes.inject import is_made, repeat
