@@ -13,6 +13,7 @@ from foldviz.drift.matching.boundaries import converted_feeds, input_boundaries
 from foldviz.drift.measuring import Activations, Metric, ModelPair
 from foldviz.drift.measuring.batching import AS_GIVEN, Batching, Runnable, find_batching
 from foldviz.drift.measuring.streaming import Job, added_up
+from foldviz.drift.measuring.windows import HELD_BYTES
 from foldviz.drift.measuring.workers import measured
 from foldviz.drift.result import Measured
 from foldviz.errors import CannotRun, FoldvizError
@@ -43,11 +44,12 @@ def measure(
 
     probe = ModelPair(matching, Activations(original, kept[:1]), converted, batching)
     validate_boundaries(probe)
-    size = sum(np.asarray(probe.reference(b.original)[0]).nbytes for b in probe.boundaries if b.dtype)
+    sizes = (np.asarray(probe.reference(b.original)[0]).nbytes for b in probe.boundaries if b.dtype)
+    size = HELD_BYTES if probe.originals.in_windows else sum(sizes)
     tried = kept[: min(TRIED_BATCHES, max(1, TRIED_BYTES // max(size, 1)))]
     batch_size = _batch_size(probe, data, size) if batching == Batching() else batching.rows
     job = Job.of(probe, data, metric, batch_size)
-    del probe
+    del probe, sizes
 
     with closing(measured(job, parts, executor)) as results:  # an interrupt cancels what workers have not begun
         totals = added_up(results, data.size)

@@ -51,7 +51,7 @@ def _is_unstable(models: ModelPair, end: Boundary, group: Group) -> bool:
     """Whether the original's own rounding is all that these values hold, as where terms cancel."""
     if models.originals.backend.number_type.is_coarse:
         return False
-    own = models.originals[end.original][0], models.originals.perturbed([end.original], weights=True)[end.original]
+    own = models.originals[end.original][0], models.originals.perturbed(weights=True)[end.original][0]
     errors = GroupErrors.of(*own, 1, end.probabilities, FLOAT32)
     if group.axis not in errors.axes or group.indices.max() >= len(errors.axes[group.axis].xx):
         return False

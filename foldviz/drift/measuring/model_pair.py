@@ -91,13 +91,13 @@ class ModelPair:
     def reference(self, tensor: str) -> list[Array]:
         """A tensor of the original, on each batch."""
         if tensor not in self.originals.batches[0]:
-            self.originals.compute([tensor, *(boundary.original for boundary in self.boundaries)])
+            self.originals.compute([*(boundary.original for boundary in self.boundaries), tensor])
         return self.originals[tensor]
 
     def twin_values(self, boundary: Boundary) -> list[Array]:
         """A tensor of the converted network on each batch, in the original's layout."""
         if boundary.converted not in self.twins.batches[0]:
-            self.twins.compute(each.converted for each in (boundary, *self.boundaries))
+            self.twins.compute(each.converted for each in (*self.boundaries, boundary))
         return [boundary.to_original(value) for value in self.twins[boundary.converted]]
 
     def values(self, boundary: Boundary, feeds: Feeds) -> tuple[Array, Array]:

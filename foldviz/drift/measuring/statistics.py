@@ -124,7 +124,7 @@ def _reduce(x: Array, y: Array) -> Array:
         x, y = (np.ascontiguousarray(array.transpose(1, 0, 2)).reshape(1, channels, -1) for array in (x, y))
         outer, channels, inner = x.shape
     x, y = x.reshape(outer * channels, inner), y.reshape(outer * channels, inner)
-    sums = np.empty((4, len(x)))
+    sums = np.zeros((4, len(x)))
     step = max(1, PIECE // max(inner, 1))
     for start in range(0, len(x), step):
         rows = slice(start, start + step)
@@ -133,6 +133,8 @@ def _reduce(x: Array, y: Array) -> Array:
         sums[0, rows] = np.vecdot(own, own)
         sums[1, rows] = np.vecdot(own, difference)
         sums[2, rows] = np.vecdot(difference, difference)
-        sums[3, rows] = np.abs(difference, out=difference).max(axis=1, initial=0)
+        if inner:  # on short rows, this is twice as fast as max(axis=1)
+            flat = np.abs(difference, out=difference).ravel()
+            sums[3, rows] = np.maximum.reduceat(flat, np.arange(0, flat.size, inner))
     stacked = sums.reshape(4, outer, channels)
     return np.concatenate([stacked[:3].sum(axis=1), stacked[3:].max(axis=1)])

@@ -1,13 +1,15 @@
 """The pass over the data: run both networks on a batch, reduce each pair of tensors to sums, and let them go."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from foldviz.drift.matching.boundaries import Boundary, converted_feeds
 from foldviz.drift.measuring.accuracy import Accuracy, LabelsDoNotFit, Metric, score
+from foldviz.drift.measuring.activations import Activations
 from foldviz.drift.measuring.batching import Batching
 from foldviz.drift.measuring.groups import GroupErrors
 from foldviz.drift.measuring.model_pair import ModelPair
@@ -18,6 +20,8 @@ from foldviz.runtime.backends.backend import Backend, Runner
 from foldviz.runtime.data.dataset import Batch, Data, Part
 from foldviz.runtime.data.feeds import Feeds, copied, require_no_nan, rows_in
 from foldviz.runtime.tolerances import INT8, NumberType
+
+Lookup = Callable[[str], Any]  # from a tensor's name to its value
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,13 +62,14 @@ class Job:
     number_type: NumberType
     batching: Batching
     batch_size: int  # a small network may run more rows at once than it has to
+    in_windows: bool  # whether a batch has more activations than can be held at once
 
     @classmethod
     def of(cls, models: ModelPair, data: Data, metric: Metric | None, batch_size: int) -> "Job":
         backends = models.originals.backend.of(data.network), models.twins.backend, models.delivered
         boundaries = models.inputs, models.boundaries, models.outputs
-        labelled = data.labels is not None
-        return cls(*backends, *boundaries, metric, labelled, models.number_type, models.batching, batch_size)
+        labelled, running = data.labels is not None, (models.batching, batch_size, models.originals.in_windows)
+        return cls(*backends, *boundaries, metric, labelled, models.number_type, *running)
 
     def by_boundary(self, totals: Totals) -> tuple[dict[Boundary, ErrorStatistics], dict[Boundary, GroupErrors]]:
         return dict(zip(self.boundaries, totals.sums, strict=True)), dict(zip(self.outputs, totals.groups, strict=True))
@@ -78,10 +83,10 @@ class Job:
     def measure_batch(self, batch: Batch) -> Totals:
         require_no_nan(batch.feeds)
         these, those = self._run(batch.feeds)
-        pairs = ((b, these[b.original], b.to_original(those[b.converted])) for b in self.boundaries)
+        pairs = ((b, these(b.original), b.to_original(those(b.converted))) for b in self.boundaries)
         drift = {b: ErrorStatistics.of(x, y, b.axis) for b, x, y in pairs}
         samples, rows, accuracy = self.batching.samples(batch.feeds), rows_in(batch.feeds), None
-        ends = [(b, these[b.original], b.to_original(those[b.converted])) for b in self.outputs]
+        ends = [(b, these(b.original), b.to_original(those(b.converted))) for b in self.outputs]
         groups = {b: GroupErrors.of(x, y, samples, b.probabilities, self.number_type) for b, x, y in ends}
         if batch.labels is not None or self.metric:
             outputs = {b.original: x for b, x, _ in ends}, {b.original: y for b, _, y in ends}
@@ -94,18 +99,29 @@ class Job:
         worst = _batch_error(drift, groups, self.number_type)
         return Totals([*drift.values()], [*groups.values()], samples, worst, copied(batch.feeds), accuracy)
 
-    def _run(self, feeds: Feeds) -> tuple[Feeds, Feeds]:
-        original, *converted = self._runners
+    def _run(self, feeds: Feeds) -> tuple[Lookup, Lookup]:
         theirs = converted_feeds(self.inputs, self.converted.graph, feeds)
-        return original(feeds), {name: y for run in converted for name, y in run(theirs).items()}
+        original, converted, delivered = self._runners
+        these, those, outputs = original(feeds), converted(theirs), delivered(theirs) if delivered else {}
+        return these, lambda name: outputs[name] if name in outputs else those(name)
 
     @cached_property
-    def _runners(self) -> tuple[Runner, ...]:
+    def _runners(self) -> tuple[Callable[[Feeds], Lookup], Callable[[Feeds], Lookup], Runner | None]:
         return (
-            self.original.runner(boundary.original for boundary in self.boundaries),
-            self.converted.runner(boundary.converted for boundary in self.boundaries),
-            *([self.delivered.runner()] if self.delivered else []),
+            self._runner(self.original, [boundary.original for boundary in self.boundaries]),
+            self._runner(self.converted, [boundary.converted for boundary in self.boundaries]),
+            self.delivered.runner() if self.delivered else None,
         )
+
+    def _runner(self, backend: Backend, tensors: list[str]) -> Callable[[Feeds], Lookup]:
+        def in_windows(feeds: Feeds) -> Lookup:
+            (activations := Activations(backend, [feeds])).compute(tensors)
+            return lambda name: activations[name][0]
+
+        if self.in_windows and backend.resumes:
+            return in_windows
+        run = backend.runner(tensors)
+        return lambda feeds: run(feeds).__getitem__
 
 
 def added_up(parts: Iterable[Totals], samples: int | None) -> Totals:

@@ -27,6 +27,7 @@ class Model(Protocol):
 class Backend(ABC):
     model: Model
     graph: Graph  # its layers, as far as they are known; it is empty if they are not
+    resumes = False  # whether starting at known tensors saves it the work up to them
     can_run = True  # whether it takes any inputs and single blocks; otherwise it only replays known batches
 
     @cached_property

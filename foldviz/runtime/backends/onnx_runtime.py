@@ -14,6 +14,8 @@ Providers = Sequence[Any] | None
 
 
 class OnnxRuntime(Backend):
+    resumes = True
+
     def __init__(self, graph: Graph, providers: Providers = None) -> None:
         self.model = self.graph = graph
         self.providers = providers

@@ -122,6 +122,7 @@ def _onnxruntime(model: onnx.ModelProto, providers: list[Any], threads: int) -> 
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
+    options.enable_cpu_mem_arena = False  # one result that is kept would keep the whole pool, and the pool is no faster
     options.intra_op_num_threads = threads
     # Two sessions take turns in a comparison; the idle one must not burn the cores.
     options.add_session_config_entry("session.force_spinning_stop", "1")
