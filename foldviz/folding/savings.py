@@ -36,14 +36,18 @@ class Savings(NamedTuple):
 
 
 def savings(edit: Edit, shapes: Shapes) -> Savings:
+    def known(tensor: str) -> str:
+        """`shapes` learns a step's new tensors only when it is taken."""
+        return edit.aliases.get(tensor, tensor)
+
     def elements(tensor: str) -> int | None:
-        shape = edit.weights[tensor].shape if tensor in edit.weights else shapes.shape(tensor)
+        shape = edit.weights[tensor].shape if tensor in edit.weights else shapes.shape(known(tensor))
         if shape is None or not all(isinstance(size, int) for size in shape[1:]):
             return None
         return math.prod(size for size in shape if isinstance(size, int))
 
     def work(node: Node, sign: int) -> Savings:
-        size, dtype = elements(node.outputs[0]), shapes.dtype(node.outputs[0])
+        size, dtype = elements(node.outputs[0]), shapes.dtype(known(node.outputs[0]))
         if size is None or dtype is None:
             return Savings(0, 0, None, None)
         weight = edit.weights.get(node.operand(1))
@@ -51,7 +55,7 @@ def savings(edit: Edit, shapes: Shapes) -> Savings:
             products = size * (node.op in _ELEMENTWISE)
         else:  # each weight is used once at each position of the output, or of a ConvTranspose's input
             tensor = node.inputs[0] if node.op == "ConvTranspose" else node.outputs[0]
-            channels = (shapes.shape(tensor) or (1, 1))[-1 if node.op == "MatMul" else 1]
+            channels = (shapes.shape(known(tensor)) or (1, 1))[-1 if node.op == "MatMul" else 1]
             products = weight.size * (elements(tensor) or 0) // (channels if isinstance(channels, int) else 1)
         return Savings(0, 0, sign * products, sign * size * dtype.itemsize)
 

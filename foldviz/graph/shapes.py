@@ -55,6 +55,8 @@ class Shapes:
 
     def _described(self, name: str) -> Port:
         port = self._find(name)
+        if port is UNKNOWN and name not in self._aliases and name not in self._network.producers:
+            return port  # such as a folded weight, of which the file declares nothing
         return self._find(name, declared=True) if port.shape is None or None in port.shape else port
 
     def _find(self, name: str, declared: bool = False) -> Port:
