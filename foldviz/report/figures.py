@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from foldviz.diagnosis.result import Diagnosis
 from foldviz.drift import WeightDrift
+from foldviz.gc_pause import cycles_freed
 from foldviz.report.markup import Html, tag
 
 if TYPE_CHECKING:
@@ -33,7 +34,8 @@ class Plot(NamedTuple):
         from foldviz.plots.png import render
 
         draw = partial(getattr(plots, self.function), *self.arguments, **dict(self.options))
-        return render(draw, (width, self.height), self.margins, theme, scale, small)
+        with cycles_freed():  # a figure that outlives some collections makes the collector search all objects
+            return render(draw, (width, self.height), self.margins, theme, scale, small)
 
     def figure(self, drawn: "RenderedPlot | None" = None) -> Html:
         """For plots.js, which fills the caption. Unless it is `drawn`, this is room for a picture that comes later."""
