@@ -134,7 +134,7 @@ class Tasks(Worker):
         super().__init__(changed)
         self._notify = notify
 
-    def run(self, label: str, work: Callable[[], str | None]) -> None:
+    def run(self, label: str, work: Callable[[], str | None]) -> Future[str | None]:
         """Show the sentence that `work` returns, if any, or its error."""
 
         def report(outcome: Future[str | None]) -> None:
@@ -147,4 +147,5 @@ class Tasks(Worker):
             self.forget(keep=lambda key, _: key is not work)
             self._changed(True)
 
-        self.start(work, label, work).add_done_callback(report)
+        (outcome := self.start(work, label, work)).add_done_callback(report)
+        return outcome

@@ -33,6 +33,8 @@ from foldviz.widgets.state import ExplorerState
 _SCRIPTS = ("pictures.js", "explorer.js")
 PROGRESS_INTERVAL = 0.1  # seconds
 FIRST_PLOTS_TIMEOUT = 5.0  # seconds that a cell waits for the plots of the first snapshot
+# These may redraw the whole graph. In one of many nodes, they get a bar with this label, and leave the kernel free.
+JUMPS, MANY_NODES = {"fold_all": "Folding", "restart": "Drawing", "goto": "Drawing", "undo": "Drawing"}, 2000
 
 
 def _plain(value: Any, _: object) -> Any:
@@ -123,10 +125,17 @@ class Explorer(ExplorerState, SnapshotWidget, anywidget.AnyWidget):
     # Events from the browser, the notebook and the graphs.
 
     def _receive(self, _: object, message: Mapping[str, Any], buffers: object) -> None:
+        """The browser sends its next action once this one is answered."""
+        name, answer = message["action"], {"sender": message.get("sender")}
+        act = partial(self.act, name, **message["arguments"])
+        if name in JUMPS and self.folding and len(self.original.nodes) > MANY_NODES and not self.tasks.progress:
+            self._reported = 0.0  # so that the bar shows at once
+            self.tasks.run(JUMPS[name], act).add_done_callback(lambda _: self.send(answer))
+            return
         try:
-            self.act(message["action"], **message["arguments"])
+            act()
         finally:
-            self.send({"sender": message.get("sender")})
+            self.send(answer)
 
     def _cell_ran(self, _: object) -> None:
         if self._outdated:

@@ -3,6 +3,7 @@
 import json
 import re
 from html import unescape
+from threading import Event
 
 import numpy as np
 import onnx
@@ -189,3 +190,26 @@ def test_a_findings_evidence_has_the_error_that_the_graph_shows(cause):
     net = fv.examples.tiny()
     result = fv.compare(net, fv.fold(fv.mistakes.plant(net, cause, "block2.a.conv")), fv.examples.samples()[0][:4])
     assert f"own error falls from {result.layer('block2.a.conv').own_error:.1e}" in result.findings[0].evidence
+
+
+def test_a_jump_in_a_large_graph_shows_a_bar_and_leaves_the_kernel_free(explore, monkeypatch):
+    explorer, may_finish, answers = explore(fv.examples.tiny()), Event(), []
+    finish = fv.Stepper.finish
+    monkeypatch.setattr(fv.Stepper, "finish", lambda stepper: may_finish.wait(30) and finish(stepper))
+    monkeypatch.setattr("foldviz.widgets.explorer.MANY_NODES", 0)
+    monkeypatch.setattr(explorer, "send", lambda answer: answers.append((answer["sender"], explorer.position)))
+    statuses = []
+    explorer.observe(lambda change: statuses.append(change.new), "_status")
+    explorer._receive(None, {"action": "fold_all", "arguments": {}, "sender": 7}, None)
+    assert not answers
+    may_finish.set()
+    explorer.wait()
+    assert answers == [(7, len(explorer.stepper.steps))]
+    assert "Folding…" in statuses[0] and "<progress" in statuses[0] and "Folding…" not in explorer._status
+
+
+def test_an_offered_step_states_its_savings_before_it_is_taken(small):
+    stepper = fv.Stepper(small)
+    (offer,) = (step for step in stepper.offers(small.nodes[1].name) if step.kind == "scale")
+    assert offer.savings.activation_bytes < 0
+    assert offer.savings == stepper.apply(small.nodes[1].name, "scale").savings

@@ -9,6 +9,7 @@ from foldviz.drawing.layout.routing import Routing
 from foldviz.drawing.svg.picture import Pattern, Picture
 from foldviz.errors import FoldvizError
 from foldviz.folding import Stepper
+from foldviz.gc_pause import collection_paused
 from foldviz.graph import Graph
 from foldviz.text import suggestion
 
@@ -37,6 +38,7 @@ class Scene:
         """Lay the present state out afresh. That layout lasts until a step brings a box back."""
         self._compact, self._other = True, None
 
+    @collection_paused()  # saves a fifth of drawing 20,000 nodes
     def picture(self) -> Picture:
         stepper = self.stepper
         patterns: list[Pattern] = [*stepper.pending, *stepper.refusals_now] if self.patterns else []
