@@ -1,7 +1,8 @@
 """Folding: `rules/` has one file per kind of step, and `affine/` the algebra that most of them share.
 
-A rule writes into a `step_draft` and gives a step or a refusal (`steps`). The `planner` tries the rules all over a graph,
-and the `stepper` moves along the resulting `timeline`.
+A rule writes into a `step_draft` and gives a step or a refusal (`steps`). The `planner` tries the rules all over a
+graph, and the `stepper` moves along the resulting `timeline`. `sums`, `windows` and `branches` hold the algebra of
+parallel Convs.
 """
 
 from foldviz.folding.overview import patterns

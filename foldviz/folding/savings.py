@@ -1,10 +1,10 @@
 """The nodes, parameters and arithmetic that a step removes."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from foldviz.graph import Edit, Node
+from foldviz.graph import Edit, Node, Tensor
 from foldviz.graph.channel_maps import ARITHMETIC
 from foldviz.graph.shapes import Shapes
 
@@ -35,7 +35,9 @@ class Savings(NamedTuple):
         return "; ".join(filter(None, [phrase("saves", 1), phrase("costs", -1)])) or work
 
 
-def savings(edit: Edit, shapes: Shapes) -> Savings:
+def savings(edit: Edit, shapes: Shapes, merged: Mapping[str, Tensor]) -> Savings:
+    """`merged` are the weights of the layers that go, or that get a weight of another size."""
+
     def elements(tensor: str) -> int | None:
         shape = edit.weights[tensor].shape if tensor in edit.weights else shapes.shape(tensor)
         if shape is None or not all(isinstance(size, int) for size in shape[1:]):
@@ -46,7 +48,7 @@ def savings(edit: Edit, shapes: Shapes) -> Savings:
         size, dtype = elements(node.outputs[0]), shapes.dtype(node.outputs[0])
         if size is None or dtype is None:
             return Savings(0, 0, None, None)
-        weight = edit.weights.get(node.operand(1))
+        weight = edit.weights.get(node.operand(1)) or merged.get(node.operand(1))
         if node.op in _ELEMENTWISE or weight is None:
             products = size * (node.op in _ELEMENTWISE)
         else:  # each weight is used once at each position of the output, or of a ConvTranspose's input
@@ -56,8 +58,9 @@ def savings(edit: Edit, shapes: Shapes) -> Savings:
         return Savings(0, 0, sign * products, sign * size * dtype.itemsize)
 
     before, after = ({node.name: node for node in nodes} for nodes in (edit.removed, edit.added))
-    gone = [node for name, node in before.items() if name not in after]
-    new = [node for name, node in after.items() if name not in before]
+    alike = {name for name in before.keys() & after.keys() if before[name].operand(1) not in merged}
+    gone = [node for name, node in before.items() if name not in alike]
+    new = [node for name, node in after.items() if name not in alike]
     # A fused activation still computes, but its layer's result is no longer written out and read back.
     fused = [node for name, node in after.items() if name in before and node.fused_into != before[name].fused_into]
     return Savings.total(

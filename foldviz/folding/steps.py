@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from foldviz.errors import FoldvizError
 from foldviz.folding.affine.linear import Kernel
+from foldviz.folding.branches import Merged
 from foldviz.folding.formula import Formula
 from foldviz.folding.savings import Savings, savings
 from foldviz.graph import Array, Edit, Editor, Node, Tensor
@@ -57,6 +58,7 @@ class Step(Struct, frozen=True, eq=False, dict=True, weakref=True):
     what: str = ""  # the subject's type where it takes several nodes, such as Scale or Swish
     note: str = ""  # the name of a fused activation, or what an inexact step does wrong
     has_numbers: bool = True  # False in a definition without weights
+    merged: Merged | None = None  # the parallel branches that became one Conv
 
     status = "foldable"
 
@@ -116,12 +118,13 @@ class Step(Struct, frozen=True, eq=False, dict=True, weakref=True):
 
     @cached_property
     def savings(self) -> Savings:
-        return savings(self.edit, self.shapes)
+        branches = self.merged.branches if self.merged else ()
+        return savings(self.edit, self.shapes, {each.conv.inputs[1]: each.weight for each in branches if each.conv})
 
     @property
     def channels(self) -> int:
         """How many channels `formula` can be asked for."""
-        return self.affine.scale.size if self.affine else 0
+        return self.affine.scale.size if self.affine else self.merged.shape[0] if self.merged else 0
 
     @property
     def channel_scale(self) -> ChannelScale:

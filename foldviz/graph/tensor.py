@@ -69,6 +69,11 @@ class Tensor:
             values *= reduce(np.multiply, self.factors)
         return values
 
+    def row(self, index: int) -> Array:
+        """`exact()[index]`, without computing the other rows."""
+        factors = (factor[index if len(factor) > 1 else 0] for factor in self.factors)
+        return np.asarray(reduce(np.multiply, factors, self.stored[index].astype(np.float64)))
+
     def array(self) -> Array:
         """The values as a runtime or a file gets them."""
         if not self.factors:

@@ -32,6 +32,13 @@ def require_safe_to_fuse(draft: StepDraft) -> None:
             raise Blocked("quantised", node, reason)
 
 
+def require_float_input(draft: StepDraft, layer: Node) -> None:
+    """For the steps that change a layer's shape, which nothing here follows into the integer kernels."""
+    if _dequantiser_ahead(draft, layer.inputs[0]):
+        reason = f"{layer.title} reads quantised values, and may run in integers. Fold first, and quantise after."
+        raise Blocked("quantised", layer, reason)
+
+
 def _affected_layers(draft: StepDraft) -> Iterator[tuple[Linear, Array | None]]:
     """Those that change, each with its new bias, and a MatMul whose Add moves on, which had made it a Gemm."""
     editor = draft.editor

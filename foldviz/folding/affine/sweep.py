@@ -15,11 +15,11 @@ from foldviz.folding.affine.linear import LINEAR_OPS, weight_slot
 from foldviz.folding.affine.passing import PASSING, impassable, indices, known_shape, known_size, sliced
 from foldviz.folding.step_draft import StepDraft
 from foldviz.folding.steps import Blocked
+from foldviz.folding.sums import SUMS, signs
 from foldviz.graph import Array, Node
 from foldviz.graph.affine import Affine
 
 ABSORBERS = (*LINEAR_OPS, "BatchNormalization")
-SUMS = ("Add", "Sub", "Sum")
 KNOWN = frozenset((*ABSORBERS, *SUMS, *PASSING, "Concat", "Split"))
 REACH = 256  # nodes that one map may cross; it bounds the time that each refusal takes
 
@@ -84,10 +84,6 @@ class Sweep:
         return affine.moved(0, lambda array: array.reshape(array.shape[extra:]))
 
 
-def _signs(node: Node) -> list[int]:
-    return [1, -1] if node.op == "Sub" else [1] * len(node.inputs)
-
-
 class Backward(Sweep):
     def run(self, tensor: str, affine: Affine, reader: Node) -> None:
         self._push(tensor, affine, reader)
@@ -126,7 +122,7 @@ class Backward(Sweep):
             return self.editor.is_constant(node.inputs[slot]), bool(producer and producer.is_op(*ABSORBERS))
 
         chosen = max(range(len(node.inputs)), key=preference)
-        for slot, sign in enumerate(_signs(node)):
+        for slot, sign in enumerate(signs(node)):
             self.push_operand(node, slot, Affine(affine.scale, sign * affine.shift if slot == chosen else 0))
 
     def _push(self, tensor: str, affine: Affine, reader: Node) -> None:
@@ -198,7 +194,7 @@ class Forward(Sweep):
         scales, shifts = zip(*(affine.at_rank(rank) for affine in carried.values()), strict=True)
         if any((scale != scales[0]).any() for scale in scales):
             raise Blocked("not-linear", node, f"{node.title} adds tensors that would have different scales.")
-        total = Affine(scales[0], sum(_signs(node)[slot] * shift for slot, shift in zip(carried, shifts, strict=True)))
+        total = Affine(scales[0], sum(signs(node)[slot] * shift for slot, shift in zip(carried, shifts, strict=True)))
         others = [slot for slot in range(len(node.inputs)) if slot not in carried]
         if others and total.scales:
             # Dividing by a tiny scale could take the sum out of its number type's range.

@@ -24,11 +24,10 @@ def _explain(idea: str, step: Step, channel: int) -> Formula:
         idea += f" On its way, the map crosses {listed(node.title for node in step.through)} exactly."
     if step.affine is None:
         return Formula(step.title, idea)
-    if not 0 <= channel < step.channels:
-        raise FoldvizError(f"This step has the channels 0 to {step.channels - 1}, not {channel}.")
+    require_channel(step, channel)
 
     a, b = step.affine.scale.flat[channel], step.affine.shift.flat[channel]
-    numbers = {_SYMBOLS[name]: _n(x.flat[channel if x.ndim else 0]) for name, x in step.numbers.items()}
+    numbers = {_SYMBOLS[name]: number_text(x.flat[channel if x.ndim else 0]) for name, x in step.numbers.items()}
     lines = _map_lines(numbers, a, b)
     parameters = [Parameter(symbol, value) for symbol, value in numbers.items()]
     if found := _destination(step, channel, a, b):
@@ -40,8 +39,18 @@ def _explain(idea: str, step: Step, channel: int) -> Formula:
     return Formula(step.title, idea, channel, tuple(lines), tuple(parameters))
 
 
-def _n(value: float) -> str:
-    return f"{value + 0.0:.4g}".replace("-", "−")
+def require_channel(step: Step, channel: int) -> None:
+    if not 0 <= channel < step.channels:
+        raise FoldvizError(f"This step has the channels 0 to {step.channels - 1}, not {channel}.")
+
+
+def number_text(value: float, digits: int = 4) -> str:
+    return f"{value + 0.0:.{digits}g}".replace("-", "−")
+
+
+def factor_text(value: float) -> str:
+    """A number that follows an operator."""
+    return _term(number_text(value))
 
 
 def _term(text: str) -> str:
@@ -49,16 +58,16 @@ def _term(text: str) -> str:
 
 
 def _row(values: Array) -> str:
-    return f"[{', '.join([*map(_n, values[:SHOWN_WEIGHTS]), *['…'] * (values.size > SHOWN_WEIGHTS)])}]"
+    return f"[{', '.join([*map(number_text, values[:SHOWN_WEIGHTS]), *['…'] * (values.size > SHOWN_WEIGHTS)])}]"
 
 
 def _map_lines(numbers: dict[str, str], a: float, b: float) -> list[Line]:
     if not numbers:
-        return [Line("a", "", "", _n(a)), Line("b", "", "", _n(b))]
+        return [Line("a", "", "", number_text(a)), Line("b", "", "", number_text(b))]
     gamma, beta, mean, variance, epsilon = numbers.values()
     return [
-        Line("a", "γ / √(σ² + ε)", f"{gamma} / √({variance} + {epsilon})", _n(a)),
-        Line("b", "β − a·μ", f"{beta} − {_term(_n(a))} × {_term(mean)}", _n(b)),
+        Line("a", "γ / √(σ² + ε)", f"{gamma} / √({variance} + {epsilon})", number_text(a)),
+        Line("b", "β − a·μ", f"{beta} − {factor_text(a)} × {_term(mean)}", number_text(b)),
     ]
 
 
@@ -69,14 +78,14 @@ def _destination(step: Step, channel: int, a: float, b: float) -> tuple[Change, 
 
 
 def _absorbed(change: Change, channel: int) -> tuple[list[Line], list[Parameter]]:
-    a, b = _term(_n(change.scale[channel])), _term(_n(change.shift[channel]))
+    a, b = factor_text(change.scale[channel]), factor_text(change.shift[channel])
     kernel, owner, output = change.kernel, change.node.label, channel
     if kernel and change.side == "input":  # show the first output that reads this channel
         output = channel // (kernel.inputs // kernel.groups) * (kernel.outputs // kernel.groups)
 
     def weights(tensor: Tensor) -> str:
         if kernel is None:
-            return _n(tensor.exact()[channel])
+            return number_text(tensor.exact()[channel])
         rows = kernel.filters(tensor.stored)[output].astype(np.float64)
         for factor in tensor.factors:
             rows = rows * kernel.filters(np.broadcast_to(factor, tensor.shape))[output]
@@ -89,13 +98,15 @@ def _absorbed(change: Change, channel: int) -> tuple[list[Line], list[Parameter]
     old_w, new_w = weights(change.weight_before), weights(change.weight_after)
     old, new = bias(change.bias_before), bias(change.bias_after)
     if change.side == "output":
-        shifted = Line(f"{c}′", f"a·{c} + b", f"{a} × {_term(_n(old))} + {b}", _n(new))
+        shifted = Line(f"{c}′", f"a·{c} + b", f"{a} × {factor_text(old)} + {b}", number_text(new))
     else:
         response = "Σ W·b" if kernel else "γ·(b + (a − 1)·μ) / √(σ² + ε)"
-        shifted = Line(f"{c}′", f"{c} + {response}", f"{_n(old)} + {_term(_n(new - old))}", _n(new))
+        shifted = Line(f"{c}′", f"{c} + {response}", f"{number_text(old)} + {factor_text(new - old)}", number_text(new))
     where = f"{output}, {channel % (kernel.inputs // kernel.groups)}" if kernel and change.side == "input" else output
     parameters = [
         Parameter(f"{owner}: {w}[{where}]", old_w, new_w),
-        Parameter(f"{owner}: {c}[{output}]", "none" if change.bias_before is None else _n(old), _n(new)),
+        Parameter(
+            f"{owner}: {c}[{output}]", "none" if change.bias_before is None else number_text(old), number_text(new)
+        ),
     ]
     return [Line(f"{w}′", f"a·{w}", f"{a} × {_term(old_w)}", new_w), shifted], parameters

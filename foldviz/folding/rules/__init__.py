@@ -2,6 +2,7 @@
 
 from foldviz.folding.rules.activation import ACTIVATION
 from foldviz.folding.rules.backward import BACKWARD
+from foldviz.folding.rules.branches import BRANCHES
 from foldviz.folding.rules.copy import COPY
 from foldviz.folding.rules.forced import FORCED
 from foldviz.folding.rules.forward import FORWARD
@@ -11,6 +12,6 @@ from foldviz.folding.rules.what_if import WHAT_IF
 from foldviz.folding.steps import Stage
 
 # At each node, the rules are tried in this order.
-KINDS = {kind.name: kind for kind in (BACKWARD, FORWARD, MERGE, ACTIVATION, COPY, SCALE, FORCED, WHAT_IF)}
+KINDS = {kind.name: kind for kind in (BACKWARD, FORWARD, MERGE, BRANCHES, ACTIVATION, COPY, SCALE, FORCED, WHAT_IF)}
 DEFAULT_KINDS = tuple(name for name, kind in KINDS.items() if kind.stage < Stage.OPT_IN)
 EXACT_KINDS = tuple(name for name, kind in KINDS.items() if kind.stage < Stage.INEXACT)
