@@ -7,9 +7,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from foldviz.folding.affine.linear import LINEAR_OPS
-from foldviz.folding.affine.maps import constant_map
+from foldviz.folding.affine.maps import constant_map, spelt_map
 from foldviz.folding.rules import KINDS
-from foldviz.folding.steps import Kind, Outcome, Refusal, Stage, Step
+from foldviz.folding.steps import Kind, Obstacle, Outcome, Refusal, Stage, Step
 from foldviz.graph import Editor, Node
 from foldviz.graph.channel_maps import ARITHMETIC
 from foldviz.progress import track
@@ -25,6 +25,16 @@ def match(editor: Editor, node: Node, kind: str) -> Outcome:
         outcomes = [KINDS[name].match(editor, node) for name in (*KINDS[kind].also_found_by, kind)]
     steps = (outcome for outcome in outcomes if isinstance(outcome, Step) and outcome.kind == kind)
     return next(steps, None) or next((outcome for outcome in outcomes if isinstance(outcome, Refusal)), None)
+
+
+def unasked(editor: Editor, kinds: Collection[str]) -> Iterator[Refusal]:
+    """Why the patterns of opt-in kinds stay, where people would expect them to fold."""
+    for kind in (kind for kind in KINDS.values() if kind.unasked):
+        for node in (node for node in editor.sorted_nodes() if kind.starts_at(editor, node)):
+            if isinstance(outcome := match(editor, node, kind.name), Refusal):
+                yield outcome
+            elif outcome and kind.name not in kinds:
+                yield Refusal(outcome.subject, (Obstacle("no-saving", node, kind.unasked),))
 
 
 class Planner:
@@ -70,7 +80,7 @@ class Planner:
             for kind in chosen:
                 outcome = kind.match(self.editor, self.editor.nodes[name])
                 if isinstance(outcome, Refusal):
-                    refusals.append(outcome)
+                    refusals += [] if kind.unasked else [outcome]  # `unasked` reports those
                 elif outcome and outcome.kind in self.kinds and self.wanted(outcome):
                     return outcome
                 elif outcome:
@@ -84,6 +94,8 @@ class Planner:
     def _is_worth_reporting(self, refusal: Refusal) -> bool:
         """Graphs are full of constant arithmetic that nobody expects to fold. Report it only beside a layer."""
         editor, first = self.editor, refusal.subject[0]
+        if spelt_map(editor, first):
+            return False
         head = constant_map(editor, first) if all(node.op in ARITHMETIC for node in refusal.subject) else None
         if head is None or any(obstacle.code == "cancellation" for obstacle in refusal.obstacles):
             return True

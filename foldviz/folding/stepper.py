@@ -24,8 +24,8 @@ Names = str | Iterable[str] | None
 class Stepper(Generic[_Folded]):
     """A line of steps: the first `position` of them are taken, and the rest are what Fold all would take.
 
-    `kinds` and `layers` narrow the steps, or add the opt-in kinds "copy" and "scale". With `target="onnx"`, a Caffe or
-    Darknet network also gets the folds that its own format could not store.
+    `kinds` and `layers` narrow the steps, or add the opt-in kinds "copy", "scale" and "norm". With `target="onnx"`, a
+    Caffe or Darknet network also gets the folds that its own format could not store.
     """
 
     def __init__(self, network: _Folded, kinds: Names = None, layers: Names = None, target: str | None = None) -> None:
@@ -57,7 +57,7 @@ class Stepper(Generic[_Folded]):
     @property
     def refusals(self) -> list[Refusal]:
         """What will still be there after the last step, and why."""
-        return list(self._timeline.plan())
+        return self._timeline.refusals()
 
     @property
     def savings(self) -> Savings:
@@ -71,8 +71,8 @@ class Stepper(Generic[_Folded]):
     def apply(self, step: Step | str | None = None, kind: str | None = None) -> Step:
         """Take the next step, a given one, or the one at a named layer, along with any steps that it builds on.
 
-        With `kind`, take exactly that kind of step at the layer, now; this is also how to ask for "copy", "scale"
-        and "forced".
+        With `kind`, take exactly that kind of step at the layer, now; this is also how to ask for an opt-in kind
+        or for "forced".
         """
         if kind is not None:
             layer = step.subject[0].name if isinstance(step, Step) else step or ""
@@ -99,7 +99,7 @@ class Stepper(Generic[_Folded]):
         )
 
     def offers(self, layer: str) -> list[Step]:
-        """The steps that have to be asked for at this layer: "copy", "scale" and "forced", where they are possible."""
+        """The steps that have to be asked for at this layer: the opt-in kinds and "forced", where possible."""
         name, editor = self.network.node(layer).name, self._timeline.editor()
         outcomes = (match(editor, editor.nodes[name], kind) for kind in KINDS if kind not in DEFAULT_KINDS)
         return [outcome for outcome in outcomes if isinstance(outcome, Step)]

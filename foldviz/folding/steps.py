@@ -139,7 +139,8 @@ class Step(Struct, frozen=True, eq=False, dict=True, weakref=True):
         return self.definition.formula(self, channel)
 
     def _in_order(self) -> tuple[Node, ...]:
-        if any(change.side == "input" for change in self.changes):
+        ahead = not self.changes and any(self.subject[0].outputs[0] in node.inputs for node in self.targets)
+        if ahead or any(change.side == "input" for change in self.changes):
             return (*self.subject, *self.through, *self.targets)
         return (*self.targets, *reversed(self.through), *self.subject)
 
@@ -238,6 +239,7 @@ class Kind(Struct, frozen=True, eq=False, kw_only=True):
     starts_at: Callable[[Editor, Node], bool]  # a quick test, true wherever the rule could match
     rule: Rule | None  # writes into a `StepDraft`; it gets any node, and may raise `Blocked`
     also_found_by: tuple[str, ...] = ()  # the other kinds whose rules can give this one
+    unasked: str = ""  # for an opt-in kind that people expect: why its pattern stays, which makes it a refusal
     title: Callable[[Step], str]
     formula: Callable[[Step, int], Formula]  # for a channel
     meaning: str  # in the picture's legend

@@ -5,7 +5,7 @@ from functools import reduce
 
 from msgspec import Struct
 
-from foldviz.folding.affine.maps import LONGEST_CHAIN, Map, batchnorm_map, constant_map
+from foldviz.folding.affine.maps import LONGEST_CHAIN, Map, batchnorm_map, constant_map, spelt_map
 from foldviz.folding.step_draft import StepDraft
 from foldviz.folding.steps import Blocked
 from foldviz.graph import Editor, Node
@@ -84,4 +84,4 @@ def _map_of(editor: Editor, node: Node) -> Map | None:
     with suppress(Blocked):
         if node.is_op("BatchNormalization"):
             return batchnorm_map(StepDraft(editor), node)
-    return constant_map(editor, node)
+    return constant_map(editor, node) or spelt_map(editor, node)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection
 
-from foldviz.folding.planner import Planner
+from foldviz.folding.planner import Planner, unasked
 from foldviz.folding.steps import Refusal, Step
 from foldviz.gc_pause import collection_paused
 from foldviz.graph import Editor, Graph
@@ -17,6 +17,7 @@ class Timeline:
         self.steps: list[Step] = []
         self.position = 0
         self._refusals: list[Refusal] | None = None  # None while the steps ahead are not planned
+        self._unasked: list[Refusal] | None = None  # these take a fold's time each, so only showing them finds them
         self._editor: Editor | None = None
         self._network: Graph | None = None
         self._by_layer: dict[str, list[Step | Refusal]] | None = None
@@ -24,7 +25,7 @@ class Timeline:
     def copy(self) -> "Timeline":
         twin = Timeline(self.start, self.kinds, self.layers)
         twin.steps, twin.position = list(self.steps), self.position
-        twin._refusals, twin._network = self._refusals, self._network
+        twin._refusals, twin._unasked, twin._network = self._refusals, self._unasked, self._network
         return twin
 
     def network(self) -> Graph:
@@ -58,9 +59,15 @@ class Timeline:
             self._refusals = planner.refusals
         return self._refusals
 
+    def refusals(self) -> list[Refusal]:
+        planned = self.plan()
+        if self._unasked is None:
+            self._unasked = list(unasked(self.editor(len(self.steps)), self.kinds))
+        return planned + self._unasked
+
     def patterns_at(self, layer: str) -> list[Step | Refusal]:
         if self._by_layer is None:
-            refusals, found = self.plan(), defaultdict(list)
+            refusals, found = self.refusals(), defaultdict(list)
             patterns: list[Step | Refusal] = [*self.steps, *refusals]
             for pattern in patterns:
                 nodes = pattern.subject + (pattern.targets if isinstance(pattern, Step) else ())
@@ -75,7 +82,7 @@ class Timeline:
     def forget_ahead(self) -> None:
         self.editor()
         del self.steps[self.position :]
-        self._refusals = self._by_layer = None
+        self._refusals = self._unasked = self._by_layer = None
 
     def take(self, step: Step) -> Step:
         """Make this the next step, and take it. If it was planned and overtakes no related step, the plan stays."""

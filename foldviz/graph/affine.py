@@ -71,6 +71,14 @@ class Affine:
         (a, b), (c, d) = self.at_rank(rank), other.at_rank(rank)
         return Affine(c * a, c * b + d)
 
+    def equals(self, other: "Affine") -> bool:
+        """Up to the rounding of float64."""
+        if self is other:
+            return True
+        rank = max(len(self.shape), len(other.shape))
+        pairs = zip(self.at_rank(rank), other.at_rank(rank), strict=True)
+        return all(np.allclose(these, those, rtol=1e-14, atol=0) for these, those in pairs)
+
     def moved(self, rank: int, move: Callable[[Array], Array]) -> "Affine":
         """The map after `move` has rearranged the elements of a tensor of this rank."""
         return Affine(*map(move, self.at_rank(rank)))

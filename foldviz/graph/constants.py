@@ -18,13 +18,13 @@ EVALUABLE = {
     *_ARITHMETIC,
     *("Abs", "Exp", "Neg", "Reciprocal", "Sqrt", "Cast", "Constant", "ConstantOfShape", "Identity", "Shape"),
     *("CastLike", "Clip", "Floor", "ReduceL2", "ReduceMean", "ReduceSum", "Tile"),
-    *("Concat", "Expand", "Flatten", "Gather", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"),
+    *("Concat", "Expand", "Flatten", "Gather", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"),
 }
 MAX_GROWTH = 2**20  # elements that an expression may hold beyond its largest operand
 
 
-def evaluate(node: Node, operands: Sequence[Tensor | None], opset: int) -> Tensor | None:
-    """The node's result, or None if it is too large or is not valid."""
+def evaluate(node: Node, operands: Sequence[Tensor | None], opset: int, output: int = 0) -> Tensor | None:
+    """One of the node's results, or None if it is too large or is not valid."""
     if node.op == "Identity":
         return operands[0]
     from onnx.reference import ReferenceEvaluator  # slow to import, and most networks never need it
@@ -41,7 +41,7 @@ def evaluate(node: Node, operands: Sequence[Tensor | None], opset: int) -> Tenso
         graph = onnx.helper.make_graph([node_proto(node)], "", fed, results)
         model = onnx.helper.make_model(graph, opset_imports=[version])
         with np.errstate(all="ignore"):
-            (result,) = ReferenceEvaluator(model).run(None, feeds)
+            result = list(ReferenceEvaluator(model).run(None, feeds))[output]
         return Tensor(np.asarray(result))
     except Exception:  # the reference reports invalid operands with any type of error
         return None

@@ -218,12 +218,18 @@ class Draft:
         unused: dict[str, Node] = {}
         suspects = [name for node in removed.values() for name in node.inputs]
         settled = set(still_read)
+
+        def is_unused(name: str) -> bool:
+            return name not in settled and name not in editor.exposed and editor.reader_names(name) <= gone
+
         for name in suspects:
-            if name in settled or name in editor.exposed or not editor.is_constant(name):
+            if not editor.is_constant(name):
                 continue
-            if editor.reader_names(name) <= gone:
-                settled.add(name)
-                if producer := editor.producers.get(name):
+            producer = editor.producers.get(name)
+            results = list(filter(None, producer.outputs)) if producer else [name]  # a Split has several
+            if all(map(is_unused, results)):
+                settled.update(results)
+                if producer:
                     unused[producer.name] = producer
                     gone.add(producer.name)
                     suspects += producer.inputs

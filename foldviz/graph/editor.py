@@ -80,7 +80,8 @@ class Editor:
             elif (result := waiting.pop()) not in self._evaluated:
                 operands = [self._evaluated.get(name) or self.weights.get(name) for name in node.inputs]
                 known = all(operand or not name for name, operand in zip(node.inputs, operands, strict=True))
-                self._evaluated[result] = evaluate(node, operands, self.original.opset) if known else None
+                output = node.outputs.index(result)
+                self._evaluated[result] = evaluate(node, operands, self.original.opset, output) if known else None
         return self._evaluated[tensor]
 
     def apply(self, edit: Edit) -> None:
@@ -140,6 +141,6 @@ class Editor:
             self._readers[name][node.name] = node
         for name in filter(None, node.outputs):
             self.producers[name] = node
-        evaluable = node.op in EVALUABLE and not node.domain and len(node.outputs) == 1
-        if evaluable and all(map(self.is_constant, filter(None, node.inputs))):
-            self._static[node.outputs[0]] = node.op in QUANTISERS or any(map(self.is_quantised, node.inputs))
+        if node.op in EVALUABLE and not node.domain and all(map(self.is_constant, filter(None, node.inputs))):
+            quantised = node.op in QUANTISERS or any(map(self.is_quantised, node.inputs))
+            self._static.update(dict.fromkeys(filter(None, node.outputs), quantised))

@@ -26,7 +26,8 @@ class RandomGraph:
         moves += [self.transpose, self.reshape, self.activation, self.matmul, self.reduce]
         moves += [self.resize_any_axis]
         moves += [self.conv] * 4 + [self.deconv, self.pool, self.pool, self.pad, self.resize] if rank == 4 else []
-        moves += [self.same_conv] if rank == 4 else []
+        moves += [self.same_conv, self.branches, self.branches, self.padded_conv, self.blocks] if rank == 4 else []
+        moves += [self.spelt_map, self.rejoin, self.norm, self.product, self.gather]
         return moves + [self.gemm] * 4 * (rank == 2)
 
     def proto(self):
@@ -74,6 +75,78 @@ class RandomGraph:
         n, c, h, w = shape
         y = self.m.op("Conv", x, self.weight(4, c, 2, 2), auto_pad="SAME_UPPER", strides=[2, 2])
         self.add(y, (n, 4, -(-h // 2), -(-w // 2)))
+
+    def branches(self, x, shape):
+        """Convs of one tensor, which may or may not fit one kernel, with an identity and another term."""
+        n, c, h, w = shape
+        stride, terms = self.choose([1, 1, 2]), []
+        result = (n, 4, -(-h // stride), -(-w // stride))
+        for _ in range(self.choose([1, 2, 3])):
+            group, dilation = self.choose([g for g in (1, 1, 2, 4) if c % g == 0]), self.choose([1, 1, 2])
+            kernel = self.choose([(3, 3), (1, 1), (1, 3), (2, 1), (5, 5)])
+            before = [self.choose([size // 2, size // 2, 0]) * dilation for size in kernel]
+            pads = before + [(size - 1) * dilation - pad for size, pad in zip(kernel, before, strict=True)]
+            operands = [self.weight(4, c // group, *kernel), *[self.weight(4)] * self.choose([0, 1])]
+            y = self.m.op("Conv", x, *operands, group=group, pads=pads, strides=[stride] * 2, dilations=[dilation] * 2)
+            terms.append(self.add(y, result))
+        terms += [x] * (shape == result) * self.choose([0, 1]) + [self.partner(terms[0], result)] * self.choose(
+            [0, 0, 1]
+        )
+        terms = [self.m.bn(y, 4) if self.choose([False, True]) else y for y in self.m.rng.permutation(terms).tolist()]
+        while terms[1:]:
+            op = self.choose(["Add", "Add", "Sub", "Sum"])
+            count = len(terms) if op == "Sum" else 2
+            terms = [*terms[count:], self.m.op(op, *terms[:count])]
+        self.add(terms[0], result)
+
+    def padded_conv(self, x, shape):
+        def pad(y):
+            n, c, h, w = self.shapes[y]
+            value = np.float32(self.choose([0, 0, 0, 1.5]))
+            return self.add(self.m.op("Pad", y, np.array([0, 0, 1, 0, 0, 0, 0, 2]), value), (n, c, h + 1, w + 2))
+
+        if self.choose([False, True]):
+            return self.conv(y := pad(x), self.shapes[y])
+        y = self.m.op("Conv", x, self.weight(4, shape[1], 1, 1), strides=[2, 1])
+        return pad(self.add(y, (shape[0], 4, -(-shape[2] // 2), shape[3])))
+
+    def blocks(self, x, shape):
+        n, c, h, w = shape
+        if c % 4 == 0 and self.choose([False, True]):
+            y = self.m.op("DepthToSpace", x, blocksize=2, mode=self.choose(["DCR", "CRD"]))
+            self.add(y, (n, c // 4, 2 * h, 2 * w))
+        elif h % 2 == w % 2 == 0:
+            self.add(self.m.op("SpaceToDepth", x, blocksize=2), (n, 4 * c, h // 2, w // 2))
+        else:
+            self.bn(x, shape)
+
+    def spelt_map(self, x, shape):
+        op, operands, attrs = self.choose([("Neg", [x], {}), ("Add", [x, x], {}), ("Cast", [x], {"to": 1})])
+        self.add(self.m.op(op, *operands, **attrs), shape)
+
+    def rejoin(self, x, shape):
+        backwards = [np.array([value]) for value in (-1, -99 - shape[-1], -1, -1)]
+        other = self.choose([lambda: self.m.op("Slice", x, *backwards), lambda: self.m.op("Dropout", x)])()
+        self.add(self.m.op(self.choose(["Add", "Add", "Sum"]), other, x), shape)
+
+    def norm(self, x, shape):
+        """The epsilon is large, since a few equal values would otherwise magnify their rounding."""
+        op = self.choose(["LayerNormalization"] + ["InstanceNormalization"] * (len(shape) > 2))
+        size = shape[-1 if op == "LayerNormalization" else 1]
+        self.add(self.m.op(op, x, self.m.positive(size), self.m.random(size), epsilon=1.0), shape)
+
+    def product(self, x, shape):
+        order = [*range(len(shape) - 2), len(shape) - 1, len(shape) - 2]
+        scores = self.m.op("MatMul", x, self.m.op("Transpose", self.partner(x, shape), perm=order))
+        self.add(self.m.op("Mul", scores, np.float32(1 / shape[-1] / 2)), (*shape[:-1], shape[-2]))
+
+    def gather(self, x, shape):
+        if len(shape) < 3:
+            return self.bn(x, shape)
+        axis = self.choose(list(range(len(shape))))
+        for index in self.choose([[0], [0, -1]]):
+            self.add(self.m.op("Gather", x, np.array(index), axis=axis), (*shape[:axis], *shape[axis + 1 :]))
+        return None
 
     def deconv(self, x, shape):
         n, c, h, w = shape

@@ -56,7 +56,7 @@ def test_a_scale_alone_crosses_zero_padding():
 def test_forward_through_add_divides_the_other_operand():
     m = Model()
     x = m.input(1, 4, 3, 3)
-    y = m.conv(m.op("Add", m.bn(x, 4), m.conv(x, 4, 4, 3, pads=[1] * 4)), 4, 4)
+    y = m.conv(m.op("Add", m.bn(x, 4), m.conv(m.input(1, 4, 3, 3), 4, 4, 3, pads=[1] * 4)), 4, 4)
     assert folded_ops(m, y) == ["Conv", "Add", "Conv"]
 
 

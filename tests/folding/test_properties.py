@@ -1,3 +1,5 @@
+from collections import Counter
+
 import numpy as np
 import onnx
 import pytest
@@ -35,8 +37,8 @@ def right_when_optimised(model, feeds, is_right):
         return False
 
 
-def check_graph(choose, seed, size):
-    graph = grown(RandomGraph, choose, seed, size)
+def check_graph(choose, seed, size, kind=RandomGraph):
+    graph = grown(kind, choose, seed, size)
     model, feeds = graph.proto(), graph.m.feeds
     expected, net = run_ort(model, feeds), fv.load(model)
 
@@ -59,11 +61,11 @@ def check_graph(choose, seed, size):
     while stepper.pending:
         opt_in = [step for node in stepper.network.nodes for step in stepper.offers(node.name) if step.exact]
         before = stepper.position, content(stepper.network)
-        step = stepper.apply(choose(stepper.pending * 4 + opt_in))
+        step = stepper.apply(choose(stepper.pending * 2 + opt_in))
         assert step.title in str(step.formula(0))
         states.append(before)
         require_exact(stepper.network)
-    replay = {"net": net}
+    taken, replay = {step.kind for step in stepper.taken}, {"net": net}
     exec(stepper.script(), replay)
     assert content(replay["folded"]) == content(stepper.network)
     for position, state in reversed(states):
@@ -71,12 +73,30 @@ def check_graph(choose, seed, size):
             stepper.undo()
         assert content(stepper.network) == state
     assert content(net) == content(fv.load(model))
+    return taken
 
 
 @settings(max_examples=300, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(st.data(), st.integers(0, 999), st.integers(3, 12))
 def test_random_graphs_fold_exactly_in_any_order_and_undo(data, seed, size):
     check_graph(lambda options: options[data.draw(st.integers(0, len(options) - 1))], seed, size)
+
+
+class StructuredGraph(RandomGraph):
+    def normed_matmul(self, x, shape):
+        self.norm(x, shape)
+        self.matmul(list(self.shapes)[-1], shape)
+
+    def moves(self, rank):
+        moves = [self.bn, self.arithmetic, self.spelt_map, self.rejoin, self.product, self.normed_matmul]
+        return moves + [self.branches, self.branches, self.padded_conv, self.conv, self.blocks, self.gather] * (
+            rank == 4
+        )
+
+
+def test_structures_fold_exactly_in_any_order_and_undo():
+    taken = Counter(kind for seed in range(120) for kind in check_graph(chooser(seed), seed, 4, StructuredGraph))
+    assert min(taken[kind] for kind in ("branches", "pad", "norm")) >= 3, taken
 
 
 def check_stale(seed):

@@ -4,7 +4,7 @@ import numpy as np
 
 from foldviz.folding.affine.cancellation import offsets, require_small_offsets, require_small_response, spread
 from foldviz.folding.affine.linear import Linear, pads, weight_slot
-from foldviz.folding.affine.maps import batchnorm_map, constant_map, shape_of
+from foldviz.folding.affine.maps import NORMS, OPEN_RANK, batchnorm_map, constant_map, norm_map, shape_of
 from foldviz.folding.affine.quantised import rescale_quantised
 from foldviz.folding.step_draft import StepDraft, require_digits_kept, require_in_range
 from foldviz.folding.steps import Blocked, Change, Side
@@ -14,7 +14,8 @@ from foldviz.graph.tensor import is_float
 
 
 def absorb(draft: StepDraft, node: Node, affine: Affine, side: Side) -> None:
-    (_into_batchnorm if node.op == "BatchNormalization" else _into_linear)(draft, node, affine, side)
+    into = _into_batchnorm if node.op == "BatchNormalization" else _into_norm if node.op in NORMS else _into_linear
+    into(draft, node, affine, side)
     labels = (name for part in draft.subject for name in (part.label, *part.absorbed) if name != node.label)
     changed = draft.current(node)
     draft.put(changed.replaced(absorbed=tuple(dict.fromkeys((*changed.absorbed, *labels)))))
@@ -40,6 +41,8 @@ def absorb_constant(draft: StepDraft, node: Node, slot: int, affine: Affine, ran
 def _per_channel(node: Node, affine: Affine, axis: int, size: int) -> tuple[Array, Array]:
     if (vectors := affine.along(axis, size)) is not None:
         return vectors
+    if OPEN_RANK - 1 in (axis, *affine.axes) and affine.axes != {axis}:
+        raise Blocked("unknown-shape", node, f"The channel axis of {node.title} is not known.")
     if others := sorted(affine.axes - {axis}):
         where = " and ".join(f"axis {other}" for other in others)
         reason = f"{node.title} has one weight per channel of axis {axis}, but the factors vary along {where}."
@@ -68,6 +71,24 @@ def _into_batchnorm(draft: StepDraft, original: Node, affine: Affine, side: Side
     require_digits_kept(node, new_gamma, scale)
     draft.set_input(node, 2, draft.store(node, node.inputs[2], Tensor(new_beta, beta.dtype)))
     draft.changes.append(Change(original, side, scale, shift, None, gamma, new_gamma, beta.exact(), new_beta))
+
+
+def _into_norm(draft: StepDraft, original: Node, affine: Affine, side: Side) -> None:
+    """A fused norm ends in gamma * x + beta, and so takes a map on its output side."""
+    node = draft.current(original)
+    own, gamma = norm_map(draft, node), draft.require_constant(node, node.inputs[1], "gamma")
+    if affine.shifts and node.op == "RMSNormalization":
+        raise Blocked("not-linear", node, f"{node.title} has no beta to take a shift.")
+    scale, shift = _per_channel(node, affine, max(own.affine.axes, default=1), gamma.size)
+    beta = own.affine.shift.reshape(-1)
+    require_small_offsets(node, scale * beta, gamma.dtype, side)
+    new_gamma, new_beta = gamma.scaled(scale), scale * beta + shift
+    node = draft.set_input(node, 1, draft.store(node, node.inputs[1], new_gamma))
+    require_digits_kept(node, new_gamma, scale)
+    if new_beta.any() or node.operand(2):
+        name = draft.store(node, node.operand(2) or f"{node.name}.bias", Tensor(new_beta, gamma.dtype))
+        draft.set_input(node, 2, name)
+    draft.changes.append(Change(original, side, scale, shift, None, gamma, new_gamma, beta, new_beta))
 
 
 def _into_linear(draft: StepDraft, original: Node, affine: Affine, side: Side) -> None:
@@ -114,6 +135,8 @@ def _into_linear(draft: StepDraft, original: Node, affine: Affine, side: Side) -
 
 def _rank(draft: StepDraft, layer: Linear) -> int:
     shape = shape_of(draft.editor, layer.data)
+    if shape is None and layer.weight_slot:  # at any rank, the channels are the last axis
+        return OPEN_RANK
     if not shape or (layer.weight_slot == 0 and len(shape) < 2):
         raise Blocked("unknown-shape", layer.node, f"The channel axis of {layer.node.title} is not known.")
     return len(shape)

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from foldviz.folding.affine.cancellation import offsets, require_no_cancelling, require_small_offsets
 from foldviz.folding.affine.integer_layers import require_safe_to_fuse
-from foldviz.folding.affine.maps import Map, batchnorm_map, chain, constant_map, parameter_type
+from foldviz.folding.affine.maps import SPELT_OPS, Map, batchnorm_map, chain, constant_map, parameter_type, spelt_map
 from foldviz.folding.affine.passing import known_shape
 from foldviz.folding.affine.sweep import Backward, Forward
 from foldviz.folding.step_draft import StepDraft, require_digits_kept
@@ -16,9 +16,9 @@ from foldviz.graph.channel_maps import ARITHMETIC
 
 
 def may_be_map(editor: Editor, node: Node) -> bool:
-    if node.op in ARITHMETIC:
-        return not node.fused_into and any(map(editor.is_constant, node.inputs))
-    return node.op == "BatchNormalization"
+    if node.op in ARITHMETIC and any(map(editor.is_constant, node.inputs)):
+        return not node.fused_into
+    return node.op == "BatchNormalization" or (node.op in SPELT_OPS and spelt_map(editor, node) is not None)
 
 
 def map_rule(attempt: Callable[[StepDraft, Map], Step | None], direction: str = "", force: bool = False) -> Rule:
@@ -43,7 +43,7 @@ def _maps_at(editor: Editor, node: Node) -> list[Map]:
     """A BatchNorm; or a whole chain of constant maps, and then its first link alone."""
     if node.is_op("BatchNormalization"):
         return [batchnorm_map(StepDraft(editor), node)]
-    if not (head := constant_map(editor, node)):
+    if not (head := constant_map(editor, node) or spelt_map(editor, node)):
         return []
     whole = chain(editor, head)
     return [head] if whole is head else [whole, head]

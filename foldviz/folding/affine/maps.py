@@ -9,7 +9,7 @@ from msgspec import Struct
 from foldviz.folding.affine.linear import Linear
 from foldviz.folding.step_draft import StepDraft
 from foldviz.folding.steps import Blocked
-from foldviz.graph import Array, Editor, Node, Shape
+from foldviz.graph import Array, Editor, Node, Shape, Tensor
 from foldviz.graph.affine import MAX_ELEMENTS, Affine
 from foldviz.graph.channel_maps import ARITHMETIC, arithmetic_map, epsilon_of, is_training
 from foldviz.graph.tensor import is_float
@@ -17,6 +17,9 @@ from foldviz.graph.tensor import is_float
 _KEEP_CHANNELS = ("BatchNormalization", "Relu", "MaxPool", "AveragePool", "GlobalAveragePool", "Identity")
 PARAMETERS = ("gamma", "beta", "mean", "variance")
 LONGEST_CHAIN = 16  # a longer one takes several steps
+NORMS = ("LayerNormalization", "RMSNormalization", "GroupNormalization", "InstanceNormalization")
+SPELT_OPS = frozenset(("Neg", "Cast", "CastLike", "Add", "Sum"))
+OPEN_RANK = 24  # stands for a rank that is not known, so that the last axis has a number that no other axis has
 
 
 class Map(Struct, frozen=True):
@@ -62,6 +65,24 @@ def batchnorm_map(draft: StepDraft, node: Node) -> Map:
     return Map((node,), node.inputs[0], affine, {**numbers, "epsilon": np.array(epsilon)})
 
 
+def norm_map(draft: StepDraft, node: Node) -> Map:
+    """The gamma and beta with which a fused norm ends, as a map of its result without them."""
+    gamma = draft.require_constant(node, node.inputs[1], "gamma")
+    beta = draft.require_constant(node, node.inputs[2], "beta") if node.operand(2) else Tensor(np.zeros(gamma.shape))
+    if any(map(draft.editor.is_quantised, node.inputs[1:])):
+        raise Blocked("quantised", node, f"{node.title} has quantised parameters.")
+    shape = shape_of(draft.editor, node.inputs[0])
+    axis = 1 if node.op in NORMS[2:] else (OPEN_RANK if shape is None else len(shape)) - 1
+    # Up to opset 20, a GroupNormalization has one gamma per group.
+    per_group = node.op == "GroupNormalization" and draft.editor.original.opset < 21
+    if per_group or len(gamma.shape) != 1 or gamma.size < 2 or beta.shape != gamma.shape or axis < 0:
+        raise Blocked("wrong-axis", node, f"The parameters of {node.title} are not one per channel.")
+    affine = Affine(*(tensor.exact().reshape(*[1] * axis, -1) for tensor in (gamma, beta)))
+    if not _all_finite(affine.scale + affine.shift):
+        raise Blocked("not-finite", node, f"The parameters of {node.title} hold NaN or infinity.")
+    return Map((node,), node.outputs[0], affine)
+
+
 def _all_finite(values: Array) -> bool:
     return bool(np.count_nonzero(np.isfinite(values)) == values.size)  # on short arrays, `all` takes twice as long
 
@@ -89,6 +110,8 @@ def constant_map(editor: Editor, node: Node) -> Map | None:
     values = constant.exact()
     if values.ndim:
         shape = shape_of(editor, source)
+        if shape is None and values.ndim == 1 and (width := _last_size(editor, source)):
+            shape = (*[None] * (OPEN_RANK - 1), width)
         if shape is None or values.ndim > len(shape):
             return None
         values = values.reshape((1,) * (len(shape) - values.ndim) + values.shape)
@@ -97,6 +120,18 @@ def constant_map(editor: Editor, node: Node) -> Map | None:
     affine = arithmetic_map(node.op, values, on_left)
     # An infinite constant is a mask, not a parameter.
     return Map((node,), source, affine) if _all_finite(affine.scale + affine.shift) else None
+
+
+def spelt_map(editor: Editor, node: Node) -> Map | None:
+    """A map with no constant: Neg, a tensor added to itself, or a Cast to the type that it has."""
+    if node.op not in SPELT_OPS or node.domain or node.fused_into or editor.is_constant(source := node.inputs[0]):
+        return None
+    if node.op in ("Add", "Sum") and set(node.inputs) != {source}:
+        return None
+    types = editor.original.shapes.dtype
+    if not is_float(types(source)) or types(source) != types(node.outputs[0]):
+        return None
+    return Map((node,), source, Affine(-1 if node.op == "Neg" else 1 if "Cast" in node.op else len(node.inputs)))
 
 
 def chain(editor: Editor, head: Map) -> Map:
@@ -111,7 +146,20 @@ def chain(editor: Editor, head: Map) -> Map:
 
 
 def parameter_type(editor: Editor, subject: Map) -> np.dtype[Any]:
-    return next(filter(None, map(editor.constant, subject.nodes[0].inputs))).dtype
+    constants = filter(None, map(editor.constant, subject.nodes[0].inputs))
+    return next((tensor.dtype for tensor in constants), None) or np.dtype(editor.original.shapes.dtype(subject.source))
+
+
+def _last_size(editor: Editor, tensor: str, depth: int = 6) -> int | None:
+    """The size of the last axis of a tensor of unknown rank, as the MatMul or LayerNorm ahead of it sets it."""
+    if not depth or not (node := editor.producers.get(tensor)):
+        return None
+    if node.is_op("MatMul", "LayerNormalization", "RMSNormalization"):
+        weight = editor.constant(node.inputs[1])
+        return weight.shape[-1] if weight and len(weight.shape) > (node.op == "MatMul") else None
+    elementwise = node.is_op(*ARITHMETIC, "Identity", "Relu", "Gelu", "Tanh", "Sigmoid")
+    sizes = (_last_size(editor, name, depth - 1) for name in node.inputs if elementwise)
+    return next((size for size in sizes if size and size > 1), None)
 
 
 def shape_of(editor: Editor, tensor: str, depth: int = 6) -> Shape | None:

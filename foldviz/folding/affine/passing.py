@@ -142,17 +142,26 @@ def _reduce(draft: StepDraft, node: Node, affine: Affine, forward: bool) -> Affi
     return affine.moved(rank, lambda array: array.squeeze(dropped))
 
 
-def _pad(draft: StepDraft, node: Node, affine: Affine, forward: bool) -> Affine:
+def padded(draft: StepDraft, node: Node) -> dict[int, tuple[int, int]]:
+    """How much a Pad adds before and after each axis that it changes."""
     amounts = setting(draft, node, "pads", 1) or node.attrs.get("paddings", [])  # its name in opset 1
     half = len(amounts) // 2
     axes = [axis % len(known_shape(draft, node, node.inputs[0])) for axis in setting(draft, node, "axes", 3) or ()]
     if axes and len(axes) != half:
         raise _unknown(node)
-    padded = {axis for i, axis in enumerate(axes or range(half)) if amounts[i] or amounts[half + i]}
-    _require_unmixed(node, affine, padded)
-    if padded and node.attrs.get("mode", "constant") == "constant":
-        operand = draft.require_constant(node, node.inputs[2], "value") if node.operand(2) else None
-        nonzero = np.any(operand.array() if operand else node.attrs.get("value", 0))
+    pairs = zip(axes or range(half), amounts, amounts[half:], strict=False)
+    return {axis: (before, after) for axis, before, after in pairs if before or after}
+
+
+def pads_nonzero(draft: StepDraft, node: Node) -> bool:
+    operand = draft.require_constant(node, node.inputs[2], "value") if node.operand(2) else None
+    return bool(np.any(operand.array() if operand else node.attrs.get("value", 0)))
+
+
+def _pad(draft: StepDraft, node: Node, affine: Affine, forward: bool) -> Affine:
+    _require_unmixed(node, affine, axes := set(padded(draft, node)))
+    if axes and node.attrs.get("mode", "constant") == "constant":
+        nonzero = pads_nonzero(draft, node)
         if affine.shifts or nonzero:
             filler = "a constant" if nonzero else "zeros"
             draft.forbid("padding", node, f"{node.title} pads with {filler}, which the map does not reach.")
@@ -186,8 +195,35 @@ def _resampled_axes(draft: StepDraft, node: Node, among: set[int]) -> set[int]:
     return {axis for axis, scale in zip(axes or range(len(scales)), scales, strict=False) if scale != 1}
 
 
+def _blocks(draft: StepDraft, node: Node, affine: Affine, forward: bool) -> Affine:
+    """SpaceToDepth and DepthToSpace. Each channel of the larger image is several of the smaller."""
+    _require_unmixed(node, affine, {2, 3})
+    if 1 not in affine.axes:
+        return affine
+    count, adjacent = node.attrs.get("blocksize", 1) ** 2, node.attrs.get("mode") == "CRD"
+    if forward == (node.op == "SpaceToDepth"):
+        channels = np.arange(affine.shape[1])
+        return affine.selected(1, channels.repeat(count) if adjacent else np.tile(channels, count))
+    raise Blocked("wrong-axis", node, f"{node.title} makes one channel of several, which have different factors.")
+
+
+def _gather(draft: StepDraft, node: Node, affine: Affine, forward: bool) -> Affine:
+    """With one fixed index, as in `qkv[0]`, it is a Slice that drops its axis."""
+    ((axis, cut),) = sliced(draft, node).items()
+    if forward:
+        rank = len(known_shape(draft, node, node.inputs[0]))
+        taken = affine.selected(axis, indices(draft, node, axis, cut)[0]) if axis in affine.axes else affine
+        return taken.moved(rank, lambda array: array.squeeze(axis))
+    return affine.moved(axis, lambda array: np.expand_dims(array, axis))
+
+
 def sliced(draft: StepDraft, node: Node) -> dict[int, slice]:
-    """What a Slice takes along each axis that it cuts."""
+    """What a Slice, or a Gather of one index, takes along each axis that it cuts."""
+    if node.op == "Gather":
+        index = draft.constant(node.inputs[1])
+        if index is None or index.shape or not (rank := len(known_shape(draft, node, node.inputs[0]))):
+            raise impassable(node)
+        return {node.attrs.get("axis", 0) % rank: slice(start := int(index.array()), start + 1 or None)}
     starts, ends = setting(draft, node, "starts", 1) or [], setting(draft, node, "ends", 2) or []
     axes, steps = setting(draft, node, "axes", 3), setting(draft, node, "steps", 4) or [1] * len(starts)
     rank = len(known_shape(draft, node, node.inputs[0]))
@@ -221,6 +257,8 @@ PASSING: dict[str, Callable[[StepDraft, Node, Affine, bool], Affine]] = {
     **dict.fromkeys(("AveragePool", "MaxPool", "GlobalAveragePool", "GlobalMaxPool"), _pool),
     **dict.fromkeys(("ReduceMean", "ReduceMax"), _reduce),
     **dict.fromkeys(("Resize", "Upsample"), _resize),
+    **dict.fromkeys(("SpaceToDepth", "DepthToSpace"), _blocks),
+    "Gather": _gather,
     "Transpose": _transpose,
     "Pad": _pad,
     "Slice": _slice,

@@ -5,13 +5,16 @@ the way loses it: its old value is `affine` of its new one. Nodes are visited in
 inputs or outputs sees all of its maps at once.
 """
 
+from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import reduce
 
 import numpy as np
 
 from foldviz.folding.affine.absorbing import absorb, absorb_constant
 from foldviz.folding.affine.linear import LINEAR_OPS, weight_slot
+from foldviz.folding.affine.maps import NORMS, OPEN_RANK
 from foldviz.folding.affine.passing import PASSING, impassable, indices, known_shape, known_size, sliced
 from foldviz.folding.step_draft import StepDraft
 from foldviz.folding.steps import Blocked
@@ -21,6 +24,9 @@ from foldviz.graph.affine import Affine
 
 ABSORBERS = (*LINEAR_OPS, "BatchNormalization")
 KNOWN = frozenset((*ABSORBERS, *SUMS, *PASSING, "Concat", "Split"))
+RECTIFIERS = ("Relu", "LeakyRelu", "PRelu")
+_AT_ANY_RANK = ("MatMul", "Identity", "Dropout", *NORMS, *RECTIFIERS)
+REJOINS_WITHIN = 6  # nodes behind a sum, at most, for its shift to be shared among branches of one tensor
 REACH = 256  # nodes that one map may cross; it bounds the time that each refusal takes
 
 
@@ -32,11 +38,17 @@ class Sweep:
     def _visits(self, forward: bool) -> Iterator[tuple[Node, dict[str, Affine]]]:
         while self.waiting:
             node = (min if forward else max)(self.waiting, key=lambda node: self.editor.order[node.name])
-            if node.op not in ABSORBERS:
+            if node.op not in _AT_ANY_RANK and any(len(x.shape) == OPEN_RANK for x in self.waiting[node].values()):
+                raise Blocked("unknown-shape", node, f"The rank at {node.title} is open, and so is its channel axis.")
+            if (node.op not in ABSORBERS and node.op not in NORMS) or self._is_product(node):
                 self.draft.through.append(node)
             if len(self.draft.through) > REACH:
                 raise Blocked("too-far", node, f"No layer absorbs it within {REACH} nodes, as far as {node.title}.")
             yield node, self.waiting.pop(node)
+
+    def _is_product(self, node: Node) -> bool:
+        """A MatMul of two activations, as in attention."""
+        return node.op == "MatMul" and not any(map(self.editor.is_constant, node.inputs))
 
     def _require_hidden(self, tensor: str) -> None:
         if tensor in self.editor.exposed:
@@ -85,17 +97,29 @@ class Sweep:
 
 
 class Backward(Sweep):
+    """A tensor may have several readers, if they all ask for the same map: those are branches that rejoin."""
+
+    def __init__(self, draft: StepDraft, trial: bool = False) -> None:
+        """A `trial` only finds out which operand of a product leads to a layer."""
+        super().__init__(draft)
+        self.trial = trial
+        self.asked: dict[str, list[tuple[Node, Affine]]] = {}  # for each tensor: an entry for each operand that it is
+
     def run(self, tensor: str, affine: Affine, reader: Node) -> None:
-        self._push(tensor, affine, reader)
+        for _ in range(reader.inputs.count(tensor)):
+            self._push(tensor, affine, reader)
         self.finish()
 
     def finish(self) -> None:
-        for node, maps in self._visits(forward=False):
+        for node, waiting in self._visits(forward=False):
+            maps = {tensor: self._agreed(tensor, node) for tensor in waiting}
             if node.op == "Split":
                 self._push(node.inputs[0], self._join(node, maps, node.outputs), node)
             elif (carried := maps.get(node.outputs[0])) is None or len(maps) > 1:
                 raise impassable(node)
-            elif node.op in ABSORBERS:
+            elif self._is_product(node):
+                self._through_product(node, carried)
+            elif node.op in ABSORBERS or node.op in NORMS:
                 absorb(self.draft, node, carried, "output")
             elif node.op in SUMS:
                 self._through_sum(node, carried)
@@ -122,33 +146,76 @@ class Backward(Sweep):
             return self.editor.is_constant(node.inputs[slot]), bool(producer and producer.is_op(*ABSORBERS))
 
         chosen = max(range(len(node.inputs)), key=preference)
-        for slot, sign in enumerate(signs(node)):
-            self.push_operand(node, slot, Affine(affine.scale, sign * affine.shift if slot == chosen else 0))
+        shared = self._shared(node) if affine.shifts else None
+        for slot, share in enumerate(shared or [sign * (slot == chosen) for slot, sign in enumerate(signs(node))]):
+            self.push_operand(node, slot, Affine(affine.scale, share * affine.shift))
+
+    def _shared(self, node: Node) -> list[float] | None:
+        """Each operand's share of a shift, if several come from one tensor, whose shift would arrive through all."""
+        counts = [self._origins(name, REJOINS_WITHIN) for name in node.inputs]
+        totals = self._origins(node.outputs[0], REJOINS_WITHIN + 1)
+        rejoining = [name for name in totals if sum(name in each for each in counts) > 1]
+        if not rejoining:
+            return None
+        origin = next((name for name in (*rejoining, *totals) if totals[name]), None)
+        return [each[origin] / totals[origin] for each in counts] if origin else None
+
+    def _origins(self, tensor: str, depth: int) -> Counter[str]:
+        """The tensors whose shift would arrive here, and how many times it would."""
+        node, found = self.editor.producers.get(tensor), Counter[str]()
+        if not (depth and node and node.is_op(*SUMS, *PASSING)) or node.op in RECTIFIERS:
+            return Counter({tensor: 1})
+        for name, sign in zip(node.inputs, signs(node) if node.op in SUMS else [1], strict=False):
+            (found.update if sign > 0 else found.subtract)(self._origins(name, depth - 1))
+        return found
+
+    def _through_product(self, node: Node, affine: Affine) -> None:
+        """a*(Q·K) = (a*Q)·K = Q·(a*K) for a scalar a: the first operand that a layer computes takes it."""
+        if affine.shifts or affine.axes:
+            raise Blocked("not-constant", node, f"{node.title} has no weights, so only a scalar factor can cross it.")
+        operand = node.inputs[1]
+        with suppress(Blocked):
+            if not self.trial:
+                Backward(StepDraft(self.editor), trial=True).run(node.inputs[0], affine, node)
+            operand = node.inputs[0]
+        self._push(operand, affine, node)
 
     def _push(self, tensor: str, affine: Affine, reader: Node) -> None:
         producer = self.editor.producers.get(tensor)
         if producer is None or self.editor.is_constant(tensor):
             raise Blocked("input", None, f"{reader.title} reads {tensor!r}, which no layer computes.")
-        if producer.domain or producer.op not in KNOWN:
+        if producer.domain or (producer.op not in KNOWN and producer.op not in NORMS):
             raise impassable(producer)
-        if producer.op in ("Relu", "LeakyRelu", "PRelu"):  # this says more than a second reader would
+        if producer.op in RECTIFIERS:  # this says more than a second reader would
             PASSING[producer.op](self.draft, producer, affine, False)
         self._require_hidden(tensor)
-        if reader.inputs.count(tensor) > 1:
-            raise Blocked("second-reader", reader, f"{reader.title} reads the result of {producer.title} twice.")
-        for other in self.editor.value_readers(tensor):
-            if other.name != reader.name and (spared := self._sparing(affine, reader, other)) is not None:
-                affine = spared
-            elif other.name != reader.name:
-                reason = f"{other.title} also reads the result of {producer.title}, and needs it as it is."
-                self.draft.forbid("second-reader", other, reason)
         self.draft.revalue(tensor)
-        maps = self.waiting.setdefault(producer, {})
-        maps[tensor] = maps[tensor].then(affine) if tensor in maps else affine
+        self.asked.setdefault(tensor, []).append((reader, affine))
+        self.waiting.setdefault(producer, {})[tensor] = affine
+
+    def _agreed(self, tensor: str, producer: Node) -> Affine:
+        """The map that a tensor takes on. All of its readers that ask for one have done so by now."""
+        asked, readers = self.asked.pop(tensor), self.editor.value_readers(tensor)
+        first = asked[0][1]
+        if len(asked) == sum(node.inputs.count(tensor) for node in readers) and all(first.equals(x) for _, x in asked):
+            return first
+        confined = []
+        for reader, affine in asked:
+            if reader.inputs.count(tensor) > 1:
+                raise Blocked("second-reader", reader, f"{reader.title} reads the result of {producer.title} twice.")
+            for other in (other for other in readers if other.name != reader.name):
+                if (spared := self._sparing(affine, reader, other)) is not None:
+                    affine = spared
+                else:
+                    how = "with other factors" if any(other.name == asker.name for asker, _ in asked) else "as it is"
+                    reason = f"{other.title} also reads the result of {producer.title}, and needs it {how}."
+                    self.draft.forbid("second-reader", other, reason)
+            confined.append(affine)
+        return reduce(Affine.then, confined)
 
     def _sparing(self, affine: Affine, reader: Node, other: Node) -> Affine | None:
-        """If both are Slices that take different channels: the map, confined to those of `reader`."""
-        if not (reader.is_op("Slice") and other.is_op("Slice")):
+        """If both are Slices or Gathers that take different channels: the map, confined to those of `reader`."""
+        if not (reader.is_op("Slice", "Gather") and other.is_op("Slice", "Gather")):
             return None
         own, theirs = sliced(self.draft, reader), sliced(self.draft, other)
         for axis in own.keys() & theirs.keys():

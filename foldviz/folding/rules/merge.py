@@ -1,4 +1,4 @@
-"""Merge a map into the BatchNorm before it, or shorten a chain of constants to one Mul and one Add."""
+"""Merge a map into the norm before it, or shorten a chain of constants to one Mul and one Add."""
 
 from foldviz.folding.affine.folds import finish, map_rule, may_be_map, write_as_scale
 from foldviz.folding.affine.maps import Map
@@ -27,7 +27,7 @@ MERGE = Kind(
     also_found_by=("backward",),
     title=_title,
     formula=map_formula("Two maps a·x + b in a row are again one such map."),
-    meaning="merge with a BatchNorm or Scale",
+    meaning="merge with a norm or Scale",
     badge="+ merge",
     button="Fold",
     colours={"light": "#0b7fa8", "dark": "#4cc3ee"},

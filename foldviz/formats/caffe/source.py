@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from foldviz.formats.caffe.caffemodel import Blob
 from foldviz.formats.caffe.definition import Definition, LayerEntry
-from foldviz.formats.text_editing.equivalence import AFFINE_OPS, LINEAR_OPS
+from foldviz.formats.text_editing.equivalence import AFFINE_OPS, LINEAR_OPS, resized_conv
 from foldviz.graph import Edit, Node, Source, Tensor
 
 
@@ -49,7 +49,14 @@ class CaffeSource(Source):
         after = {node.name: node for node in edit.added}
         changed = [node for node in edit.added if not edit.weights.keys().isdisjoint(node.inputs)]
         changed += [node for node in edit.added if node.name not in nodes]
-        for node in (node for node in edit.removed if node.name not in after):
+        if resized := resized_conv(nodes, edit):
+            return f"{resized.title} would need another kernel size, padding or group, which foldviz does not write."
+        gone = {node.name for node in edit.removed} - after.keys()
+        for node in (node for node in edit.removed if node.name in gone):
+            if node.is_op("Conv") and (kept := next((x for x in edit.added if not x.is_op("Conv")), None)):
+                return f"{kept.title} would keep some of its bottoms, which foldviz does not write."
+            if self._goes_whole(node, nodes, gone):
+                continue
             if not self.is_affine(node) and (node.kind, node.op) not in (("Eltwise", "Mul"), ("Normalize", "Mul")):
                 return f"Caffe computes {node.title} as one layer, so a prototxt cannot leave out a part of it."
             if self.definition.is_v1 and self._leaves_rest(nodes, edit, node):
@@ -61,6 +68,11 @@ class CaffeSource(Source):
             elif self.definition.is_v1 or not self.is_affine(node):
                 return f"Caffe has no place for a scale or a shift per channel in {node.title}."
         return None
+
+    def _goes_whole(self, node: Node, nodes: Mapping[str, Node], gone: set[str]) -> bool:
+        """Whether nothing is left of its layer, as of a branch's Convolution or Eltwise."""
+        origin = self.origins.get(node.label)
+        return origin is not None and all(part.name in gone or part.name not in nodes for part in origin.nodes)
 
     def _leaves_rest(self, nodes: Mapping[str, Node], edit: Edit, node: Node) -> bool:
         left = {part.name for part in self.origins[node.label].nodes if part.name in nodes}

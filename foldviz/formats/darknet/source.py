@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from foldviz.formats.darknet.cfg import Section
-from foldviz.formats.text_editing.equivalence import AFFINE_OPS, LINEAR_OPS
+from foldviz.formats.text_editing.equivalence import AFFINE_OPS, LINEAR_OPS, resized_conv
 from foldviz.graph import Edit, Node, Source, Tensor
 
 REFERENCES = ("layers", "from", "share_index", "embedding_layer", "yolo_layer")  # the keys that name other sections
@@ -35,6 +35,12 @@ class DarknetSource(Source):
 
     def objection(self, nodes: Mapping[str, Node], edit: Edit) -> str | None:
         after = {node.name: node for node in edit.added}
+        if resized := resized_conv(nodes, edit):
+            return f"{resized.title} would need another kernel size, padding or group, which foldviz does not write."
+        if any(
+            node.is_op("Add", "Sum") and node.kind == "shortcut" and node.name not in after for node in edit.removed
+        ):
+            return self._branches_objection(nodes, edit)
         for node in (*edit.removed, *(node for node in edit.added if node.name not in nodes)):
             section, new = self.section_of(node), after.get(node.name)
             if section is None:
@@ -49,6 +55,22 @@ class DarknetSource(Source):
                 return f"{borrower.title} borrows the weights of {section.title} (share_index), so they must stay."
             if new is None and (reader := self._input_reader(nodes, section, after)):
                 return f"{reader.title} would have to read the network's input, which Darknet does not allow it."
+        return None
+
+    def _branches_objection(self, nodes: Mapping[str, Node], edit: Edit) -> str | None:
+        """A section reads the one before it, so the merged [convolutional] must take the place of a whole run."""
+        run = {section.index: section for node in edit.removed if (section := self.section_of(node))}
+        first, last = run[min(run)], run[max(run)]
+        if [node.op for node in edit.added] != ["Conv"] or last.kind != "shortcut":
+            return f"{last.title} can go only if all that it adds are branches that become one [convolutional]."
+        if first.kind == "route":
+            return f"The branches start at {first.title}, which the merged [convolutional] would still need."
+        if borrower := next(filter(None, map(self._borrowers.get, run)), None):
+            return f"{borrower.title} borrows the weights of one of the branches (share_index), so they must stay."
+        for node in nodes.values():
+            section = self.section_of(node)
+            if section and first.index <= section.index <= last.index and (section.index not in run or is_copy(node)):
+                return f"{section.title} lies between the branches, and needs the section before it."
         return None
 
     def _input_reader(self, nodes: Mapping[str, Node], section: Section, after: Mapping[str, Node]) -> Section | None:

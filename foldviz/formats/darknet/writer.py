@@ -42,11 +42,12 @@ def _rewritten(network: Graph, source: DarknetSource) -> tuple[str, list[Sequenc
     for node in network.nodes:
         if not is_copy(node):
             nodes[source.section_of(node)].append(node)
-    gone = {section for section in source.sections if section.kind == "batchnorm" and section not in nodes}
-    # What named a [batchnorm] that went now names the section that has its result: the one before, or the copy.
+    gone = {section for section in source.sections if _is_gone(section, nodes.get(section, ()))}
+    # What named a section that went now names the section that has its result: the one before, or the copy.
     counts = (2 if section in copies else section not in gone for section in source.sections)
     indices = [count - 1 for count in accumulate(counts)]
     document, splices, stored = source.sections[0].document, list[Splice](), list[Sequence[Tensor]]()
+    last = source.sections[0]  # of those that stay
     for section in source.sections:
         linear = next((node for node in nodes[section] if node.is_op(*LINEAR_OPS)), None)
         normalisers = list(filter(source.is_batchnorm, nodes[section]))
@@ -58,12 +59,22 @@ def _rewritten(network: Graph, source: DarknetSource) -> tuple[str, list[Sequenc
             stored += [], _values(network, original, copy, [])
         elif section in gone:
             splices.append(document.deletion(section.start, section.end))
+            if nodes[section] and (line := last.options.get("activation")):  # a merged Conv takes its [shortcut]'s
+                splices.append((line.start, line.end, f"activation={section.text('activation', 'linear')}"))
         else:
+            last = section
             splices += _without_batchnorm(section) if linear and not normalisers else ()
             splices += _renumbered(section, indices) if gone else ()
             loaded = source.stored[section.index]
             stored.append(_values(network, section, linear, normalisers) if linear or normalisers else loaded)
     return document.spliced(splices), stored
+
+
+def _is_gone(section: Section, nodes: Sequence[Node]) -> bool:
+    """Whether nothing is left of a section, but for the activation of a [shortcut] whose branches have merged."""
+    if section.kind == "shortcut":
+        return all(node.label != section.name for node in nodes)
+    return not nodes and section.kind in ("batchnorm", "convolutional", "route", "dropout", "empty")
 
 
 def _copies(network: Graph, source: DarknetSource) -> dict[Section, tuple[Node, Section]]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foldviz.graph import Array, Graph, Node, Tensor
+from foldviz.graph import Array, Edit, Graph, Node, Tensor
 from foldviz.graph.affine import Affine
 from foldviz.graph.channel_maps import channel_map
 
@@ -37,6 +37,12 @@ def map_of(network: Graph, node: Node) -> Affine | None:
 def overall_map(network: Graph, chain: Iterable[Node]) -> Affine:
     with np.errstate(all="ignore"):
         return reduce(_composed, (map_of(network, node) or IDENTITY for node in chain), IDENTITY)
+
+
+def resized_conv(nodes: Mapping[str, Node], edit: Edit) -> Node | None:
+    """A Conv whose attributes the edit changes. The writers keep a layer's options as they are."""
+    convs = (node for node in edit.added if node.is_op("Conv") and node.name in nodes)
+    return next((node for node in convs if node.attrs is not nodes[node.name].attrs), None)
 
 
 def first_difference(network: Graph, other: Graph, partners: Mapping[str, str]) -> Node | None:

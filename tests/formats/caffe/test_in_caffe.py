@@ -58,6 +58,23 @@ def test_random_networks(make, seed, tmp_path):
     check(make(seed), tmp_path)
 
 
+@pytest.mark.parametrize("split", [False, True])
+def test_branches_become_one_layer(split, tmp_path):
+    net = Net()
+    net.block()
+    sources = [net.top] * 3
+    if split:
+        net.layer("Split", top=" ".join(sources := ["a", "b", "c"]))
+    terms = []
+    for size, source in zip((1, 3, 0), sources, strict=True):
+        net.batchnorm(False, bottoms=[net.conv(size=size, bottoms=[source]) if size else source])
+        terms.append(net.scale())
+    net.layer("Eltwise", "eltwise_param { coeff: 1 coeff: -2 coeff: 0.5 }", bottoms=terms)
+    net.relu()
+    check(net, tmp_path)
+    assert re.findall(r'type: "(\w+)"', (tmp_path / "out1.prototxt").read_text()) == ["Convolution", "ReLU"] * 2
+
+
 def pools():
     for pool, kernel, stride, pad in product(("MAX", "AVE"), (1, 2, 3, 6), (1, 2, 3), (0, 1, 2)):
         if pad < kernel:

@@ -1,5 +1,6 @@
 """Files as they are loaded and as they are folded, judged by Debian's darknet, which is the original."""
 
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 import foldviz as fv
-from tests.formats.darknet.nets import assert_close
+from tests.formats.darknet.nets import Net, assert_close
 from tests.formats.darknet.random_nets import random_sections
 from tests.lab import unavailable
 
@@ -34,6 +35,25 @@ def check(net, darknet, folder):
     for pair in [files, *(folded.save(folder / f"out{i}.cfg") for i, folded in enumerate(folds))]:
         result = subprocess.run([darknet, *pair], input=net.x.tobytes(), capture_output=True, check=True)
         assert_close(ours, np.frombuffer(result.stdout, np.float32))
+
+
+@pytest.mark.parametrize("sizes", [(3, 1), (1, 3)])
+def test_branches_become_one_section(sizes, darknet, tmp_path):
+    net = Net()
+    start = net.conv()
+    first = net.conv(size=sizes[0], activation="linear")
+    net.route(start)
+    net.conv(size=sizes[1], activation="linear")
+    both = net.shortcut(first)
+    net.route(start)
+    net.batchnorm()
+    net.shortcut(both, activation="leaky")
+    net.route(start, -1)
+    net.conv(size=1)
+    check(net, darknet, tmp_path)
+    text = (tmp_path / "out0.cfg").read_text()
+    assert re.findall(r"\[(\w+)", text) == ["net", "convolutional", "convolutional", "route", "convolutional"]
+    assert "linear" not in text
 
 
 @pytest.mark.parametrize("seed", range(20))
