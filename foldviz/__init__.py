@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from foldviz import mistakes as mistakes
     from foldviz import testing as testing
     from foldviz.api.comparison import compare as compare
+    from foldviz.api.fold_module import fold_module as fold_module
     from foldviz.api.network import Network as Network
     from foldviz.api.network import load as load
     from foldviz.folding import Stepper as Stepper
@@ -29,6 +30,7 @@ _DEFINED_IN = {
     "compare": "api.comparison",
     "explore": "widgets",
     "fold": "folding",
+    "fold_module": "api.fold_module",
     "load": "api.network",
     "patterns": "folding",
 }

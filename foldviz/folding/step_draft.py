@@ -19,6 +19,7 @@ class StepDraft(Draft):
         super().__init__(editor)
         self.subject, self.force = subject, force
         self.through: list[Node] = []
+        self.consulted: list[Node] = []
         self.changes: list[Change] = []
         self.overruled: list[str] = []
 
@@ -65,6 +66,7 @@ class StepDraft(Draft):
             editor.original.shapes,
             targets,
             tuple(self.through),
+            consulted=tuple(self.consulted),
             changes=tuple(self.changes),
             note=" ".join(dict.fromkeys(self.overruled)) if self.overruled else note,
             has_numbers=source.has_weights,

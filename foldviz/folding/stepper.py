@@ -13,7 +13,7 @@ from foldviz.folding.rules.what_if import step_between
 from foldviz.folding.savings import Savings
 from foldviz.folding.steps import Refusal, Step
 from foldviz.folding.timeline import Timeline
-from foldviz.graph import Graph, Source
+from foldviz.graph import Graph
 from foldviz.graph.graph import AnyGraph, require_graph
 from foldviz.text import listed
 
@@ -198,13 +198,8 @@ def _names(names: str | Iterable[str]) -> tuple[str, ...]:
 
 
 def _for_target(network: Graph, target: str | None) -> Graph:
-    source = network.source
-    if target in (None, source.format):
-        return network
-    if target != "onnx":
-        raise FoldvizError(f"A network can be folded for its own format or for 'onnx', not for {target!r}.")
-    plain = Source("onnx", source.paths, source.notes, source.has_weights, source.example_shapes)
-    return network.derive(source=plain)
+    source = network.source if target is None else network.source.for_target(network, target)
+    return network if source is network.source else network.derive(source=source)
 
 
 def _prerequisites(steps: list[Step]) -> list[Step]:

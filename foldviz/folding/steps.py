@@ -52,6 +52,7 @@ class Step(Struct, frozen=True, eq=False, dict=True, weakref=True):
     shapes: Shapes
     targets: tuple[Node, ...] = ()  # the layers that absorb it
     through: tuple[Node, ...] = ()  # what it crosses on the way
+    consulted: tuple[Node, ...] = ()  # what barred a way that it would have preferred
     affine: Affine | None = None
     numbers: Mapping[str, Array] = {}  # a BatchNorm's gamma, beta, mean, variance, epsilon
     changes: tuple[Change, ...] = ()
@@ -77,8 +78,9 @@ class Step(Struct, frozen=True, eq=False, dict=True, weakref=True):
 
     @cached_property
     def touched(self) -> frozenset[str]:
-        """Those, and the names of all the other nodes that it adds, removes or rewires."""
-        return frozenset((*self.nodes, *(node.name for node in self.edit.removed + self.edit.added)))
+        """Those, and the names of all the other nodes that it adds, removes, rewires or depends on."""
+        others = self.edit.removed + self.edit.added + self.consulted
+        return frozenset((*self.nodes, *(node.name for node in others)))
 
     @property
     def layers(self) -> tuple[str, ...]:

@@ -17,11 +17,16 @@ from foldviz.saving import SourceFile, expanded
 from foldviz.text import listed
 
 
+def is_module(model: Any) -> bool:
+    """Whether it is PyTorch's, told without importing torch."""
+    return any(kind.__module__.startswith("torch.nn") for kind in type(model).__mro__)
+
+
 def load(model: Any, weights: str | PathLike[str] | None = None, *, inputs: Any = None) -> Graph:
     """The graph of anything that `fv.load` takes."""
     if isinstance(model, Graph):
         return model
-    if any(kind.__module__.startswith("torch.nn") for kind in type(model).__mro__):
+    if is_module(model):
         from foldviz.formats.pytorch import reader
 
         return reader.load(model, inputs)

@@ -39,6 +39,15 @@ class Source:
         """Whether the network was derived from a definition that also has losses, labels and the like."""
         return False
 
+    def for_target(self, network: "Graph", target: str) -> "Source":
+        """The source whose `objection` admits the folds that `target` can store."""
+        if target == self.format:
+            return self
+        if target != "onnx":
+            choices = "its own format, for 'onnx' or, if it was loaded from a module, for 'pytorch'"
+            raise FoldvizError(f"A network can be folded for {choices}, not for {target!r}.")
+        return Source("onnx", self.paths, self.notes, self.has_weights, self.example_shapes)
+
     def objection(self, nodes: Mapping[str, Node], edit: Edit) -> str | None:
         """Why this format could not store the network after `edit`, if it could not. `nodes` are those before it."""
         return None

@@ -7,7 +7,6 @@ inputs or outputs sees all of its maps at once.
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import reduce
 
 import numpy as np
@@ -173,11 +172,14 @@ class Backward(Sweep):
         """a*(Q·K) = (a*Q)·K = Q·(a*K) for a scalar a: the first operand that a layer computes takes it."""
         if affine.shifts or affine.axes:
             raise Blocked("not-constant", node, f"{node.title} has no weights, so only a scalar factor can cross it.")
-        operand = node.inputs[1]
-        with suppress(Blocked):
+        operand, scratch = node.inputs[0], StepDraft(self.editor)
+        try:
             if not self.trial:
-                Backward(StepDraft(self.editor), trial=True).run(node.inputs[0], affine, node)
-            operand = node.inputs[0]
+                Backward(scratch, trial=True).run(operand, affine, node)
+        except Blocked as blocked:
+            tried = (self.editor.producers.get(operand), *scratch.through, blocked.obstacle.node)
+            self.draft.consulted += filter(None, tried)
+            operand = node.inputs[1]
         self._push(operand, affine, node)
 
     def _push(self, tensor: str, affine: Affine, reader: Node) -> None:

@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import torch
 
 from foldviz.errors import CannotRun, FoldvizError
-from foldviz.formats.pytorch.call import Call, Tensors, cloned
+from foldviz.runtime.sessions.torch_call import Call, Tensors, cloned, to_array, twin_of
 from foldviz.formats.pytorch.rounding import LargerRounding
 from foldviz.formats.pytorch.tracing import BATCH
 from foldviz.graph import Array, Graph, Node
@@ -23,24 +22,34 @@ Results = Mapping[str, Any]
 
 
 class Check:
-    """`expected` is what the module gives for its example. Raises `CannotRun` if no runtime takes the network."""
+    """Of the export `network`, or else of another `module`. Raises `CannotRun` if no runtime takes the network.
 
-    def __init__(self, call: Call, network: Graph, expected: Results) -> None:
-        self.call, self.network, self.expected = call, network, expected
-        self.session = Session(network)
-        self.outputs = dict(zip(expected, self.session.outputs, strict=True))
+    `expected` is what the call gives for its example, if that is known already.
+    """
+
+    def __init__(self, call: Call, network: Graph, expected: Results | None = None, module: Any = None) -> None:
+        self.call, self.network, self.module = call, network, module
+        self.expected = expected = expected or self._eager(call.example)
+        self.session = Session(network) if module is None else None
+        self.outputs = dict(zip(expected, (port.name for port in network.outputs), strict=True))
         drawn = [name for name, own in self.outputs.items() if any(map(_draws, network.piece([own]).nodes))]
         self.random = self._changing(call.example, expected, drawn) if drawn else []
         self.generator = torch.Generator().manual_seed(0)
 
+    def difference(self) -> str | None:
+        """The first that any input shows."""
+        return next((f"{where}, {difference}" for where, difference in self._differences() if difference), None)
+
+    def holds_on_example(self) -> bool:
+        return not self._difference(self.call.example, self.expected)
+
     def require_same(self) -> None:
-        for where, difference in self._differences():
-            if difference:
-                raise FoldvizError(
-                    f"PyTorch's export of {self.call.name} does not compute what the module does. {where}, "
-                    f"{difference}. A trace misses work on Tensor.data, and freezes branches, Python numbers and "
-                    "state. Use tensor operations there, or load a submodule."
-                )
+        if difference := self.difference():
+            raise FoldvizError(
+                f"PyTorch's export of {self.call.name} does not compute what the module does. {difference}. A trace "
+                "misses work on Tensor.data, and freezes branches, Python numbers and state. Use tensor operations "
+                "there, or load a submodule."
+            )
 
     def holds_at_other_batches(self) -> bool:
         """Tracing has tried twice the example's batch."""
@@ -85,18 +94,26 @@ class Check:
     def _eager(self, tensors: Tensors) -> Results:
         return self.call.apply(self.call.fresh_module(), cloned(tensors))
 
+    def _actual(self, tensors: Tensors) -> dict[str, Array]:
+        if self.session:
+            results = self.session.run(dict(zip(self.call.inputs, map(to_array, tensors), strict=True)))
+            return {name: results[own] for name, own in self.outputs.items()}
+        try:
+            return {name: to_array(y) for name, y in self.call.apply(twin_of(self.module), cloned(tensors)).items()}
+        except Exception as error:  # a module fails with any type of error
+            raise CannotRun(f"{self.call.name} does not run.") from error
+
     def _difference(self, tensors: Tensors, expected: Results) -> str | None:
         if list(expected) != list(self.outputs):
             return f"the module returns {listed(expected)}, and the export {listed(self.outputs)}"
         try:
-            results = self.session.run(dict(zip(self.call.inputs, map(_array, tensors), strict=True)))
+            actual = self._actual(tensors)
         except CannotRun as error:
             return f"it fails ({str(error.__cause__).strip()})"
-        actual = {name: results[own] for name, own in self.outputs.items()}
         for name, tensor in expected.items():
             if (shape := np.shape(actual[name])) != tensor.shape:
                 return f"the output {name!r} is {shape_text(shape)}, but {shape_text(tensor.shape)} in the module"
-        judged = (Values(name, actual[name], _array(expected[name])) for name in expected if name not in self.random)
+        judged = (Values(name, actual[name], to_array(expected[name])) for name in expected if name not in self.random)
         if not (off := [values for values in judged if values.differ]):
             return None
         if changing := self._changing(tensors, expected, [values.name for values in off]):
@@ -104,7 +121,7 @@ class Check:
         for seed in range(MOST_RUNS):
             perturbed = self._with_larger_rounding(tensors, seed)
             for values in off if perturbed else ():
-                values.allow_for(_array(perturbed[values.name]))
+                values.allow_for(to_array(perturbed[values.name]))
             if not (off := [values for values in off if values.differ]):
                 return None
         return off[0].describe()
@@ -112,7 +129,7 @@ class Check:
     def _changing(self, tensors: Tensors, expected: Results, names: list[str]) -> list[str]:
         """Those of these outputs that the module does not give again."""
         again = self._eager(tensors)
-        pairs = ((name, _array(again[name]), _array(expected[name])) for name in names)
+        pairs = ((name, to_array(again[name]), to_array(expected[name])) for name in names)
         return [name for name, new, old in pairs if new.shape != old.shape or Values(name, new, old).differ]
 
     def _with_larger_rounding(self, tensors: Tensors, seed: int) -> Results:
@@ -187,9 +204,3 @@ def _is_data(tensor: Any) -> bool:
 
 def _draws(node: Node) -> bool:
     return node.is_op(*RANDOM) or (node.is_op("Dropout") and bool(node.operand(2)))
-
-
-def _array(tensor: Any) -> Array:
-    if tensor.dtype == torch.bfloat16:
-        return _array(tensor.float()).astype(ml_dtypes.bfloat16)
-    return np.asarray(tensor.detach().numpy(), order="C")

@@ -1,8 +1,17 @@
 """Tidying an exported graph, and naming its parts after the modules that they came from."""
 
 from collections import Counter
+from itertools import accumulate
+from typing import NamedTuple
 
 import onnx
+
+
+class Scope(NamedTuple):
+    """One call of a module."""
+
+    path: str
+    call: str  # the exporter's name for it
 
 
 def constants_to_weights(graph: onnx.GraphProto) -> None:
@@ -18,8 +27,11 @@ def constants_to_weights(graph: onnx.GraphProto) -> None:
             del graph.input[index]
 
 
-def name_after_modules(graph: onnx.GraphProto, paths: dict[str, str]) -> None:
-    """Call a module's only node `layer1.0.conv1`, other nodes `layer1.0.Add`, and each tensor after its node."""
+def name_after_modules(graph: onnx.GraphProto, paths: dict[str, str]) -> dict[str, tuple[Scope, ...]]:
+    """Call a module's only node `layer1.0.conv1`, other nodes `layer1.0.Add`, and each tensor after its node.
+
+    Returns the calls around each node, the outermost first.
+    """
     scopes = [node.name.rpartition("/")[0] for node in graph.node]  # such as /module9/module4_1, for a second call
     size = Counter(scopes)
     parents = {scope.rpartition("/")[0] for scope in scopes}
@@ -39,17 +51,22 @@ def name_after_modules(graph: onnx.GraphProto, paths: dict[str, str]) -> None:
         if alias in paths:
             renamed[tensor.name] = unique(f"{paths[alias]}.{rest}".lstrip("."))
     constants = {tensor.name for tensor in graph.initializer}
+    around = {}
     for node, scope in zip(graph.node, scopes, strict=True):
-        path = paths.get(scope.rpartition("/")[2].partition("_")[0], "")
+        calls = accumulate(f"/{part}" for part in scope.split("/")[1:])
+        own = tuple(Scope(paths.get(call.rpartition("/")[2].partition("_")[0], ""), call) for call in calls)
+        path = own[-1].path if own else ""
         # A BatchNorm module is still a BatchNorm when it holds its activation, as timm's do.
         alone = path and size[scope] == 1 and (scope not in parents or node.op_type == "BatchNormalization")
         node.name = unique(path if alone else f"{path}.{node.op_type}".lstrip("."))
+        around[node.name] = own
         for name in node.input:
             if name in constants and name not in renamed:
                 renamed[name] = unique(f"{node.name}.constant")
         for index, name in enumerate(node.output):
             renamed.setdefault(name, name and (unique(node.name) if index else node.name))
     _rename_tensors(graph, renamed)
+    return around
 
 
 def _rename_tensors(graph: onnx.GraphProto, renamed: dict[str, str]) -> None:

@@ -4,8 +4,9 @@ import math
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
+
+from foldviz.runtime.sessions.torch_call import tensors_in
 
 STEP = 2.0**-23  # of float32. It holds for float64 too, since ONNX's attributes are float32
 STEPS = 16  # the least error, which covers a layer's sums in another order
@@ -39,8 +40,8 @@ class LargerRounding(TorchDispatchMode):  # type: ignore[misc]
         result = operator(*args, **kwargs or {})
         if not operator.is_view and torch.Tag.inplace_view not in operator.tags:
             read = args[0].numel() if args and torch.is_tensor(args[0]) else 0
-            for tensor in pytree.tree_leaves(result):
-                if torch.is_tensor(tensor) and tensor.numel():
+            for tensor in tensors_in(result):
+                if tensor.numel():
                     steps = max(STEPS, math.sqrt(read / tensor.numel()))  # a longer sum is less precise
                     self.perturb(tensor, steps, _absolute_error(name, tensor))
         return result

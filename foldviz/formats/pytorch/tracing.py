@@ -6,16 +6,15 @@ This uses PyTorch's tracing exporter, which needs no other package and is much q
 import contextlib
 import io
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
 import torch
-from torch.utils import _pytree as pytree
 from torch.utils.weak import WeakIdKeyDictionary
 
 from foldviz.errors import FoldvizError
-from foldviz.formats.pytorch.call import Call, Tensors, cloned
-from foldviz.formats.pytorch.naming import constants_to_weights, name_after_modules
+from foldviz.runtime.sessions.torch_call import Call, Tensors, cloned, tensors_in
+from foldviz.formats.pytorch.naming import Scope, constants_to_weights, name_after_modules
 
 BATCH = "N"
 _READS_VALUES = {
@@ -24,8 +23,13 @@ _READS_VALUES = {
 }
 
 
-def export(call: Call, any_batch: bool) -> tuple[onnx.ModelProto, dict[str, Any]]:
-    """The model, and what the module itself gives for the example."""
+class Export(NamedTuple):
+    model: onnx.ModelProto
+    scopes: dict[str, tuple[Scope, ...]]  # the calls of modules around each node
+    expected: dict[str, Any]  # what the module itself gives for the example
+
+
+def export(call: Call, any_batch: bool) -> Export:
     module, example = call.fresh_module(), cloned(call.example)
     try:
         with _RefuseValueReads(example, call.name):
@@ -46,8 +50,7 @@ def export(call: Call, any_batch: bool) -> tuple[onnx.ModelProto, dict[str, Any]
     model.graph.name = call.name
     _forget_invented_sizes(model.graph)
     constants_to_weights(model.graph)
-    name_after_modules(model.graph, flat.paths)
-    return model, results
+    return Export(model, name_after_modules(model.graph, flat.paths), results)
 
 
 class _Flat(torch.nn.Module):  # type: ignore[misc]
@@ -77,13 +80,13 @@ class _RefuseValueReads(torch.overrides.TorchFunctionMode):  # type: ignore[misc
 
     def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = function(*args, **kwargs or {})
-        if any(torch.is_tensor(t) and t in self.dependent for t in pytree.tree_leaves((args, kwargs))):
+        if any(tensor in self.dependent for tensor in tensors_in((args, kwargs))):
             if function.__name__ in _READS_VALUES:
                 raise FoldvizError(
                     f"{self.name} reads its data in Python (Tensor.{function.__name__}), so its graph would hold "
                     "for this example only. Use tensor operations such as torch.where there, or load a submodule."
                 )
-            self.dependent.update({t: True for t in pytree.tree_leaves(result) if torch.is_tensor(t)})
+            self.dependent.update(dict.fromkeys(tensors_in(result), True))
         return result
 
 

@@ -1,4 +1,4 @@
-"""A private copy of a module, bound to the structure of its example."""
+"""A private copy of a PyTorch module, bound to the structure of its example."""
 
 import contextlib
 import copy
@@ -7,11 +7,13 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
 from foldviz.errors import FoldvizError
+from foldviz.graph import Array
 
 Tensors = Sequence[Any]
 
@@ -21,6 +23,7 @@ class Call:
 
     def __init__(self, module: Any, example: Any) -> None:
         self.name = type(module).__name__
+        self.device = next((tensor.device for tensor in (*module.parameters(), *module.buffers())), "cpu")
         self._module = _private_copy(module)
         bound = _bind(self._module, example)
         self._leaves, self._structure = pytree.tree_flatten((bound.args, bound.kwargs))
@@ -33,7 +36,20 @@ class Call:
 
     def fresh_module(self) -> Any:
         """The module as it was given, since a forward pass may write to buffers and attributes."""
-        return copy.deepcopy(self._module, {id(parameter): parameter for parameter in self._module.parameters()})
+        return twin_of(self._module)
+
+    def copy_of_module(self) -> Any:
+        """With parameters of its own."""
+        return _private_copy(self._module)
+
+    def unshare(self) -> None:
+        """Give a layer that has several paths a twin at each, with the same parameters, so that each can fold alone."""
+        first: dict[Any, tuple[Any, str]] = {}
+        for path, part in list(self._module.named_modules(remove_duplicate=False))[1:]:
+            parent, _, name = path.rpartition(".")
+            place = self._module.get_submodule(parent), name
+            if first.setdefault(part, place) != place and part.state_dict() and not any(part.children()):
+                place[0].add_module(name, twin_of(part))
 
     def apply(self, module: Any, tensors: Tensors) -> dict[str, Any]:
         """The module may overwrite `tensors`."""
@@ -47,10 +63,34 @@ def cloned(tensors: Tensors) -> tuple[Any, ...]:
     return tuple(tensor.clone() for tensor in tensors)
 
 
-def _private_copy(module: Any) -> Any:
+def tensors_in(tree: Any) -> list[Any]:
+    return [leaf for leaf in pytree.tree_leaves(tree) if torch.is_tensor(leaf)]
+
+
+def to_array(tensor: Any) -> Array:
+    if tensor.dtype == torch.bfloat16:
+        return to_array(tensor.float()).astype(ml_dtypes.bfloat16)
+    return np.asarray(tensor.detach().numpy(), order="C")
+
+
+def to_tensor(array: Array, like: Any) -> Any:
+    """A copy, in the number type of `like`."""
+    return torch.tensor(array.astype(np.float32) if array.dtype == ml_dtypes.bfloat16 else array, dtype=like.dtype)
+
+
+def unwrapped(module: Any) -> Any:
     module = getattr(module, "_orig_mod", module)  # torch.compile
-    if isinstance(module, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
-        module = module.module
+    wrappers = torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel
+    return module.module if isinstance(module, wrappers) else module
+
+
+def twin_of(module: Any) -> Any:
+    """A copy that shares the parameters."""
+    return copy.deepcopy(module, {id(parameter): parameter for parameter in module.parameters()})
+
+
+def _private_copy(module: Any) -> Any:
+    module = unwrapped(module)
     # deepcopy refuses computed tensors, which weight_norm and cached activations leave behind.
     attributes = (value for part in module.modules() for value in pytree.tree_leaves(vars(part)))
     computed = {id(t): t.detach().clone() for t in attributes if torch.is_tensor(t) and not t.is_leaf}
@@ -86,7 +126,7 @@ def _bind(module: Any, example: Any) -> inspect.BoundArguments:
     def is_shape(value: Any) -> bool:
         return isinstance(value, tuple | list) and len(value) > 1 and all(type(n) is int and n > 0 for n in value)
 
-    def to_tensor(value: Any) -> Any:
+    def own_tensor(value: Any) -> Any:
         if isinstance(value, np.ndarray):
             return torch.tensor(value.copy(), dtype=dtype if value.dtype.kind == "f" else None)
         return value.detach().cpu().clone() if torch.is_tensor(value) else value
@@ -97,7 +137,7 @@ def _bind(module: Any, example: Any) -> inspect.BoundArguments:
         example = dict(example)
         if all(map(is_shape, example.values())):
             example = {key: torch.zeros(shape, dtype=dtype) for key, shape in example.items()}
-    example = pytree.tree_map(to_tensor, example)
+    example = pytree.tree_map(own_tensor, example)
     signature = inspect.signature(module.forward)
     with contextlib.suppress(TypeError):
         if isinstance(example, dict):
