@@ -9,6 +9,7 @@ from foldviz.drift import Pins
 from foldviz.drift.measuring import Metric
 from foldviz.drift.pipeline import first_batches, measure
 from foldviz.drift.recording_pipeline import measure_recording
+from foldviz.formats.loading import is_module
 from foldviz.formats.recordings import is_recording, read_recording
 from foldviz.progress import one_bar
 from foldviz.runtime.backends.backend import Backend
@@ -92,9 +93,14 @@ def compare(
     in the original's layout: arrays, dicts, files, `fv.Images` or any iterable of batches; by default, seeded random
     values. `labels` or `metric` add the accuracy. `pairs` pins layers or tensors of the original to those of the twin.
     `providers` go to ONNX Runtime, and `executor` is a `concurrent.futures` executor or a Dask client.
+    A PyTorch module runs eagerly, and takes its example from `inputs`.
     """
-    own = _backend(original, providers)
     inputs, files = tracking_files(inputs, labels)
+    if is_module(original) or is_module(converted):
+        from foldviz.api.modules import with_eager_modules
+
+        original, converted, inputs = with_eager_modules(original, converted, inputs, providers)
+    own = _backend(original, providers)
     if is_recording(converted):
         measured = measure_recording(own, read_recording(converted), inputs, labels, metric, pairs)
     else:
@@ -108,4 +114,6 @@ def compare_first(original: Any, converted: Any, inputs: Any, batches: int, prov
 
 
 def _backend(model: Any, providers: Providers) -> Backend:
+    if isinstance(model, Backend):
+        return model
     return OnnxRuntime(load(*model) if isinstance(model, tuple) else load(model), providers)

@@ -5,15 +5,17 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from foldviz.api.network import Network
+from foldviz.api.network import Network, load
 from foldviz.errors import FoldvizError
 from foldviz.folding import Step, Stepper
+from foldviz.formats.loading import is_module
 from foldviz.formats.pytorch import reader
 from foldviz.formats.pytorch.check import Check
 from foldviz.formats.pytorch.example import example_from
 from foldviz.formats.pytorch.places import BATCHNORMS, Places
 from foldviz.formats.pytorch.source import ModuleSource
 from foldviz.formats.pytorch.writer import Folded, folded_modules, write_into
+from foldviz.formats.recordings import is_recording
 from foldviz.graph import Graph
 from foldviz.runtime.backends.onnx_runtime import Providers
 from foldviz.runtime.backends.pytorch import Eager
@@ -70,10 +72,19 @@ def _reasons(module: Any, places: Places, modules: dict[str, Folded], stepper: S
     return reasons
 
 
-def eager_backend(module: Any, inputs: Any, twin: Graph | None, providers: Providers, checked: bool) -> tuple[Eager, Any]:
-    """The backend, and the inputs to go on with. Unless it is `checked`, the export may differ from the module."""
-    example, inputs = example_from(module, inputs, twin)
-    network = Network.of(reader.load(module, example, checked=checked))
-    source = network.source
-    assert isinstance(source, ModuleSource)
-    return Eager.confirmed(network, source.call, source.results(network), providers), inputs
+def with_eager_modules(original: Any, converted: Any, inputs: Any, providers: Providers) -> tuple[Any, Any, Any]:
+    """Both sides of a comparison, each module as a backend, and the inputs to go on with."""
+    sides = [original, converted]
+    for index, side in enumerate(sides):
+        if not is_module(side) and not (index and is_recording(side)):
+            sides[index] = load(*side) if isinstance(side, tuple) else load(side)
+    graph = next((side for side in sides if isinstance(side, Graph)), None)
+    for index, side in enumerate(sides):
+        if is_module(side):
+            example, inputs = example_from(side, inputs, graph)
+            # The original's export may be wrong, and the comparison finds that. The twin's blocks stand for the twin.
+            network = Network.of(reader.load(side, example, checked=bool(index)))
+            source = network.source
+            assert isinstance(source, ModuleSource)
+            sides[index] = Eager.confirmed(network, source.call, source.results(network), providers)
+    return sides[0], sides[1], inputs

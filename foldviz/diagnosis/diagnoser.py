@@ -7,6 +7,7 @@ from typing import Any
 
 from foldviz.diagnosis.causes.catalogued import Catalogued, InWeights
 from foldviz.diagnosis.causes.clipping import Clipped, Clipping, clippings
+from foldviz.diagnosis.causes.lost_in_export import lost_in_export
 from foldviz.diagnosis.causes.overflow import Overflow, Overflowed
 from foldviz.diagnosis.causes.rounded_weights import OnGrid, grid_of
 from foldviz.diagnosis.causes.unexplained import unexplained_block
@@ -77,6 +78,9 @@ class Diagnoser:
 
     def _examine(self, block: Block) -> bool:
         """Record what the block shows, and say whether that explains it."""
+        if lost := lost_in_export(block):
+            self.observations.append(lost)
+            return True
         if not block.exceeds_rounding() and block.own_error < math.inf:  # too few values are wrong to fit a cause to
             return False
         test, given = HypothesisTest(block), self._given(block)

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 
 from foldviz.errors import CannotRun, FoldvizError
-from foldviz.runtime.sessions.torch_call import Call, Tensors, cloned, to_array, twin_of
 from foldviz.formats.pytorch.rounding import LargerRounding
 from foldviz.formats.pytorch.tracing import BATCH
 from foldviz.graph import Array, Graph, Node
 from foldviz.graph.constants import RANDOM
 from foldviz.graph.tensor import float_range, is_float
 from foldviz.runtime.sessions.session import Session
+from foldviz.runtime.sessions.torch_call import Call, Tensors, cloned, to_array, twin_of
 from foldviz.runtime.tolerances import EXPORT_MARGIN, EXPORT_TOLERANCE, UNDERFLOW
 from foldviz.text import counted, listed, shape_text
 

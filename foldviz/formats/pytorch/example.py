@@ -40,7 +40,8 @@ def example_from(module: Any, inputs: Any, twin: Graph | None) -> tuple[Any, Any
             return dict(zip(named, _cut(list(named.values()), twin), strict=True)), inputs
         first = list(named.values())
     required = sum(each.default is each.empty and each.kind < each.VAR_POSITIONAL for each in parameters.values())
-    arguments = list(first[: max(len(twin.inputs) if twin else required, 1)]) if isinstance(first, list | tuple) else [first]
+    count = max(len(twin.inputs) if twin else required, 1)  # what follows them is labels, or the next batch
+    arguments = list(first[:count]) if isinstance(first, list | tuple) else [first]
     if not arguments or not all(map(_is_array, arguments)):
         raise FoldvizError(
             f"{type(module).__name__} does not state the shapes of its inputs. Give tensors or a DataLoader as inputs."

@@ -42,7 +42,7 @@ class Places:
             calls[scope.path].append(nodes)
 
         def is_map(node: Node) -> bool:
-            return node.op == "BatchNormalization" or (node.op in ARITHMETIC and any(map(editor.is_constant, node.inputs)))
+            return node.is_op("BatchNormalization", *ARITHMETIC) and any(map(editor.is_constant, node.inputs))
 
         module = call.fresh_module()
         with _Uses(module) as uses:
@@ -60,7 +60,7 @@ class Places:
     def objection(self, nodes: Mapping[str, Node], edit: Edit) -> str | None:
         after = {node.name: node for node in edit.added}
         gone = [node for node in edit.removed if node.name not in after and node.name not in edit.constants]
-        changed = [node for node in edit.added if node.name not in nodes or not edit.weights.keys().isdisjoint(node.inputs)]
+        changed = [node for node in edit.added if node.name not in nodes or edit.weights.keys() & node.inputs]
         for node in (*gone, *changed):
             path = self.paths.get(node.name.removesuffix(NEW_BIAS))
             if path in self.pinned:

@@ -11,11 +11,11 @@ import torch
 from foldviz.errors import CannotRun, FoldvizError
 from foldviz.formats.interface import with_notes
 from foldviz.formats.onnx import from_proto
-from foldviz.runtime.sessions.torch_call import Call
 from foldviz.formats.pytorch.check import Check
 from foldviz.formats.pytorch.source import ModuleSource
 from foldviz.formats.pytorch.tracing import export
 from foldviz.graph import Graph
+from foldviz.runtime.sessions.torch_call import Call
 
 
 def load(module: Any, example: Any, checked: bool = True, unshare: bool = False) -> Graph:

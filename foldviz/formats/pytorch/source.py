@@ -33,14 +33,14 @@ class ModuleSource(Source):
     def results(self, network: Graph) -> dict[str, ModuleResult]:
         """The tensors that modules return. That is the one tensor of a call that anything outside the call reads."""
         editor, leaving = Editor(network), defaultdict[Scope, list[str]](list)
+
+        def leaves(tensor: str, scope: Scope) -> bool:
+            readers = (self.scopes.get(name, ()) for name in editor.reader_names(tensor))
+            return not editor.is_constant(tensor) and (tensor in editor.exposed or any(scope not in x for x in readers))
+
         for node in network.nodes:
             for scope in self.scopes.get(node.name, ()):
-                leaving[scope] += (
-                    name
-                    for name in node.outputs
-                    if not editor.is_constant(name)
-                    if name in editor.exposed or any(scope not in self.scopes.get(x, ()) for x in editor.reader_names(name))
-                )
+                leaving[scope] += (tensor for tensor in node.outputs if leaves(tensor, scope))
         calls = defaultdict(list)
         for scope in leaving:
             calls[scope.path].append(leaving[scope])

@@ -13,8 +13,8 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from foldviz.errors import FoldvizError
-from foldviz.runtime.sessions.torch_call import Call, Tensors, cloned, tensors_in
 from foldviz.formats.pytorch.naming import Scope, constants_to_weights, name_after_modules
+from foldviz.runtime.sessions.torch_call import Call, Tensors, cloned, tensors_in
 
 BATCH = "N"
 _READS_VALUES = {

@@ -63,5 +63,5 @@ def write_into(module: Any, modules: dict[str, Folded]) -> None:
             values = values if values.ndim else np.zeros(like.shape if like is not None else ())  # its Add has gone
             tensor = torch.tensor(np.ascontiguousarray(values), dtype=dtype if like is None else like.dtype)
             setattr(part, name, nn.Parameter(tensor, requires_grad=like is None or like.requires_grad))
-        if parameters and getattr(part, "affine", True) is False:  # a BatchNorm needs both parameters or neither
+        if parameters and hasattr(part, "affine"):
             part.affine = True

@@ -30,6 +30,8 @@ class Eager(Backend):
     A tensor inside a `forward` has no hook, so the export computes it from the nearest of those.
     """
 
+    runs_its_graph = False
+
     def __init__(self, graph: Graph, call: Call, results: Mapping[str, ModuleResult], providers: Providers) -> None:
         self.model = self.graph = graph
         self.call, self.results, self.providers = call, results, providers
@@ -64,7 +66,7 @@ class Eager(Backend):
     def of(self, graph: Graph) -> Backend:
         if graph is self.graph:
             return self
-        if graph.nodes is self.graph.nodes and graph.weights is self.graph.weights and graph.outputs == self.graph.outputs:
+        if all(getattr(graph, part) is getattr(self.graph, part) for part in ("nodes", "weights", "outputs")):
             return Eager(graph, self.call, self.results, self.providers)  # only the sizes of its inputs differ
         return OnnxRuntime(graph, self.providers)
 
