@@ -8,7 +8,7 @@ from foldviz.graph import Edit, Node, Tensor
 from foldviz.graph.channel_maps import ARITHMETIC
 from foldviz.graph.shapes import Shapes
 
-_ELEMENTWISE = ("BatchNormalization", *ARITHMETIC)
+_ELEMENTWISE = ("BatchNormalization", "Sum", "Neg", *ARITHMETIC)
 
 
 class Savings(NamedTuple):

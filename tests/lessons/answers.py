@@ -121,6 +121,14 @@ ANSWERS = {
             "1e-3": "solve for epsilon",
         },
     ],
+    "7-branches": [
+        {
+            "np.pad(kernel, [(0, 0), (0, 0), (1, 1), (1, 1)])": "Right",
+            "np.pad(kernel, [(0, 0), (0, 0), (0, 2), (0, 2)])": "centre",
+            "kernel * np.ones((3, 3))": "must be zero",
+        },
+        {"np.eye(channels)[:, :, None, None]": "Right", "np.ones((channels, channels, 1, 1))": "channel i alone"},
+    ],
 }
 
 # What each lesson's text says of its results, in terms of the notebook's variables.
@@ -154,5 +162,11 @@ CLAIMS = {
         '[(found.cause, found.layer) for found in result.findings] == [("wrong-epsilon", guilty)]',
         "ratio.max() < 1 and ratio[variance.argmin()] < ratio[variance.argmax()]",
         "again.verdict.same",
+    ],
+    "7-branches": [
+        "len(step.merged.branches) == 3 and merged.batchnorms == 0",
+        "np.allclose(alone[..., 0, 0], together[..., 0, 0])",
+        "np.median(rounding_error(together)) > 2 * np.median(rounding_error(alone))",
+        "rounding_error(together).max() == 1",
     ],
 }
