@@ -66,8 +66,8 @@ def parse(argv: Sequence[str] | None) -> Namespace:
 
     written = "an .onnx file, or for a Caffe or Darknet model, a .prototxt or .cfg and optionally its weights file"
     fold.add_argument("-o", "--output", type=Path, nargs="+", required=True, metavar="OUT", help=written)
-    kinds = ("backward", "forward", "merge", "activation", "copy", "scale")
-    fold.add_argument("--kinds", nargs="+", choices=kinds, metavar="KIND", help=f"of {', '.join(kinds)} (the first 4)")
+    kinds = ("backward", "forward", "merge", "branches", "pad", "activation", "copy", "scale", "norm")
+    fold.add_argument("--kinds", nargs="+", choices=kinds, metavar="KIND", help=f"of {', '.join(kinds)} (the first 6)")
     fold.add_argument("--layers", nargs="+", metavar="NAME", help="fold only at these layers")
     fold.add_argument("--deploy", type=Path, metavar="PROTOTXT", help="fill this hand-written Caffe definition")
     fold.add_argument("--no-check", action="store_true", help="write without running the result first")
