@@ -97,7 +97,7 @@ class Merged(Struct, frozen=True, eq=False, dict=True):
     def weight(self) -> Array:
         total = np.zeros(self.shape)
         for branch in self.branches:
-            taps, values = total[(..., *self.taps_of(branch))], branch.weight.exact()
+            taps, values = total[:, :, *self.taps_of(branch)], branch.weight.exact()
             if branch.groups == self.groups:
                 taps += values
             else:

@@ -1,4 +1,4 @@
-"""Branches, Pads, norms and odd spellings. Plain ONNX Runtime judges each result, and foldviz's own checks must agree."""
+"""Branches, Pads, norms and odd spellings. ONNX Runtime judges each result, and foldviz's own checks must agree."""
 
 import numpy as np
 import onnx

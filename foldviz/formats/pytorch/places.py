@@ -94,7 +94,10 @@ class _Uses(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __init__(self, root: Any) -> None:
         super().__init__()
         self.stack: list[_Frame] = []
-        self.owners, self.irregular, self.borrowed, self.derived = defaultdict(set), set(), set(), set()
+        self.owners: defaultdict[int, set[Any]] = defaultdict(set)  # of each parameter and buffer
+        self.irregular: set[Any] = set()  # the modules with a call that was not `in_a_row`
+        self.borrowed: set[Any] = set()  # those whose parameters another module reads
+        self.derived: set[Any] = set()  # those that compute something from their parameters first
         for module in root.modules():
             module.register_forward_pre_hook(self._enter, prepend=True)
             module.register_forward_hook(self._leave)
