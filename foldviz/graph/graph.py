@@ -39,6 +39,11 @@ class Source:
         """Whether the network was derived from a definition that also has losses, labels and the like."""
         return False
 
+    @property
+    def has_module(self) -> bool:
+        """Whether the network was exported from a PyTorch module that can be given back."""
+        return False
+
     def for_target(self, network: "Graph", target: str) -> "Source":
         """The source whose `objection` admits the folds that `target` can store."""
         if target == self.format:

@@ -8,7 +8,7 @@ import numpy as np
 from foldviz.drift.measuring.weights import quartiles
 from foldviz.folding import Change, Step
 from foldviz.folding.affine.linear import Kernel
-from foldviz.folding.formula import Formula, Line
+from foldviz.folding.formula import Formula, Grid, Line
 from foldviz.graph import Array
 from foldviz.report import figures
 from foldviz.report.figures import Plot
@@ -21,7 +21,9 @@ def first_channel(step: Step) -> int:
 
 
 def equations(formula: Formula) -> Html | None:
-    return tag("div.formula", map(_equation, formula.lines)) if formula.lines else None
+    signs = ["", *"+" * (len(formula.grids) - 2), "="]
+    kernels = tag("div.kernels", map(_kernel, signs, formula.grids)) if formula.grids else None
+    return join(kernels, tag("div.formula", map(_equation, formula.lines))) if formula.lines else None
 
 
 def parameters(formula: Formula) -> Html | None:
@@ -53,6 +55,12 @@ def plots(step: Step, channel: int | None = None, layer: str = "") -> list[Plot]
 def several_layers(step: Step) -> Html | None:
     count = sum(1 for change in step.changes if change.kernel)
     return tag("p.muted", f"This is one of the {count} layers that absorb it.") if count > 1 else None
+
+
+def _kernel(sign: str, grid: Grid) -> Html:
+    rows = (tag("tr", (tag("td", cell) if cell else tag("td.padding", "0") for cell in cells)) for cells in grid.rows)
+    kernel = tag("table.sum" if sign == "=" else "table", tag("caption", grid.title), rows)
+    return tag("div", tag("b", sign) if sign else None, kernel)
 
 
 def _equation(equation: Line) -> Html:

@@ -86,6 +86,13 @@ class Explorer(ExplorerState, SnapshotWidget, anywidget.AnyWidget):
     def converted_graph(self) -> GraphView | None:
         return self._linked.converted if self._linked else None
 
+    @property
+    def module(self) -> Any:
+        """For a PyTorch module: a new one, with those of the steps taken that it can hold."""
+        from foldviz.api.modules import module_after
+
+        return module_after(self.stepper.original, self.stepper.taken)
+
     def act(self, name: str, /, **arguments: Any) -> None:
         """Do what a control does. An error shows in the explorer."""
         actions.perform(self, name, **arguments)
@@ -206,7 +213,7 @@ def explore(
     metric: Any = None,
     providers: Any = None,
 ) -> Explorer:
-    """Step through the folds of a network, a file or a stepper; or look into a comparison.
+    """Step through the folds of a network, a file, a PyTorch module or a stepper; or look into a comparison.
 
     `inputs`, `labels`, `metric` and `providers` are those of `fv.compare`. With `target="onnx"`, a Caffe or Darknet
     network also gets the folds that its own format cannot store. `tab` and `layer` say where to open, `height` is in

@@ -14,6 +14,7 @@ from foldviz.api.stepper import Stepper
 from foldviz.errors import FoldvizError
 from foldviz.folding import Refusal, Step
 from foldviz.folding.timeline import Bookmark
+from foldviz.formats.loading import is_module
 from foldviz.progress import checkpoint
 from foldviz.runtime.data.source_files import data_files
 from foldviz.saving import SourceFile
@@ -123,6 +124,11 @@ class ExplorerState(traitlets.HasTraits):
 
     def load(self, subject: Any, target: str | None = None, tab: str | None = None) -> None:
         """Show a stepper, a comparison, or anything that `fv.load` takes, in place of what is shown."""
+        if is_module(subject):
+            from foldviz.formats.pytorch.example import example_from
+
+            example, self._data["inputs"] = example_from(subject, self._data["inputs"], None)
+            subject = load(subject, inputs=example)
         if not isinstance(subject, Stepper | Comparison):
             subject = Stepper(load(*subject) if isinstance(subject, tuple) else load(subject), target=target)
         with self._opening(subject), self.changing():

@@ -14,7 +14,6 @@ from torch.nn import functional as F  # noqa: E402
 from torch.utils.data import DataLoader, TensorDataset  # noqa: E402
 
 import foldviz as fv  # noqa: E402
-from foldviz.api.modules import module_after  # noqa: E402
 
 
 class Net(nn.Module):
@@ -159,11 +158,12 @@ def classifier():
 
 def test_the_steps_taken_go_into_the_module_as_far_as_it_holds_them():
     module, x = classifier().eval(), torch.randn(2, 4, 6, 6)
-    stepper = fv.Stepper(fv.load(module, inputs=x))
-    stepper.apply("1")
-    assert list(module_after(stepper.original, stepper.taken).not_folded) == ["2.n", "2.skip"]
+    explorer = fv.explore(module, x)
+    (stepper := explorer.stepper).apply("1")
+    assert list(explorer.module.not_folded) == ["2.n", "2.skip"]
     assert stepper.finish().batchnorms == 0
-    folded = module_after(stepper.original, stepper.taken)
+    folded = explorer.module
+    explorer.close()
     assert list(folded.not_folded) == ["2.skip"]
     torch.testing.assert_close(folded(x), module(x))
     assert fv.fold(stepper.original, target="pytorch").batchnorms == 1

@@ -20,6 +20,10 @@ class ModuleSource(Source):
     scopes: Mapping[str, tuple[Scope, ...]] = field(repr=False)  # the calls around each node, the outermost first
     places: Places | None = field(default=None, repr=False)
 
+    @property
+    def has_module(self) -> bool:
+        return True
+
     def for_target(self, network: Graph, target: str) -> Source:
         if target != "pytorch":
             return replace(self, places=None) if target == "onnx" else super().for_target(network, target)

@@ -11,6 +11,7 @@ from foldviz.widgets.background import Pending
 from foldviz.widgets.panels.page import Page, button, line
 
 MAX_SCRIPT_LINES = 500
+MODULE_HINT = "In Python, explorer.module is your PyTorch module with those of these steps that it can hold."
 
 
 def panel(page: Page) -> Html:
@@ -52,6 +53,7 @@ def _folded(page: Page, stem: str) -> Content:
         _form("network", f"{stem}.{mark}{WRITTEN[own][0]}", "Save", "primary"),
         _export_note(page),
         line(switch) if origin != "onnx" else None,
+        tag("p.muted", MODULE_HINT) if stepper.original.source.has_module else None,
         tag("h3", "These steps as Python"),
         script,
     )
