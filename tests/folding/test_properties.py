@@ -58,10 +58,12 @@ def check_graph(choose, seed, size, kind=RandomGraph):
     assert {node.name for node in folded.nodes if node.op == "BatchNormalization"} <= explained
 
     stepper, states = fv.Stepper(net), []
-    while stepper.pending:
+    while True:
         opt_in = [step for node in stepper.network.nodes for step in stepper.offers(node.name) if step.exact]
+        if not stepper.pending and all(step.kind != "norm" for step in opt_in):
+            break
         before = stepper.position, content(stepper.network)
-        step = stepper.apply(choose(stepper.pending * 2 + opt_in))
+        step = stepper.apply(choose(stepper.pending * 4 + opt_in))
         assert step.title in str(step.formula(0))
         states.append(before)
         require_exact(stepper.network)
@@ -96,7 +98,7 @@ class StructuredGraph(RandomGraph):
 
 def test_structures_fold_exactly_in_any_order_and_undo():
     taken = Counter(kind for seed in range(120) for kind in check_graph(chooser(seed), seed, 4, StructuredGraph))
-    assert min(taken[kind] for kind in ("branches", "pad", "norm")) >= 3, taken
+    assert min(taken[kind] for kind in ("branches", "pad", "norm")) >= 10, taken
 
 
 def check_stale(seed):
