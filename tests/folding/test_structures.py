@@ -67,6 +67,7 @@ IMAGES = {
     "broadcast channel": (lambda m, x: m.op("Add", m.conv(x, 4, 1), x), "Conv Add", ["misaligned"]),
     "broadcast pixel": (lambda m, x: m.op("Add", m.conv(x, 4, 4, 6), x), "Conv Add", ["misaligned"]),
     "second reader": (shared_conv, "Conv Conv Add Mul", ["second-reader"]),
+    "two maps of one Conv": (lambda m, x: m.op("Add", m.bn(y := m.conv(x, 4, 4), 4), m.bn(y, 4)), "Conv", []),
     "rejoining": (rejoined, "ConvTranspose AveragePool Add AveragePool Add", []),
     "pad ahead": (lambda m, x: m.conv(pad(m, x), 4, 4, 3, strides=[2, 2], **SAME), "Conv", []),
     "pad behind": (lambda m, x: m.bn(pad(m, m.conv(x, 4, 4, bias=False, strides=[2, 2])), 4), "Conv", []),

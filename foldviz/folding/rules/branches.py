@@ -50,7 +50,8 @@ def _paths_by_input(editor: Editor, sums: list[Node], terms: list[Term]) -> dict
     paths = defaultdict(list)
     for term in terms:
         conv = editor.producers.get(term.source)
-        if not (conv and conv.is_op("Conv") and conv.scope == sums[0].scope):
+        # In y + BatchNorm(y), the sum is a second reader of y, as it is for the BatchNorm's own fold.
+        if not (conv and conv.is_op("Conv") and conv.scope == sums[0].scope) or _adds_itself(term, terms):
             paths[term.source].append(_Path(term))
             continue
         if term.source in editor.exposed or not editor.reader_names(term.source) <= inside:
@@ -60,6 +61,10 @@ def _paths_by_input(editor: Editor, sums: list[Node], terms: list[Term]) -> dict
             copies.append(reader := copy)
         paths[reader.inputs[0]].append(_Path(term, conv, tuple(copies)))
     return paths
+
+
+def _adds_itself(term: Term, terms: list[Term]) -> bool:
+    return not term.maps and any(other.source == term.source and other.maps for other in terms)
 
 
 def _weights(editor: Editor, path: _Path) -> int:
@@ -93,6 +98,8 @@ def _merge_into(
     if kept := next((term for term in rest if any(term.source in node.outputs for node in (conv, *gone))), None):
         raise Blocked("second-reader", last, f"{last.title} also needs {kept.source!r} as it is.")
     draft.subject = tuple(dict.fromkeys((*sums, *gone)))
+    for term in rest:  # another step there could make it a branch
+        draft.consulted += filter(None, (*term.nodes, editor.producers.get(term.source)))
     result = draft.new_name_like(conv.outputs[0], "_merged") if rest else last.outputs[0]
     _write_conv(draft, merged, source, result)
     _write_sum(draft, last, result, rest, conv)

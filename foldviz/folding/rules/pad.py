@@ -65,6 +65,7 @@ def _into_producer(draft: StepDraft, pad: Node, readers: list[Node]) -> Step | N
         require_float_input(draft, conv)
         _widen(draft, conv, windows, amounts, of_result=True)
         draft.put(draft.current(conv).replaced(outputs=pad.outputs))
+        draft.consulted += readers
         return draft.step(PAD, (conv,))
     except Blocked:  # nobody expects a Pad to fold this way, so it is no refusal
         return None
