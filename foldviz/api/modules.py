@@ -5,6 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import torch
+
 from foldviz.api.network import Network, load
 from foldviz.errors import FoldvizError
 from foldviz.folding import Step, Stepper
@@ -82,9 +84,15 @@ def with_eager_modules(original: Any, converted: Any, inputs: Any, providers: Pr
     for index, side in enumerate(sides):
         if is_module(side):
             example, inputs = example_from(side, inputs, graph)
-            # The original's export may be wrong, and the comparison finds that. The twin's blocks stand for the twin.
-            network = Network.of(reader.load(side, example, checked=bool(index)))
-            source = network.source
-            assert isinstance(source, ModuleSource)
-            sides[index] = Eager.confirmed(network, source.call, source.results(network), providers)
+            sides[index] = _as_side(side, example, providers, is_twin=bool(index))
     return sides[0], sides[1], inputs
+
+
+def _as_side(module: Any, example: Any, providers: Providers, is_twin: bool) -> Eager | Network:
+    if any(tensor.dtype == torch.float64 for tensor in module.parameters()):
+        return load(module, inputs=example)  # ONNX's attributes are float32, so no graph is within its rounding
+    # The original's export may be wrong, and the comparison finds that. A twin's blocks have to stand for it.
+    network = Network.of(reader.load(module, example, checked=is_twin))
+    source = network.source
+    assert isinstance(source, ModuleSource)
+    return Eager.confirmed(network, source.call, source.results(network), providers)

@@ -43,7 +43,7 @@ def is_sum(editor: Editor, node: Node) -> bool:
 
 
 def is_last_sum(editor: Editor, node: Node) -> bool:
-    if not is_sum(editor, node):
+    if node.op not in SUMS or not is_sum(editor, node):  # the planner asks this of every node
         return False
     reader = editor.sole_reader(node.outputs[0])
     return not (reader and is_sum(editor, reader) and private_producer(editor, node.outputs[0], reader))

@@ -49,8 +49,8 @@ class Source:
         if target == self.format:
             return self
         if target != "onnx":
-            choices = "its own format, for 'onnx' or, if it was loaded from a module, for 'pytorch'"
-            raise FoldvizError(f"A network can be folded for {choices}, not for {target!r}.")
+            hint = " Load it from a PyTorch module for that." * (target == "pytorch")
+            raise FoldvizError(f"A network can be folded for its own format or for 'onnx', not for {target!r}.{hint}")
         return Source("onnx", self.paths, self.notes, self.has_weights, self.example_shapes)
 
     def objection(self, nodes: Mapping[str, Node], edit: Edit) -> str | None:

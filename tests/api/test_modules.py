@@ -216,6 +216,13 @@ def test_two_modules_compare():
         fv.compare(module, folded)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float64])
+def test_other_number_types_fold_and_compare(dtype):
+    module, x = trained(FOLDS["concat"]).to(dtype), torch.randn(2, 4, 6, 6, dtype=dtype)
+    folded = fv.fold_module(module, x)
+    assert folded.a.bias.dtype == dtype and fv.compare(module, folded, x).verdict.same
+
+
 def test_a_module_of_several_inputs_compares():
     class Pair(nn.Module):
         def forward(self, a, b):

@@ -97,7 +97,7 @@ class StructuredGraph(RandomGraph):
 
 
 def test_structures_fold_exactly_in_any_order_and_undo():
-    taken = Counter(kind for seed in range(120) for kind in check_graph(chooser(seed), seed, 4, StructuredGraph))
+    taken = Counter(kind for seed in range(160) for kind in check_graph(chooser(seed), seed, 4, StructuredGraph))
     assert min(taken[kind] for kind in ("branches", "pad", "norm")) >= 10, taken
 
 
