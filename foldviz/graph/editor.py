@@ -1,10 +1,10 @@
 """`Editor`: a graph's index, which applies a draft's `Edit` and undoes it in time proportional to its size."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Set
+from collections.abc import Callable, Collection, Hashable, Mapping, Set
 from itertools import chain
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 from foldviz.graph.constants import EVALUABLE, QUANTISERS, evaluate
 from foldviz.graph.edit import Edit
@@ -12,6 +12,8 @@ from foldviz.graph.graph import Graph
 from foldviz.graph.node import Node
 from foldviz.graph.port import Shape
 from foldviz.graph.tensor import Tensor
+
+Result = TypeVar("Result")
 
 
 class Editor:
@@ -28,7 +30,9 @@ class Editor:
         self.order[""] = (-1, 0)
         bodies = [body for node in network.nodes for body in node.bodies]
         self.exposed = {port.name for ports in (network.outputs, *(body.outputs for body in bodies)) for port in ports}
-        self.memo: dict[Node, Any] = {}  # a cache for the editor's users, which each change clears
+        # By axis, the sizes of tensors that its users have worked out. An edit keeps the shape that goes with a name.
+        self.sizes: defaultdict[int, dict[str, int]] = defaultdict(dict)
+        self._memo: dict[Hashable, Any] = {}
         self._readers: defaultdict[str, dict[str, Node]] = defaultdict(dict)
         self._static: dict[str, bool] = {}  # results computed from weights alone -> whether a quantiser is involved
         self._evaluated: dict[str, Tensor | None] = {}
@@ -37,6 +41,13 @@ class Editor:
             self._insert(node)
         fed = (port.name for ports in (network.inputs, *(body.inputs for body in bodies)) for port in ports)
         self._reserved = {*fed, *self.producers, *network.removed, *(body.scope for body in bodies)}
+
+    def memoised(self, key: Hashable, compute: Callable[[], Result]) -> Result:
+        """What `compute` gives, kept until the graph next changes."""
+        if key not in self._memo:
+            self._memo[key] = compute()
+        result: Result = self._memo[key]
+        return result
 
     def readers(self, tensor: str) -> Collection[Node]:
         return self._readers[tensor].values()
@@ -103,6 +114,7 @@ class Editor:
         self._swap(edit.added, edit.removed)
         for name in edit.anchors:
             self.order.pop(name, None)
+        self.sizes.clear()  # the edit's names are free again
         self._evaluated.clear()
 
     def sorted_nodes(self) -> list[Node]:
@@ -123,7 +135,7 @@ class Editor:
         )
 
     def _swap(self, old: tuple[Node, ...], new: tuple[Node, ...]) -> None:
-        self.memo.clear()
+        self._memo.clear()
         for node in old:
             del self.nodes[node.name]
             for name in node.inputs:

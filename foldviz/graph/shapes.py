@@ -164,7 +164,8 @@ def _computed_sizes(network: Structure, found: dict[str, Port]) -> dict[str, Ten
             result = _numbers(shape, np.arange(len(shape)))
         elif node.op in ("Gather", "Slice") and source in sizes and all(name in values for name in node.inputs[1:]):
             operands = [Tensor(np.arange(len(sizes[source]))), *(values[name] for name in node.inputs[1:])]
-            picked = evaluate(node, operands, network.opset)
+            # A Gather's indices are the axes themselves, which saves importing the evaluator.
+            picked = operands[1] if node.op == "Gather" else evaluate(node, operands, network.opset)
             result = picked and _numbers(sizes[source], picked.array())
         elif all(name in values for name in node.inputs if name):
             result = evaluate(node, [values.get(name) for name in node.inputs], network.opset)
@@ -174,6 +175,8 @@ def _computed_sizes(network: Structure, found: dict[str, Port]) -> dict[str, Ten
 
 
 def _numbers(shape: Shape, axes: Array) -> Tensor | None:
+    if axes.dtype.kind != "i" or not all(-len(shape) <= axis < len(shape) for axis in axes.flat):
+        return None
     picked = [shape[axis] for axis in axes.flat]
     known = all(isinstance(size, int) for size in picked)
     return Tensor(np.array(picked, np.int64).reshape(axes.shape)) if known else None

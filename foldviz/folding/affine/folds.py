@@ -25,10 +25,8 @@ def map_rule(attempt: Callable[[StepDraft, Map], Step | None], direction: str = 
     """The rule that tries `attempt` on each map that starts at a node. `direction` labels its obstacles."""
 
     def rule(editor: Editor, node: Node) -> Outcome:
-        if node not in editor.memo:
-            editor.memo[node] = _maps_at(editor, node)
         refusal = None
-        for subject in editor.memo[node]:
+        for subject in editor.memoised(("maps", node), lambda: _maps_at(editor, node)):
             try:
                 return attempt(StepDraft(editor, subject.nodes, force), subject) or refusal
             except Blocked as blocked:

@@ -119,6 +119,10 @@ def shape_of(editor: Editor, tensor: str, depth: int = 6) -> Shape | None:
     shape, producer = editor.shape(tensor), editor.producers.get(tensor)
     if (shape is not None and (len(shape) < 2 or isinstance(shape[1], int))) or not producer or not depth:
         return shape
+    return editor.memoised(("shape", tensor, depth), lambda: _shape_after(editor, producer, shape, depth))
+
+
+def _shape_after(editor: Editor, producer: Node, shape: Shape | None, depth: int) -> Shape | None:
     if producer.is_op("Conv", "ConvTranspose", "Gemm"):
         weight = editor.constant(producer.inputs[1])
         if weight and (layer := Linear.of(producer, weight.shape)):

@@ -5,8 +5,11 @@ the way loses it: its old value is `affine` of its new one. Nodes are visited in
 inputs or outputs sees all of its maps at once.
 """
 
+from bisect import insort
+from collections import Counter
 from collections.abc import Iterator
 from functools import reduce
+from itertools import accumulate, filterfalse, pairwise
 
 import numpy as np
 
@@ -15,7 +18,7 @@ from foldviz.folding.affine.linear import LINEAR_OPS, weight_slot
 from foldviz.folding.affine.passing import PASSING, impassable, indices, known_shape, known_size, sliced
 from foldviz.folding.step_draft import StepDraft
 from foldviz.folding.steps import Blocked
-from foldviz.graph import Array, Node
+from foldviz.graph import Node
 from foldviz.graph.affine import Affine
 
 ABSORBERS = (*LINEAR_OPS, "BatchNormalization")
@@ -27,16 +30,23 @@ REACH = 256  # nodes that one map may cross; it bounds the time that each refusa
 class Sweep:
     def __init__(self, draft: StepDraft) -> None:
         self.draft, self.editor = draft, draft.editor
-        self.waiting: dict[Node, dict[str, Affine]] = {}
+        self._waiting: dict[Node, dict[str, Affine]] = {}
+        self._queue: list[Node] = []  # the same nodes, in running order
+
+    def _maps_for(self, node: Node) -> dict[str, Affine]:
+        """The maps that wait at a node, by tensor. Asking for them schedules its visit."""
+        if node not in self._waiting:
+            insort(self._queue, node, key=lambda node: self.editor.order[node.name])
+        return self._waiting.setdefault(node, {})
 
     def _visits(self, forward: bool) -> Iterator[tuple[Node, dict[str, Affine]]]:
-        while self.waiting:
-            node = (min if forward else max)(self.waiting, key=lambda node: self.editor.order[node.name])
+        while self._queue:
+            node = self._queue.pop(0 if forward else -1)
             if node.op not in ABSORBERS:
                 self.draft.through.append(node)
             if len(self.draft.through) > REACH:
                 raise Blocked("too-far", node, f"No layer absorbs it within {REACH} nodes, as far as {node.title}.")
-            yield node, self.waiting.pop(node)
+            yield node, self._waiting.pop(node)
 
     def _require_hidden(self, tensor: str) -> None:
         if tensor in self.editor.exposed:
@@ -48,25 +58,27 @@ class Sweep:
         axis: int = node.attrs.get("axis", 0)
         return axis if axis >= 0 else axis % max(len(known_shape(self.draft, node, tensors[0])), 1)
 
-    def _parts(self, node: Node, tensors: tuple[str, ...]) -> tuple[int, list[Array]]:
-        """The axis of a Concat or Split, and the positions of each of its parts along it."""
+    def _bounds(self, node: Node, tensors: tuple[str, ...]) -> tuple[int, list[int]]:
+        """The axis of a Concat or Split, and where along it each part starts and the last one ends."""
         axis = self._axis(node, tensors)
-        ends = np.cumsum([known_size(self.draft, node, tensor, axis) for tensor in tensors])
-        return axis, np.split(np.arange(ends[-1]), ends[:-1])
+        sizes = self.editor.sizes[axis]
+        for tensor in filterfalse(sizes.__contains__, tensors):
+            sizes[tensor] = known_size(self.draft, node, tensor, axis)
+        return axis, [0, *accumulate(map(sizes.__getitem__, tensors))]
 
     def _divide(self, node: Node, affine: Affine, tensors: tuple[str, ...]) -> list[Affine]:
         if not affine.axes or self._axis(node, tensors) not in affine.axes:
             return [affine] * len(tensors)
-        axis, parts = self._parts(node, tensors)
-        if affine.shape[axis] != sum(map(len, parts)):
+        axis, bounds = self._bounds(node, tensors)
+        if affine.shape[axis] != bounds[-1]:
             raise Blocked("wrong-axis", node, f"The factors do not match the channels of {node.title}.")
+        parts = (np.arange(start, stop) for start, stop in pairwise(bounds))
         return [affine.selected(axis, index) if index.size else Affine() for index in parts]
 
     def _join(self, node: Node, maps: dict[str, Affine], tensors: tuple[str, ...]) -> Affine:
-        axis, parts = self._parts(node, tensors)
-        pairs = [(maps[name], index) for name, index in zip(tensors, parts, strict=True) if name in maps]
-        whole = (affine.embedded(axis, index, sum(map(len, parts))) for affine, index in pairs)
-        return reduce(Affine.then, whole).compact()
+        axis, bounds = self._bounds(node, tensors)
+        parts = ((maps[name], np.arange(*bounds[slot : slot + 2])) for slot, name in enumerate(tensors) if name in maps)
+        return reduce(Affine.then, (affine.embedded(axis, index, bounds[-1]) for affine, index in parts)).compact()
 
     def _aligned(self, node: Node, affine: Affine, operand: str, forward: bool) -> Affine:
         """A map on a sum as one on its operand, or the reverse. Broadcasting may stand between the two."""
@@ -138,7 +150,7 @@ class Backward(Sweep):
         if producer.op in ("Relu", "LeakyRelu", "PRelu"):  # this says more than a second reader would
             PASSING[producer.op](self.draft, producer, affine, False)
         self._require_hidden(tensor)
-        if reader.inputs.count(tensor) > 1:
+        if self.editor.memoised(("reads", reader), lambda: Counter(reader.inputs))[tensor] > 1:
             raise Blocked("second-reader", reader, f"{reader.title} reads the result of {producer.title} twice.")
         for other in self.editor.value_readers(tensor):
             if other.name != reader.name and (spared := self._sparing(affine, reader, other)) is not None:
@@ -147,7 +159,7 @@ class Backward(Sweep):
                 reason = f"{other.title} also reads the result of {producer.title}, and needs it as it is."
                 self.draft.forbid("second-reader", other, reason)
         self.draft.revalue(tensor)
-        maps = self.waiting.setdefault(producer, {})
+        maps = self._maps_for(producer)
         maps[tensor] = maps[tensor].then(affine) if tensor in maps else affine
 
     def _sparing(self, affine: Affine, reader: Node, other: Node) -> Affine | None:
@@ -224,4 +236,4 @@ class Forward(Sweep):
         for reader in self.editor.value_readers(tensor):
             if reader.domain or reader.op not in KNOWN:
                 raise impassable(reader)
-            self.waiting.setdefault(reader, {})[tensor] = affine
+            self._maps_for(reader)[tensor] = affine
