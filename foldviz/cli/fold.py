@@ -10,6 +10,7 @@ from foldviz.errors import FoldvizError
 from foldviz.folding import Stepper
 from foldviz.folding.overview import already_folded
 from foldviz.formats.saving import destination, files_written, require_storable
+from foldviz.graph.tensor import multiplied_out
 from foldviz.saving import require_writable
 from foldviz.text import counted, listed
 
@@ -34,6 +35,8 @@ def run(arguments: Namespace) -> int:
     if not arguments.no_check:
         from foldviz.drift.fold_check import verify
 
+        # The check reads each folded weight twice and the writer once more, so it is rounded ahead of all three.
+        folded = folded.derive(folded.shapes, weights=multiplied_out(folded.weights))
         check = verify(network, folded, data)
         if not check.passed:
             raise FoldvizError(f"The folded network failed its check, so nothing was written. {check.text}")

@@ -1,6 +1,8 @@
 """Checking a fold by running it, before it is written."""
 
+import os
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -23,6 +25,7 @@ from foldviz.runtime.data.random_inputs import random_feeds
 from foldviz.text import counted
 
 GUESSED_SIZE = 16
+BLOCK_THREADS = max(1, (os.cpu_count() or 1) // 2)  # the whole networks run at the same time
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,14 @@ def verify(original: Graph, folded: Graph, inputs: Any = None) -> Check:
     """
     original.piece(()).require_complete("checked")
     blocks = list(_changed_blocks(original, folded))
-    errors = [_error_alone(*pair) for pair in track(blocks, "Checking blocks", len(blocks))]
+    # The blocks get a second thread. The whole stays on this one, where an interrupt can stop a long pass over data.
+    worker = ThreadPoolExecutor(1)
+    try:
+        pending = worker.map(lambda pair: _error_alone(*pair), blocks)
+        verdict = _whole(original, folded, inputs)
+        errors = list(track(pending, "Checking blocks", len(blocks)))
+    finally:
+        worker.shutdown(cancel_futures=True)
     for (block, _), error in zip(blocks, errors, strict=True):
         if error and not error.within_rounding:
             text = f"Run alone, the block that ends in {block.outputs[0].name!r} is off by {error.size:.1e}."
@@ -50,30 +60,24 @@ def verify(original: Graph, folded: Graph, inputs: Any = None) -> Check:
     worst = max((error.size for error in errors if error), default=0.0)
     ran = sum(error is not None for error in errors)
     alone = f"Run alone on random values, {ran} of {counted(len(blocks), 'changed block')} agree within {worst:.1e}."
-    try:
-        verdict = _whole(original, folded, inputs)
-    except CannotRun as error:
-        passed = all(errors) and not _runs(original, inputs)
-        return Check(passed, False, worst, f"The network cannot run whole. {alone} ({error})")
+    if isinstance(verdict, str):
+        # If the original runs against itself, the failure is the folded network's.
+        passed = all(errors) and isinstance(_whole(original, original, inputs), str)
+        return Check(passed, False, worst, f"The network cannot run whole. {alone} ({verdict})")
     if verdict.outcome is not Outcome.CANNOT_TELL:
         return Check(verdict.same, True, verdict.output_error, f"{verdict} {alone}")
     return Check(all(errors), False, worst, f"{alone} For the whole network: {verdict}")
 
 
-def _runs(original: Graph, inputs: Any) -> bool:
-    """Whether the original runs, so that a failure is the folded network's."""
+def _whole(original: Graph, folded: Graph, inputs: Any) -> Verdict | str:
+    """The verdict, or why the networks cannot run. One random input is enough, since each block has its own."""
+    sides = OnnxRuntime(original), OnnxRuntime(folded)
     try:
-        _whole(original, original, inputs)
-    except CannotRun:
-        return False
-    return True
-
-
-def _whole(original: Graph, folded: Graph, inputs: Any) -> Verdict:
-    """One random input is enough, since each block has had its own."""
-    if inputs is None:
-        return Measurement.on(first_batches(OnnxRuntime(original), OnnxRuntime(folded), None, 1)).verdict
-    return Measurement(measure(OnnxRuntime(original), OnnxRuntime(folded), inputs)).verdict
+        if inputs is None:
+            return Measurement.on(first_batches(*sides, None, 1)).verdict
+        return Measurement(measure(*sides, inputs)).verdict
+    except CannotRun as error:
+        return str(error)
 
 
 class _Error(NamedTuple):
@@ -85,7 +89,7 @@ def _error_alone(before: Graph, after: Graph) -> _Error | None:
     """None if the block as it was cannot run, or gives no number to compare with."""
     name, ports = before.outputs[0].name, [port.name for port in after.inputs]
     try:
-        originals = Activations(OnnxRuntime(before), [random_feeds(before)])
+        originals = Activations(OnnxRuntime(before, threads=BLOCK_THREADS), [random_feeds(before)])
         (expected,) = originals[name]
     except FoldvizError:
         return None
@@ -95,7 +99,8 @@ def _error_alone(before: Graph, after: Graph) -> _Error | None:
     matching.inputs = list(zip(ports, ports, strict=True))
     models = ModelPair(matching, originals, OnnxRuntime(after), Batching())
     (block,) = blocks_between(models, [Boundary(name, name, dtype=expected.dtype)])
-    size = error_statistics([expected[finite]], [block.run_converted()[0][finite]]).overall
+    kept = ... if finite.all() else finite
+    size = error_statistics([expected[kept]], [block.run_converted()[0][kept]]).overall
     return _Error(size, block.is_rounding(size))
 
 

@@ -1,8 +1,9 @@
 """Constant tensors. A folded one stays a reference to the stored values plus float64 factors until it is needed."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, reduce
+from itertools import accumulate
 from types import EllipsisType
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from foldviz.limits import MAX_ELEMENTS, require_within
 
 Array = NDArray[Any]
 PIECE_ELEMENTS = 2**16  # so many values stay in the processor's cache, and reuse memory that is mapped already
+ALIGNMENT = 64
 
 
 def is_float(dtype: np.dtype[Any] | None) -> bool:
@@ -73,7 +75,9 @@ class Tensor:
         """The values as a runtime or a file gets them."""
         if not self.factors:
             return self.stored.astype(self.dtype, copy=False)
-        rounded = np.empty(self.shape, self.dtype)
+        return self._rounded_into(np.empty(self.shape, self.dtype))
+
+    def _rounded_into(self, rounded: Array) -> Array:
         for rows, part in self._parts():
             # The product is taken in float64, a few values at a time, and rounded as it is stored.
             np.multiply(part.stored, reduce(np.multiply, part.factors), rounded[rows], dtype=float, casting="unsafe")
@@ -100,6 +104,22 @@ class Tensor:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.dtype}, {self.shape})"
+
+
+def buffers(lengths: Sequence[int]) -> list[Array]:
+    """Empty arrays of so many bytes each. They share one allocation, which gets huge pages and so fills much faster."""
+    starts = [0, *accumulate(length + -length % ALIGNMENT for length in lengths)]
+    whole = np.empty(starts.pop(), np.uint8)
+    return [whole[start : start + length] for start, length in zip(starts, lengths, strict=True)]
+
+
+def multiplied_out(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The weights with their factors applied, for a caller that needs the values often. It takes a second copy."""
+    folded = {name: tensor for name, tensor in weights.items() if tensor.factors}
+    result = dict(weights)
+    for (name, tensor), buffer in zip(folded.items(), buffers([t.nbytes for t in folded.values()]), strict=True):
+        result[name] = Tensor(tensor._rounded_into(buffer.view(tensor.dtype).reshape(tensor.shape)))
+    return result
 
 
 class Placeholder(Tensor):

@@ -250,11 +250,13 @@ class Block:
     @cached_property
     def wrong_group(self) -> Group | None:
         """Values that are further off than their rounding explains, and that larger ones hide in the own error."""
-        if not self.models.hides_error or self.own_error == math.inf or not is_float(self.output.dtype):
+        if not self.models.hides_error or not is_float(self.output.dtype):
             return None
-        errors, reference = self.groups(self.run_converted()), self.reference()
-        wrong = {axis: errors.errors(axis) > self.number_type.accumulated for axis in errors.axes}
         try:
+            errors, reference = self.groups(self.run_converted()), self.reference()
+            wrong = {axis: errors.errors(axis) > self.number_type.accumulated for axis in errors.axes}
+            if not any(map(np.any, wrong.values())) or self.own_error == math.inf:  # the second costs another run
+                return None
             for seed in range(PERTURBATIONS):
                 for changes in self._rounding_changes(seed) if any(map(np.any, wrong.values())) else ():
                     noise = self.groups([x + change for x, change in zip(reference, changes, strict=True)])

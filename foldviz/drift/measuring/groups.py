@@ -114,7 +114,7 @@ class GroupErrors:
         """Each slice's error, on its own scale. Where the whole original is zero, it is absolute."""
         xx, dd, *_ = self.axes[axis]
         count, groups = self.values / len(xx), self._by_size(axis)
-        typical = math.sqrt(np.median(xx[groups[0]]) / count) if groups else 1 / TYPICAL
+        typical = math.sqrt(_median(xx[groups[0]]) / count) if groups else 1 / TYPICAL
         error = np.sqrt(dd / count) - self.resolution
         return np.asarray(np.maximum(error, 0) / (np.sqrt(xx / count) + TYPICAL * typical))
 
@@ -161,6 +161,12 @@ class GroupErrors:
         if self.probabilities:
             cuts = np.where(sizes[:-1] > 1, cuts, sizes[1:] > 1)
         return np.split(indices, np.flatnonzero(cuts) + 1) if indices.size else []
+
+
+def _median(values: Array) -> float:
+    """`np.median` imports masked arrays, and takes ten times as long on short ones."""
+    ordered = np.sort(values)
+    return float(ordered[(len(values) - 1) // 2] + ordered[len(values) // 2]) / 2
 
 
 def _slices(x: Array, y: Array, narrowest: DTypeLike) -> dict[Axis, Slices]:

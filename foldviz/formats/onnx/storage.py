@@ -18,10 +18,10 @@ from foldviz.formats.protobuf import wire
 from foldviz.graph import Array, Tensor
 from foldviz.graph.port import KNOWN_TYPES
 from foldviz.graph.proto import BULK_BYTES, is_plain
+from foldviz.graph.tensor import buffers
 from foldviz.limits import MAX_ELEMENTS, require_within
 
 GRAPH, INITIALIZER, RAW_DATA = 7, 5, 9  # field numbers in ModelProto, GraphProto and TensorProto
-ALIGNMENT = 64
 _DTYPES = {code: onnx.helper.tensor_dtype_to_np_dtype(code) for code in KNOWN_TYPES}
 _PLAIN = {code for code, dtype in _DTYPES.items() if is_plain(dtype)}
 
@@ -32,14 +32,13 @@ def parse(path: Path) -> tuple[onnx.ModelProto, dict[str, Array]]:
     with path.open("rb", buffering=0) as file, path.open("rb", buffering=0) as second:
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as view:
             model = onnx.ModelProto.FromString(_skeleton(view, spans))
-        # One allocation gets huge pages, which fill much faster than many small ones. Two threads fill half each.
-        arena = np.empty(sum(length + ALIGNMENT for _, length in spans.values()), np.uint8)
-        payloads, position = {}, 0
-        halves: tuple[list[tuple[Array, int]], ...] = [], []
-        for index, (offset, length) in spans.items():
-            payloads[model.graph.initializer[index].name] = target = arena[position : position + length]
-            halves[2 * position + length > arena.size].append((target, offset))
-            position += length + -length % ALIGNMENT
+        targets = buffers([length for _, length in spans.values()])
+        payloads = {model.graph.initializer[index].name: target for index, target in zip(spans, targets, strict=True)}
+        halves: tuple[list[tuple[Array, int]], ...] = [], []  # two threads fill half each
+        position, size = 0, sum(map(len, targets))
+        for target, (offset, length) in zip(targets, spans.values(), strict=True):
+            halves[2 * position + length > size].append((target, offset))
+            position += length
         with ThreadPoolExecutor(1) as reader:
             other_half = reader.submit(_fill, second, halves[1])
             _fill(file, halves[0])

@@ -14,21 +14,22 @@ Providers = Sequence[Any] | None
 
 
 class OnnxRuntime(Backend):
-    def __init__(self, graph: Graph, providers: Providers = None) -> None:
+    def __init__(self, graph: Graph, providers: Providers = None, threads: int = 0) -> None:
+        """`threads` is for the runners that ask for no number of their own. 0 means one for each core."""
         self.model = self.graph = graph
-        self.providers = providers
+        self.providers, self.threads = providers, threads
 
     def runner(self, tensors: Iterable[str] | None = None, known: Iterable[Port] = (), threads: int = 0) -> Runner:
         # On a CPU, ONNX Runtime would carry float32 from one 16-bit node to the next, and so hide an overflow.
         on_cpu = not self.providers or self.providers in (CPU, [CPU], (CPU,))
         graph = widened(self.graph) if on_cpu and has_halves(self.graph) else self.graph
-        return Session(graph, tensors, known, self.providers, threads).run
+        return Session(graph, tensors, known, self.providers, threads or self.threads).run
 
     def timed_runner(self) -> Runner:
         return Session(self.graph, providers=self.providers).run
 
     def of(self, graph: Graph) -> Backend:
-        return self if graph is self.graph else OnnxRuntime(graph, self.providers)
+        return self if graph is self.graph else OnnxRuntime(graph, self.providers, self.threads)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return OnnxRuntime, (portable(self.graph), self.providers)
+        return OnnxRuntime, (portable(self.graph), self.providers, self.threads)
