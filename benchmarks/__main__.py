@@ -1,7 +1,6 @@
-"""Run foldviz and its peers side by side, and print the medians as Markdown.
+"""Run foldviz and its peers side by side, and print Markdown tables.
 
-Each time is that of the first call in a fresh process, from the files on, once the functions used are imported.
-Contenders take turns, so that a change in the machine's load affects them all alike.
+A figure is the median over the runs, and a ratio has its range in brackets.
 """
 
 import argparse
@@ -11,27 +10,15 @@ import os
 import subprocess
 import sys
 import tempfile
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import median
 
+from benchmarks.jobs import JOBS
+from benchmarks.timing import HEADINGS, cells, in_turns, with_range
+
 PACKAGE = Path(__file__).parent.parent / "foldviz"
-FOLDING_TOOLS = ("foldviz", "onnxruntime", "onnxscript", "onnxoptimizer", "onnxsim", "onnxslim")
-PAIR = ("resnet50.onnx", "resnet50-onnxslim.onnx")
-JOBS = {
-    "fold": [
-        ("Fold ResNet-50", ["resnet50.onnx"], FOLDING_TOOLS),
-        ("Fold MobileNetV2", ["mobilenet_v2.onnx"], FOLDING_TOOLS),
-        ("Fold a chain of 1,800 nodes", ["chain-1800.onnx"], ("foldviz", "onnxruntime", "onnxsim")),
-        ("Fold a chain of 18,000 nodes", ["chain-18000.onnx"], ("foldviz", "onnxruntime", "onnxsim")),
-    ],
-    "compare": [
-        ("Compare ResNet-50, 8 images", [*PAIR, "images-8.npy"], ("foldviz", "qdq_loss_debug", "polygraphy")),
-        ("The same, 32 images", [*PAIR, "images-32.npy"], ("foldviz", "two_inferences", "qdq_loss_debug")),
-        ("The same, 320 images", [*PAIR, "images-320.npy"], ("foldviz",)),
-    ],
-}
-SECTIONS = (*JOBS, "browser", "features")
-MAX_REPEATED_TIME = 15  # seconds; a contender that takes longer runs only once
 
 
 def python(module, *arguments):
@@ -55,47 +42,51 @@ def table(*headings):
     row(*["---"] * len(headings))
 
 
-def side_by_side(options, job):
-    table("job", "tool", "time", "peak memory", "time ÷ foldviz's", "memory ÷ foldviz's")
-    for title, names, tools in JOBS[job]:
-        paths, runs = files(options, *names), {tool: [] for tool in tools}
-        for _ in range(options.repeats):
-            for tool, results in runs.items():
-                if not results or results[0]["seconds"] < MAX_REPEATED_TIME:
-                    results.append(json.loads(python("contenders", job, tool, *paths).splitlines()[-1]))
-        medians = {tool: [median(run[key] for run in runs[tool]) for key in ("seconds", "megabytes")] for tool in tools}
-        for tool, (seconds, megabytes) in medians.items():
-            ratios = (f"{theirs / ours:.2f}" for theirs, ours in zip(medians[tool], medians["foldviz"], strict=True))
-            row(title if tool == "foldviz" else "", tool, f"{seconds:.3g} s", f"{megabytes:,.0f} MB", *ratios)
+def side_by_side(jobs, options):
+    table("job", "contender", *HEADINGS)
+    for title, contenders in jobs(options.slow):
+        files(options, *{word[1:] for contender in contenders for word in contender.line if word.startswith("@")})
+        runs = in_turns(contenders, options.cache, options.repeats)
+        for index, contender in enumerate(contenders):
+            row("" if index else title, contender.name, *cells(runs[contender], runs[contenders[0]]))
 
 
-def in_browser(options):
+@contextmanager
+def in_browser():
+    """Imported only here, since the other sections need no browser."""
     from benchmarks import browser
     from tests.lab import jupyter
 
-    resnet, chain = files(options, "resnet50.onnx", "chain-20000.onnx")
     with tempfile.TemporaryDirectory() as folder, jupyter(folder) as lab:
-        table("first picture", "foldviz", "Netron", "Netron ÷ foldviz", "foldviz with its imports")
-        for model in (resnet, *options.draw):
-            runs = [
-                (
-                    browser.first_picture(lab, model),
-                    browser.netron_picture(lab, model),
-                    browser.first_picture(lab, model, False),
-                )
-                for _ in range(options.repeats)
-            ]
-            ours, netron, cold = map(median, zip(*runs, strict=True))
-            row(model.name, f"{ours:.2f} s", f"{netron:.2f} s", f"{netron / ours:.2f}", f"{cold:.2f} s")
-        answers, inference = browser.explorer_latencies(lab, resnet, options.repeats)
-        table(f"ResNet-50 in the explorer (one inference: {inference * 1000:.0f} ms)", "the graph", "the plots")
-        for (act, tab), times in answers.items():
-            row(f"a {act}, {tab} tab", *(f"{t * 1000:.0f} ms, {t / inference:.1f} inferences" for t in times))
+        yield browser, lab
+
+
+def first_pictures(options):
+    with in_browser() as (browser, lab):
+        table("first picture", "foldviz with its imports", "without them", "Netron", "Netron ÷ each of those")
+        for model in (*files(options, "resnet50.onnx"), *options.draw):
+            contenders = partial(browser.first_picture, imported=False), browser.first_picture, browser.netron_picture
+            runs = [[draw(lab, model) for draw in contenders] for _ in range(options.repeats)]
+            ratios = "; ".join(with_range([run[2] / run[ours] for run in runs], ".2f") for ours in (0, 1))
+            row(model.name, *(f"{median(times):.2f} s" for times in zip(*runs, strict=True)), ratios)
+
+
+def explorer(options):
+    with in_browser() as (browser, lab):
+        answers, inference = browser.explorer_latencies(lab, *files(options, "resnet50.onnx"), options.repeats)
+    table(f"ResNet-50 in the explorer (one inference: {inference * 1000:.0f} ms)", "the graph", "the plots")
+    for (act, tab), times in answers.items():
+        row(f"a {act}, {tab} tab", *(f"{t * 1000:.0f} ms, {t / inference:.1f} inferences" for t in times))
+
+
+def large_graph(options):
+    (chain,) = files(options, "chain-20000.onnx")
+    with in_browser() as (browser, lab):
         runs = [browser.large_graph(lab, chain) for _ in range(options.repeats)]
-        table("20,000 nodes in the explorer", "answered after", "longest stall of the page")
-        for act in runs[0]:
-            answer, stall = map(median, zip(*(run[act] for run in runs), strict=True))
-            row(act, f"{answer:.2g} s", f"{stall:.2f} s" if stall else "under 0.05 s")
+    table("20,000 nodes in the explorer", "seconds until it is answered", "longest stall of the page")
+    for act in runs[0]:
+        answers, stalls = zip(*(run[act] for run in runs), strict=True)
+        row(act, with_range(answers, ".2g"), f"{median(stalls):.2f} s" if median(stalls) else "under 0.05 s")
 
 
 def features(options):
@@ -108,6 +99,10 @@ def features(options):
         row(feature, *(f"{median(run[feature] for run in results):.2g}" for results in runs))
 
 
+SECTIONS = {name: partial(side_by_side, jobs) for name, jobs in JOBS.items()}
+SECTIONS |= {"picture": first_pictures, "explorer": explorer, "large-graph": large_graph, "features": features}
+
+
 def main():
     def resolved(text):
         return Path(text).resolve()
@@ -115,18 +110,17 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=SECTIONS)
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--slow", action="store_true", help="add the slow peers and the largest inputs")
     parser.add_argument("--cache", type=resolved, default=Path.home() / ".cache" / "foldviz-benchmarks")
     parser.add_argument("--draw", type=resolved, nargs="+", default=[], help="more models for the first picture")
     parser.add_argument("--time", type=resolved, nargs="+", default=[], help="more models for the other features")
     options = parser.parse_args()
     options.cache.mkdir(parents=True, exist_ok=True)
-    compileall.compile_dir(PACKAGE, quiet=1)  # as pip has done for the peers
+    for folder in (PACKAGE, Path(__file__).parent):
+        compileall.compile_dir(folder, quiet=1)  # as pip has done for the peers
     print(f"{os.cpu_count()} cores, Python {sys.version.split()[0]}, medians of {options.repeats} runs")
     for section in options.only:
-        if section in JOBS:
-            side_by_side(options, section)
-        else:
-            {"browser": in_browser, "features": features}[section](options)
+        SECTIONS[section](options)
 
 
 if __name__ == "__main__":

@@ -117,6 +117,7 @@ _PING = f"""async () => {{
     await {_KERNEL}.requestExecute({{code: "pass", silent: true}}).done;
     return (performance.now() - start) / 1000;
 }}"""
+_LATE_PING = f"setTimeout(() => ({_PING})().then(() => window.pinged = performance.now()), 100)"
 _VIEW = "document.querySelector('.fv-stage svg > g').getAttribute('transform')"
 _WHEEL = """const stage = document.querySelector('.fv-stage');
     stage.focus();
@@ -141,13 +142,19 @@ def large_graph(lab, model):
     def click(action):
         return f"document.querySelector('[data-action={action}]').click()"
 
-    record("open", *time_action(page, "window.jupyterapp.commands.execute('notebook:run-all-cells')", BOX))
+    def record_with_ping(name, act, probe):
+        """An empty cell is sent just after the action, to show whether the kernel answers meanwhile."""
+        seconds, ping = time_action(page, f"{act}; {_LATE_PING}", probe, "window.pinged")
+        record(name, seconds)
+        rows[f"{name}: an empty cell, sent 0.1 s later"] = ping - 0.1, rows[name][1]
+
+    record_with_ping("open", "window.jupyterapp.commands.execute('notebook:run-all-cells')", BOX)
     notebook.execute("pass")
     record("pan", *time_action(page, _WHEEL, _VIEW))
     record("first step", *time_action(page, click("next"), _GRAPH))
     record("next step", *time_action(page, click("next"), _GRAPH))
     record("slowest of 50 empty cells", max(time.sleep(0.1) or page.evaluate(_PING) for _ in range(50)))
-    record("Fold all", *time_action(page, click("fold_all"), _GRAPH))
+    record_with_ping("Fold all", click("fold_all"), _GRAPH)
     record("Stop the comparison", *time_action(page, click("stop"), f"{_STATUS}.includes('stopped')"))
     record("Measure again", *time_action(page, click("resume"), f"{_STATUS}.includes('rounding')"))
     notebook.close()

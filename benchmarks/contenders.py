@@ -1,14 +1,11 @@
-"""One timed call in a fresh process. Usage: python -m benchmarks.contenders JOB NAME FILE...
+"""Each tool's script. Usage: python -m benchmarks.contenders FUNCTION FILE... OUT
 
-Each contender does its imports, and returns the work to time, which starts from the files.
+A function does its imports, and returns the work to time, which starts from the files. This module imports nothing that
+a user's own script would not, since the whole process is timed too.
 """
 
-import json
-import resource
 import sys
-import tempfile
 import time
-from pathlib import Path
 
 CPU = ["CPUExecutionProvider"]
 
@@ -114,25 +111,34 @@ def compare_polygraphy():
     return work
 
 
-def compare_two_inferences():
-    """The limit: both networks run on each image, with ONNX Runtime's defaults, and nothing is compared."""
+def infer_onnxruntime():
     import onnxruntime as ort
 
+    def work(model, images, out):
+        session = ort.InferenceSession(model, providers=CPU)
+        for feeds in _feeds(images, session.get_inputs()[0].name):
+            session.run(None, feeds)
+
+    return work
+
+
+def compare_two_inferences():
+    """The limit: both networks run on each image, with ONNX Runtime's defaults, and nothing is compared."""
+    infer = infer_onnxruntime()
+    return lambda original, converted, images, out: [infer(model, images, out) for model in (original, converted)]
+
+
+def diagnose_foldviz():
+    from foldviz import compare
+
     def work(original, converted, images, out):
-        for model in (original, converted):
-            session = ort.InferenceSession(model, providers=CPU)
-            for feeds in _feeds(images, session.get_inputs()[0].name):
-                session.run(None, feeds)
+        assert compare(original, converted, images).findings, "the planted fault was not found"
 
     return work
 
 
 if __name__ == "__main__":
-    job, name, *files = sys.argv[1:]
-    work = globals()[f"{job}_{name}"]()
-    with tempfile.TemporaryDirectory(dir=Path(files[0]).parent) as scratch:
-        start = time.perf_counter()
-        result = work(*files, str(Path(scratch, "out.onnx")))
-        seconds = time.perf_counter() - start
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    print(json.dumps({"seconds": seconds, "megabytes": peak}))
+    work = globals()[sys.argv[1]]()
+    start = time.perf_counter()
+    result = work(*sys.argv[2:])
+    print("seconds:", time.perf_counter() - start)

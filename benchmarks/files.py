@@ -1,43 +1,65 @@
-"""The benchmark's models and data, made on first use. Usage: python -m benchmarks.files FOLDER NAME..."""
+"""The benchmark's models and data, made on first use. Usage: python -m benchmarks.files FOLDER NAME...
 
+A name is a network, perhaps with its size (chain-1800) or with a change (resnet50-onnxslim), or images-COUNT[-SIZE].
+"""
+
+import shutil
 import sys
 from pathlib import Path
 
 import numpy as np
 
 import foldviz as fv
-from foldviz.graph import Builder
+from benchmarks import networks
 
 
-def residual_chain(nodes):
-    """Blocks of Conv, BatchNorm, Add and Relu."""
-    rng, builder = np.random.default_rng(0), Builder("chain")
-    x = builder.input("x", (1, 8, 8, 8))
-    for _ in range(nodes // 4):
-        y = builder.add("Conv", x, rng.normal(0, 0.002, (8, 8, 3, 3)).astype("f"), kernel_shape=[3, 3], pads=[1] * 4)
-        gamma, variance = rng.uniform(0.5, 1.5, (2, 8)).astype("f")
-        beta, mean = rng.normal(0, 0.01, (2, 8)).astype("f")
-        x = builder.add(
-            "Relu", builder.add("Add", x, builder.add("BatchNormalization", y, gamma, beta, mean, variance))
-        )
-    return fv.load(builder.build([x]))
+def images(count, size=224):
+    return np.random.default_rng(0).standard_normal((count, 3, size, size), np.float32)
+
+
+def slimmed(original, path):
+    import onnxslim
+
+    onnxslim.slim(str(original), str(path))
+
+
+def quantised(original, path):
+    """By ONNX Runtime's quantiser, which calibrates on the images that the comparison uses."""
+    from onnxruntime.quantization import CalibrationDataReader, quantize_static
+
+    batches = ({"image": image[None]} for image in images(8))
+
+    class Reader(CalibrationDataReader):
+        def get_next(self):
+            return next(batches, None)
+
+    quantize_static(make(original.with_stem(f"{original.stem}-onnxslim")), path, Reader(), per_channel=True)
+
+
+def faulty(original, path):
+    net = fv.load(original)
+    norms = [node.label for node in net.nodes if node.op == "BatchNormalization"]
+    fv.fold(fv.mistakes.plant(net, "mean-not-subtracted", norms[len(norms) // 2])).save(path, allow_inexact=True)
+
+
+CHANGES = {"onnxslim": slimmed, "int8": quantised, "faulty": faulty}
 
 
 def make(path):
-    kind, _, size = path.stem.partition("-")
+    kind, *details = path.stem.split("-")
     if path.exists():
-        return
-    if kind == "chain":
-        residual_chain(int(size)).save(path)
-    elif kind == "images":
-        np.save(path, np.random.default_rng(0).standard_normal((int(size), 3, 224, 224), np.float32))
-    elif size == "onnxslim":
-        import onnxslim
+        return path
+    if kind == "images":
+        np.save(path, images(*map(int, details)))
+    elif details and details[0] in CHANGES:
+        CHANGES[details[0]](make(path.with_stem(kind)), path)
+    elif kind == "minilm":
+        from huggingface_hub import hf_hub_download
 
-        make(original := path.with_stem(kind))
-        onnxslim.slim(str(original), str(path))
+        shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path)
     else:
-        getattr(fv.examples, kind)().save(path)
+        getattr(networks if hasattr(networks, kind) else fv.examples, kind)(*map(int, details)).save(path)
+    return path
 
 
 if __name__ == "__main__":
