@@ -1,13 +1,8 @@
 """Folding: `rules/` has one file per kind of step, and `affine/` the algebra that most of them share.
 
-<<<<<<< HEAD
-A rule writes into a `step_draft` and gives a step or a refusal (`steps`). The `planner` tries the rules everywhere,
-and the `stepper` moves along the resulting `timeline`.
-=======
 A rule writes into a `step_draft` and gives a step or a refusal (`steps`). The `planner` tries the rules all over a
 graph, and the `stepper` moves along the resulting `timeline`. `sums`, `windows` and `branches` hold the algebra of
 parallel Convs.
->>>>>>> structures
 """
 
 from foldviz.folding.overview import patterns

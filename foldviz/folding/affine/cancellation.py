@@ -64,7 +64,8 @@ def require_small_response(node: Node, kernel: Kernel, weight: Array, shift: Arr
     A first layer's results often spread far wider than 1, hence the leeway.
     """
     limit = largest_offset(dtype) * LEEWAY
-    if np.vdot(weight, weight) * np.square(shift).max() > limit * limit:
+    flat = weight.reshape(-1)  # `vdot` would share a long sum among threads, and wait for them on a busy machine
+    if np.einsum("i,i", flat, flat) * np.square(shift).max() > limit * limit:
         terms = np.sqrt(kernel.response(np.square(weight), np.square(shift)))
         if terms.max() > limit:
             require_small_offsets(node, terms, dtype, "input")
