@@ -52,7 +52,7 @@ def branches(width):
     return net.network(net.conv(net.add("Concat", *ends, axis=1), 4 * width, 4))
 
 
-def unet(widths=(16, 32, 64, 128)):
+def unet(widths=(8, 16, 32, 64)):
     net = _Random("unet")
 
     def level(x, inputs, depth):

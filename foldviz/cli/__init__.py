@@ -42,5 +42,5 @@ def _import_for_process(name: str) -> ModuleType:
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     with collection_paused():
         command = import_module(name)
-        gc.freeze()  # modules stay to the end, so no collection has to search them, nor does the one at exit
+        gc.freeze()  # modules stay to the end, so no collection has to search them, not even the one at exit
     return command
