@@ -25,7 +25,8 @@ from foldviz.runtime.data.random_inputs import random_feeds
 from foldviz.text import counted
 
 GUESSED_SIZE = 16
-BLOCK_THREADS = max(1, (os.cpu_count() or 1) // 2)  # the whole networks run at the same time
+CORES = os.cpu_count() or 1
+BLOCK_THREADS = max(1, CORES // 2)  # the whole networks run at the same time
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,8 @@ def verify(original: Graph, folded: Graph, inputs: Any = None) -> Check:
 
 def _whole(original: Graph, folded: Graph, inputs: Any) -> Verdict | str:
     """The verdict, or why the networks cannot run. One random input is enough, since each block has its own."""
-    sides = OnnxRuntime(original), OnnxRuntime(folded)
+    threads = CORES if inputs is None else 0  # a pass over data soon has the cores to itself
+    sides = OnnxRuntime(original, threads=threads), OnnxRuntime(folded, threads=threads)
     try:
         if inputs is None:
             return Measurement.on(first_batches(*sides, None, 1)).verdict

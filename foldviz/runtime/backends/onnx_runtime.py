@@ -15,7 +15,7 @@ Providers = Sequence[Any] | None
 
 class OnnxRuntime(Backend):
     def __init__(self, graph: Graph, providers: Providers = None, threads: int = 0) -> None:
-        """`threads` is for the runners that ask for no number of their own. 0 means one for each core."""
+        """`threads` is for the runners that ask for no number of their own. With 0, they take all cores for themselves."""
         self.model = self.graph = graph
         self.providers, self.threads = providers, threads
 

@@ -125,6 +125,8 @@ def _onnxruntime(model: onnx.ModelProto, providers: list[Any], threads: int) -> 
     options.intra_op_num_threads = threads
     # One thread runs a small piece once, for which a new pool of memory costs more than it saves.
     options.enable_cpu_mem_arena = threads != 1
+    # A caller that names a number of threads shares the cores with other work, so those that wait must not spin.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0" if threads else "1")
     # Two sessions take turns in a comparison; the idle one must not burn the cores.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     start = partial(ort.InferenceSession, sess_options=options, providers=providers, enable_fallback=False)
