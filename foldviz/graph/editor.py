@@ -1,6 +1,6 @@
 """`Editor`: a graph's index, which applies a draft's `Edit` and undoes it in time proportional to its size."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Mapping, Set
 from itertools import chain
 from operator import attrgetter
@@ -59,6 +59,10 @@ class Editor:
         """The readers that would notice if the tensor's values changed."""
         return [node for node in self.readers(tensor) if not node.is_op("Shape", "Size")]
 
+    def times_read(self, reader: Node, tensor: str) -> int:
+        """Asked for each operand of a wide Concat, `count` would take quadratic time."""
+        return self.memoised(("operands", reader), lambda: Counter(reader.inputs))[tensor]
+
     def sole_reader(self, tensor: str) -> Node | None:
         """None if it has several or none, or is an output."""
         readers = self.readers(tensor)
@@ -91,7 +95,8 @@ class Editor:
             elif (result := waiting.pop()) not in self._evaluated:
                 operands = [self._evaluated.get(name) or self.weights.get(name) for name in node.inputs]
                 known = all(operand or not name for name, operand in zip(node.inputs, operands, strict=True))
-                self._evaluated[result] = evaluate(node, operands, self.original.opset) if known else None
+                output = node.outputs.index(result)
+                self._evaluated[result] = evaluate(node, operands, self.original.opset, output) if known else None
         return self._evaluated[tensor]
 
     def apply(self, edit: Edit) -> None:
@@ -152,6 +157,6 @@ class Editor:
             self._readers[name][node.name] = node
         for name in filter(None, node.outputs):
             self.producers[name] = node
-        evaluable = node.op in EVALUABLE and not node.domain and len(node.outputs) == 1
-        if evaluable and all(map(self.is_constant, filter(None, node.inputs))):
-            self._static[node.outputs[0]] = node.op in QUANTISERS or any(map(self.is_quantised, node.inputs))
+        if node.op in EVALUABLE and not node.domain and all(map(self.is_constant, filter(None, node.inputs))):
+            quantised = node.op in QUANTISERS or any(map(self.is_quantised, node.inputs))
+            self._static.update(dict.fromkeys(filter(None, node.outputs), quantised))
