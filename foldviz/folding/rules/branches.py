@@ -117,7 +117,8 @@ def _conv_branch(draft: StepDraft, path: _Path, source: str, inside: set[str]) -
     layer = Linear.of(conv, weight.shape) if is_float(weight.dtype) else None
     if layer is None or bias.shape not in ((1,), weight.shape[:1]):
         raise Blocked("wrong-axis", conv, f"The weights of {conv.title} are not one set of float filters and biases.")
-    windows = windows_of(conv, weight.shape[2:], shape_of(editor, source))
+    shape = shape_of(editor, source) if "auto_pad" in conv.attrs else None  # inferring shapes is slow
+    windows = windows_of(conv, weight.shape[2:], shape)
     return _with_maps(Branch(conv, weight, bias, layer.kernel.groups, windows), path.term, conv, "output")
 
 
@@ -143,7 +144,8 @@ def _require_aligned(editor: Editor, host: Branch, branch: Branch, source: str, 
     node = branch.conv or last
     if (branch.outputs, branch.inputs, len(branch.windows)) != (host.outputs, host.inputs, len(host.windows)):
         raise Blocked("misaligned", node, f"The channels of {branch.title} are not those of {host.title}.")
-    lengths = spatial_sizes(shape_of(editor, source), len(host.windows))
+    uneven = any(one.growth != other.growth for one, other in zip(host.windows, branch.windows, strict=True))
+    lengths = spatial_sizes(shape_of(editor, source) if uneven else None, len(host.windows))
     for one, other, length in zip(host.windows, branch.windows, lengths, strict=True):
         if one.stride != other.stride:
             reason = f"The stride of {host.title} is {one.stride}, and that of {branch.title} is {other.stride}."
@@ -185,7 +187,9 @@ def _write_conv(draft: StepDraft, merged: Merged, source: str, result: str) -> N
 
 def _write_sum(draft: StepDraft, last: Node, total: str, rest: list[Term], conv: Node) -> None:
     """Add the terms that are no branches to the merged Conv's result."""
-    if rest and last.op == "Sum" and all(term.sign > 0 for term in rest):
+    if not rest:
+        return
+    if last.op == "Sum" and all(term.sign > 0 for term in rest):
         draft.put(last.replaced(inputs=(total, *(term.operand for term in rest))))
         return
     whole = draft.editor.shape(conv.outputs[0]) == draft.editor.shape(last.outputs[0])  # or a term is broadcast
