@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from io import BytesIO
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
@@ -78,17 +79,24 @@ def _values(tensor: Tensor) -> Iterator[memoryview]:
 
 
 def _write_all(chunks: Iterable[memoryview], file: BinaryIO) -> None:
-    """Folding a piece takes about as long as writing one, so a second thread writes while the next is folded."""
+    """Folding a piece takes about as long as writing one, so a second thread writes while the next is folded.
+
+    The chunks are gathered in a few buffers that take turns, since new memory costs more than that copy.
+    """
+
+    def write_out(batch: BytesIO) -> BytesIO:
+        file.write(batch.getbuffer()[: batch.tell()])
+        batch.seek(0)
+        return batch
+
     with ThreadPoolExecutor(1) as writer:
-        underway: deque[Future[None]] = deque()
-        batch, size = [], 0
+        underway: deque[Future[BytesIO]] = deque()
+        batch = BytesIO()
         for chunk in chunks:
-            batch.append(chunk)
-            if (size := size + len(chunk)) >= BATCH_BYTES:
-                underway.append(writer.submit(file.writelines, batch))
-                batch, size = [], 0
-            if len(underway) > 2:
-                underway.popleft().result()
+            batch.write(chunk)
+            if batch.tell() >= BATCH_BYTES:
+                underway.append(writer.submit(write_out, batch))
+                batch = underway.popleft().result() if len(underway) > 2 else BytesIO()
         for write in underway:
             write.result()
-    file.writelines(batch)
+    write_out(batch)
