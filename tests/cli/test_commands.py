@@ -126,6 +126,17 @@ def test_a_block_is_checked_whatever_constants_it_adds(shape, form):
     assert (check.passed, "1 of 1 changed block" in check.text) == (True, True)
 
 
+@pytest.mark.parametrize(("format", "suffix"), [("onnx", "onnx"), ("caffe", "prototxt"), ("darknet", "cfg")])
+def test_the_check_does_not_change_what_is_written(cli, format, suffix, tmp_path):
+    model = fv.examples.files(format)[0]
+    for name, options in (("checked", []), ("plain", ["--no-check"])):
+        assert main(["fold", str(model), "-o", f"{name}.{suffix}", *options]) == 0
+    checked, plain = (
+        [path.read_bytes() for path in sorted(tmp_path.glob(f"{name}.*"))] for name in ("checked", "plain")
+    )
+    assert checked == plain != []
+
+
 def test_a_block_that_gives_no_number_does_not_count_as_checked():
     m = Model()
     y = m.bn(m.conv(m.op("Mystery", m.input(1, 3, 5, 5), domain="mine"), 3, 4), 4)

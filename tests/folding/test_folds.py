@@ -236,3 +236,15 @@ def test_a_second_reader_gets_a_copy_only_on_request_and_the_cost_is_shown():
     assert folded_ops(m, *outputs, kinds="copy") == ["Conv", "Conv", "Exp"]
     savings = fv.Stepper(fv.load(m.proto(*outputs))).apply("bn1", kind="copy").savings
     assert savings == (0, 16 - (108 + 4), 36 - 108 * 9, 0)
+
+
+@pytest.mark.parametrize("direction", ["backward", "forward"])
+def test_a_wide_concat_of_uneven_branches(direction):
+    m, widths = Model(), [1 + index % 3 for index in range(40)]
+    x = m.input(1, 2, 3, 3)
+    if direction == "backward":
+        y = m.bn(m.op("Concat", *(m.conv(x, 2, width) for width in widths), axis=1), sum(widths))
+    else:
+        ends = [m.bn(m.op("Relu", m.conv(x, 2, width)), width) for width in widths]
+        y = m.conv(m.op("Concat", *ends, axis=1), sum(widths), 2)
+    assert "BatchNormalization" not in folded_ops(m, y)
