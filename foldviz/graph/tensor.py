@@ -1,6 +1,7 @@
 """Constant tensors. A folded one stays a reference to the stored values plus float64 factors until it is needed."""
 
 import math
+import mmap
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, reduce
 from itertools import accumulate
@@ -112,9 +113,16 @@ class Tensor:
 
 
 def buffers(lengths: Sequence[int]) -> list[Array]:
-    """Empty arrays of so many bytes each. They share one allocation, which gets huge pages and so fills much faster."""
+    """Empty arrays of so many bytes each, in one block of ordinary pages.
+
+    NumPy would ask for huge pages. Those fill three times as fast on a machine that has them at hand, but four times as
+    slowly in a virtual machine that hands its free memory back to the host.
+    """
     starts = [0, *accumulate(length + -length % ALIGNMENT for length in lengths)]
-    whole = np.empty(starts.pop(), np.uint8)
+    try:
+        whole = np.frombuffer(mmap.mmap(-1, max(starts.pop(), 1), access=mmap.ACCESS_COPY), np.uint8)
+    except OSError as error:
+        raise MemoryError from error
     return [whole[start : start + length] for start, length in zip(starts, lengths, strict=True)]
 
 
