@@ -16,13 +16,6 @@ def fold_foldviz():
     return lambda model, out: fold(load(model)).save(out)
 
 
-def fold_like_onnxruntime():
-    """By default, foldviz also merges each of the chain's residual Adds into its Conv, which no peer does."""
-    from foldviz import fold, load
-
-    return lambda model, out: fold(load(model), kinds=["backward", "forward", "merge", "activation"]).save(out)
-
-
 def fold_onnxruntime():
     import onnxruntime as ort
 

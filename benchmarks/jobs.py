@@ -43,8 +43,8 @@ def fold_scripts(slow):
         yield title, contenders(model, SLOW_FOLDERS)
     yield "all-MiniLM-L6-v2", contenders("@minilm.onnx")
     for nodes in (1800, 18000) if slow else (1800,):
-        alike = script("foldviz, without merging branches", "fold_like_onnxruntime", model := f"@chain-{nodes}.onnx")
-        yield f"A chain of {nodes:,} nodes", [*contenders(model, ["onnxsim"]), alike]
+        yield f"A chain of {nodes:,} nodes", contenders(f"@chain-{nodes}.onnx", ["onnxsim"])
+    yield "1,800 nodes in ResNet's blocks", contenders("@blocks-1800.onnx", ["onnxsim"])
 
 
 def wide_concats(slow):

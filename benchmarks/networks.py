@@ -28,11 +28,21 @@ class _Random(Builder):
 
 
 def chain(nodes):
-    """Residual blocks of Conv, BatchNorm, Add and Relu."""
+    """Residual blocks of Conv, BatchNorm, Add and Relu. Only foldviz also merges each Add into its Conv."""
     net = _Random("chain")
     x = net.input("x", (1, 8, 8, 8))
     for _ in range(nodes // 4):
         x = net.add("Relu", net.add("Add", x, net.batchnorm(net.conv(x, 8, 8, 3, spread=0.002), 8)))
+    return net.network(x)
+
+
+def blocks(nodes):
+    """Residual blocks of two Convs with a Relu between them, so that all tools take the same folds."""
+    net = _Random("blocks")
+    x = net.input("x", (1, 8, 8, 8))
+    for _ in range(nodes // 7):
+        y = net.add("Relu", net.batchnorm(net.conv(x, 8, 8, 3), 8))
+        x = net.add("Relu", net.add("Add", x, net.batchnorm(net.conv(y, 8, 8, 3, spread=0.002), 8)))
     return net.network(x)
 
 
