@@ -115,8 +115,8 @@ class Tensor:
 def buffers(lengths: Sequence[int]) -> list[Array]:
     """Empty arrays of so many bytes each, in one block of ordinary pages.
 
-    NumPy would ask for huge pages. Those fill three times as fast on a machine that has them at hand, but four times as
-    slowly in a virtual machine that hands its free memory back to the host.
+    NumPy would ask for huge pages. Those fill three times as fast on a machine that has them at hand, but up to four
+    times as slowly in a virtual machine that hands its free memory back to the host.
     """
     starts = [0, *accumulate(length + -length % ALIGNMENT for length in lengths)]
     try:
