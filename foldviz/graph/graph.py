@@ -39,6 +39,11 @@ class Source:
         """Whether the network was derived from a definition that also has losses, labels and the like."""
         return False
 
+    @property
+    def has_module(self) -> bool:
+        """Whether the network was exported from a PyTorch module that can be given back."""
+        return False
+
     def for_target(self, network: "Graph", target: str) -> "Source":
         """The source whose `objection` admits the folds that `target` can store."""
         if target == self.format:
@@ -86,10 +91,6 @@ class Graph(Structure):
     @cached_property
     def batchnorms(self) -> int:
         return sum(node.is_op("BatchNormalization") for node in self.nodes)
-
-    @cached_property
-    def parameters(self) -> int:
-        return sum(tensor.size for tensor in self.weights.values())
 
     def channel_axis(self, tensor: str, rank: int) -> int:
         """Where a tensor of this rank has its channels. It is 1, and so no axis, for a vector."""

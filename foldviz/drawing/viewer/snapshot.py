@@ -1,23 +1,27 @@
 """A widget in a notebook: the static picture that shows without a kernel, and closing it when its cell runs again.
 
 The picture is an output of its own, because JupyterLab prefers a widget to the other forms of an output even
-when no kernel is left to run it. CSS hides the snapshot while its widget is on the page, and otherwise the widget.
+when no kernel is left to run it. CSS hides the snapshot while its widget is live, and otherwise the widget.
 """
 
 from collections.abc import Mapping
 from html import escape
+from pathlib import Path
 from threading import Timer
 from typing import Any, NamedTuple
 
+import anywidget
 import ipywidgets
 from IPython.core.getipython import get_ipython
 
 from foldviz.text import data_url, html_text, printable
 
+KERNEL_SCRIPT, KERNEL_CSS = (Path(__file__).with_name(f"kernel.{kind}").read_text("utf-8") for kind in ("js", "css"))
 DELAY = 1.0  # seconds without a change, after which the snapshot is published
+_LIVE = ".fv-live-{id}:not(.fv-disconnected)"
 _STYLE = (
-    'body:has(.fv-live-{id}) :is([data-snapshot="{id}"],.jp-OutputArea-child:has([data-snapshot="{id}"])),'
-    "body:not(:has(.fv-live-{id})) .jp-OutputArea-child:has(.lm-Panel.jp-OutputArea-output)"
+    'body:has({live}) :is([data-snapshot="{id}"],.jp-OutputArea-child:has([data-snapshot="{id}"])),'
+    "body:not(:has({live})) .jp-OutputArea-child:has(.lm-Panel.jp-OutputArea-output)"
     ':has(+ * [data-snapshot="{id}"]){{display:none}}'
 )
 _runs: dict[str, tuple[str, list[Any]]] = {}  # a cell -> its latest run, and the widgets which that made
@@ -35,13 +39,15 @@ class Snapshot(NamedTuple):
         size = f"max-width:{46 // len(self.svgs)}%;max-height:560px" if self.plots else "min-width:0"
         left = "".join(image(title, data_url(svg.encode(), "image/svg+xml"), size) for title, svg in self.svgs.items())
         right = "".join(image(title, url, "max-width:100%;max-height:230px") for title, url in self.plots.items())
+        style = _STYLE.format(id=widget_id, live=_LIVE.format(id=widget_id))
         html = (
-            f'<style>{_STYLE.format(id=widget_id)}</style><div data-snapshot="{widget_id}">'
+            f'<style>{style}</style><div data-snapshot="{widget_id}">'
             f"<p><code>{html_text(printable(self.caption))}</code> Run the cell to explore it.</p>"
             f'<div style="display:flex;gap:12px;align-items:flex-start">{left}<div style="flex:1">{right}</div></div>'
             "</div>"
         )
-        return {"text/html": html, "image/svg+xml": next(iter(self.svgs.values())), "text/plain": self.caption}
+        first = {"image/svg+xml": next(iter(self.svgs.values()))} if self.svgs else {}
+        return {"text/html": html, **first, "text/plain": self.caption}
 
 
 class SnapshotWidget(ipywidgets.DOMWidget):  # type: ignore[misc]
@@ -90,6 +96,12 @@ class SnapshotWidget(ipywidgets.DOMWidget):  # type: ignore[misc]
         if snapshot := self.snapshot():
             bundle = snapshot.bundle(self._snapshot_id)
             shell.display_pub.publish(bundle, transient={"display_id": self._snapshot_id}, update=True)
+
+
+class KernelWatch(anywidget.AnyWidget):
+    """An invisible child for a `SnapshotWidget` that has no script of its own to call `watchKernel`."""
+
+    _esm = KERNEL_SCRIPT + "export default { render: watchKernel };"
 
 
 def running_cell() -> str:
