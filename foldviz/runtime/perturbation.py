@@ -105,9 +105,13 @@ def _grid(network: Graph, constant: Callable[[str], Tensor | None], tensor: str,
 
 def _spacing(values: Array) -> Array:
     with np.errstate(all="ignore"):
-        step = np.asarray(np.abs(np.spacing(values)))
-    # In a wide type a zero is exact, and its neighbours are subnormal numbers, on which processors are very slow.
-    step[~np.isfinite(step) | ((values == 0) & (values.itemsize > 2))] = 0
+        if values.itemsize <= 2:
+            step = np.asarray(np.abs(np.spacing(values)))
+        else:  # a zero is exact here, and np.spacing would give a subnormal number, on which processors are very slow
+            size = np.abs(values)
+            following = size.view(f"u{size.itemsize}") + (size != 0)
+            step = np.asarray(following.view(size.dtype) - size)
+    step[~np.isfinite(step)] = 0
     return step
 
 
