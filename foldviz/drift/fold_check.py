@@ -1,6 +1,5 @@
 """Checking a fold by running it, before it is written."""
 
-import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -22,11 +21,10 @@ from foldviz.graph.channel_maps import ARITHMETIC
 from foldviz.progress import one_bar, track
 from foldviz.runtime.backends.onnx_runtime import OnnxRuntime
 from foldviz.runtime.data.random_inputs import random_feeds
+from foldviz.runtime.sessions.session import CORES, HALF_THE_CORES
 from foldviz.text import counted
 
 GUESSED_SIZE = 16
-CORES = os.cpu_count() or 1
-BLOCK_THREADS = max(1, CORES // 2)  # the whole networks run at the same time
 
 
 @dataclass(frozen=True)
@@ -91,7 +89,7 @@ def _error_alone(before: Graph, after: Graph) -> _Error | None:
     """None if the block as it was cannot run, or gives no number to compare with."""
     name, ports = before.outputs[0].name, [port.name for port in after.inputs]
     try:
-        originals = Activations(OnnxRuntime(before, threads=BLOCK_THREADS), [random_feeds(before)])
+        originals = Activations(OnnxRuntime(before, threads=HALF_THE_CORES), [random_feeds(before)])
         (expected,) = originals[name]
     except FoldvizError:
         return None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
@@ -26,6 +27,7 @@ from foldviz.runtime.data.feeds import Feeds, copied, require_no_nan
 KEPT_BATCHES, KEPT_BYTES = 16, 2**24  # so much of the first inputs is kept, for looking at single samples
 TRIED_BATCHES, TRIED_BYTES = 4, 2**25  # blocks run alone on so many batches, within so many bytes of activations
 BATCH_SAMPLES, BATCH_BYTES = 32, 2**22  # a small network runs several samples at once, up to these limits
+PAIRED_BYTES = 2**27  # a larger one runs two batches at a time, if each has fewer bytes of activations than this
 
 
 def measure(
@@ -49,6 +51,8 @@ def measure(
     tried = kept[: min(TRIED_BATCHES, max(1, TRIED_BYTES // max(size, 1)))]
     batch_size = _batch_size(probe, data, size) if batching == Batching() else batching.rows
     job = Job.of(probe, data, metric, batch_size)
+    if BATCH_BYTES < size < PAIRED_BYTES and not metric:  # a user's function may not be safe on threads
+        job = replace(job, in_pairs=job.original.is_thread_safe and job.converted.is_thread_safe)
     del probe, sizes
 
     with closing(measured(job, parts, executor)) as results:  # an interrupt cancels what workers have not begun

@@ -4,11 +4,13 @@ import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
+from threading import current_thread
 
 import numpy as np
 import pytest
 
 import foldviz as fv
+from foldviz.drift.measuring.streaming import Job
 from tests.drift.twins import edited, residual
 
 FILES, LAST_STRAW = 12, 4
@@ -66,3 +68,15 @@ def test_dask_with_a_worker_dying(job, tmp_path, workers):
     with distributed.LocalCluster(n_workers=workers, **options) as cluster, distributed.Client(cluster) as client:
         assert_same(job(executor=client, metric=metric), job(metric=metric))
     assert (tmp_path / "grave").exists()
+
+
+def test_batches_in_pairs_add_up_as_single_ones_do(monkeypatch):
+    net, (images, labels) = fv.examples.tiny(), (x[:7] for x in fv.examples.samples())
+    twin, threads = fv.fold(fv.mistakes.plant(net, "bn-applied-twice", "stem.bn")), set()
+    expected = fv.compare(net, twin, images, labels=labels).to_dict()
+    measure = Job.measure_batch
+    monkeypatch.setattr(Job, "measure_batch", lambda *x, **named: threads.add(current_thread()) or measure(*x, **named))
+    monkeypatch.setattr("foldviz.drift.pipeline.BATCH_BYTES", 0)
+    monkeypatch.setattr("foldviz.drift.measuring.streaming.HALF_THE_CORES", 0)  # the threads decide the last digits
+    assert fv.compare(net, twin, images, labels=labels).to_dict() == expected
+    assert threads and current_thread() not in threads

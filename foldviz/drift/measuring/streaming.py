@@ -1,8 +1,9 @@
 """The pass over the data: run both networks on a batch, reduce each pair of tensors to sums, and let them go."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,14 @@ from foldviz.drift.measuring.model_pair import ModelPair
 from foldviz.drift.measuring.statistics import ErrorStatistics
 from foldviz.errors import FoldvizError
 from foldviz.progress import track
-from foldviz.runtime.backends.backend import Backend, Runner
+from foldviz.runtime.backends.backend import Backend
 from foldviz.runtime.data.dataset import Batch, Data, Part
 from foldviz.runtime.data.feeds import Feeds, copied, require_no_nan, rows_in
+from foldviz.runtime.sessions.session import HALF_THE_CORES
 from foldviz.runtime.tolerances import INT8, NumberType
 
 Lookup = Callable[[str], Any]  # from a tensor's name to its value
+PairRunner = Callable[[Feeds], tuple[Lookup, Lookup]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +66,7 @@ class Job:
     batching: Batching
     batch_size: int  # a small network may run more rows at once than it has to
     in_windows: bool  # whether a batch has more activations than can be held at once
+    in_pairs: bool = False  # whether two batches run at a time, which keeps the cores busy while sums are formed
 
     @classmethod
     def of(cls, models: ModelPair, data: Data, metric: Metric | None, batch_size: int) -> "Job":
@@ -75,14 +79,17 @@ class Job:
         return dict(zip(self.boundaries, totals.sums, strict=True)), dict(zip(self.outputs, totals.groups, strict=True))
 
     def measure(self, part: Part) -> Totals:
-        totals = map(self.measure_batch, part.batches(self.original.graph, self.batch_size))
-        if (first := next(totals, None)) is None:
+        batches = list(part.batches(self.original.graph, self.batch_size))
+        if not batches:
             raise FoldvizError("A batch of the inputs holds no sample.")
-        return sum(totals, first)
+        if not self.in_pairs or len(batches) == 1:
+            return reduce(Totals.__add__, map(self.measure_batch, batches))
+        with ThreadPoolExecutor(2) as pool:
+            return reduce(Totals.__add__, pool.map(partial(self.measure_batch, run=self._run_on_half), batches))
 
-    def measure_batch(self, batch: Batch) -> Totals:
+    def measure_batch(self, batch: Batch, run: PairRunner | None = None) -> Totals:
         require_no_nan(batch.feeds)
-        these, those = self._run(batch.feeds)
+        these, those = (run or self._run)(batch.feeds)
         pairs = ((b, these(b.original), b.to_original(those(b.converted))) for b in self.boundaries)
         drift = {b: ErrorStatistics.of(x, y, b.axis) for b, x, y in pairs}
         samples, rows, accuracy = self.batching.samples(batch.feeds), rows_in(batch.feeds), None
@@ -99,28 +106,35 @@ class Job:
         worst = _batch_error(drift, groups, self.number_type)
         return Totals([*drift.values()], [*groups.values()], samples, worst, copied(batch.feeds), accuracy)
 
-    def _run(self, feeds: Feeds) -> tuple[Lookup, Lookup]:
-        theirs = converted_feeds(self.inputs, self.converted.graph, feeds)
-        original, converted, delivered = self._runners
-        these, those, outputs = original(feeds), converted(theirs), delivered(theirs) if delivered else {}
-        return these, lambda name: outputs[name] if name in outputs else those(name)
+    @cached_property
+    def _run(self) -> PairRunner:
+        return self._pair_runner(threads=0)
 
     @cached_property
-    def _runners(self) -> tuple[Callable[[Feeds], Lookup], Callable[[Feeds], Lookup], Runner | None]:
-        return (
-            self._runner(self.original, [boundary.original for boundary in self.boundaries]),
-            self._runner(self.converted, [boundary.converted for boundary in self.boundaries]),
-            self.delivered.runner() if self.delivered else None,
-        )
+    def _run_on_half(self) -> PairRunner:
+        return self._pair_runner(HALF_THE_CORES)
 
-    def _runner(self, backend: Backend, tensors: list[str]) -> Callable[[Feeds], Lookup]:
+    def _pair_runner(self, threads: int) -> PairRunner:
+        original = self._runner(self.original, [boundary.original for boundary in self.boundaries], threads)
+        converted = self._runner(self.converted, [boundary.converted for boundary in self.boundaries], threads)
+        delivered = self.delivered.runner(threads=threads) if self.delivered else None
+        inputs, twin = self.inputs, self.converted.graph  # with `self` in it, `run` would be part of a cycle
+
+        def run(feeds: Feeds) -> tuple[Lookup, Lookup]:
+            theirs = converted_feeds(inputs, twin, feeds)
+            these, those, outputs = original(feeds), converted(theirs), delivered(theirs) if delivered else {}
+            return these, lambda name: outputs[name] if name in outputs else those(name)
+
+        return run
+
+    def _runner(self, backend: Backend, tensors: list[str], threads: int) -> Callable[[Feeds], Lookup]:
         def in_windows(feeds: Feeds) -> Lookup:
             (activations := Activations(backend, [feeds])).compute(tensors)
             return lambda name: activations[name][0]
 
         if self.in_windows and backend.resumes:
             return in_windows
-        run = backend.runner(tensors)
+        run = backend.runner(tensors, threads=threads)
         return lambda feeds: run(feeds).__getitem__
 
 

@@ -28,6 +28,7 @@ class Backend(ABC):
     model: Model
     graph: Graph  # its layers, as far as they are known; it is empty if they are not
     resumes = False  # whether starting at known tensors saves it the work up to them
+    is_thread_safe = False  # whether several threads may call one of its runners at once
     can_run = True  # whether it takes any inputs and single blocks; otherwise it only replays known batches
     runs_its_graph = True  # whether an original's tensors are its graph's; otherwise the graph only describes it
 

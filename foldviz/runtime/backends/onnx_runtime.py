@@ -14,7 +14,7 @@ Providers = Sequence[Any] | None
 
 
 class OnnxRuntime(Backend):
-    resumes = True
+    resumes = is_thread_safe = True
 
     def __init__(self, graph: Graph, providers: Providers = None, threads: int = 0) -> None:
         """`threads` is for the runners that ask for no number of their own. With 0, they take all cores."""

@@ -1,5 +1,6 @@
 """Running a network as it stands, with no optimisation that could hide or add a fold."""
 
+import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -24,6 +25,8 @@ OPSETS, NEWEST_IR = range(7, 29), 10  # what every supported version of ONNX Run
 CPU = "CPUExecutionProvider"
 _OPEN_SIZES = " It leaves input sizes open: give it real inputs, or load it with inputs=SHAPE."
 MOST_FED = 1000
+CORES = os.cpu_count() or 1
+HALF_THE_CORES = max(1, CORES // 2)  # threads for each of two sessions that run at the same time
 Engine = Callable[[dict[str, Array]], Sequence[Any]]
 
 
