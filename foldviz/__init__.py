@@ -16,9 +16,11 @@ if TYPE_CHECKING:
     from foldviz.api.comparison import compare as compare
     from foldviz.api.network import Network as Network
     from foldviz.api.network import load as load
+    from foldviz.api.quantizing import quantize as quantize
     from foldviz.folding import Stepper as Stepper
     from foldviz.folding import fold as fold
     from foldviz.folding import patterns as patterns
+    from foldviz.quantizing.equalizing import equalize as equalize
     from foldviz.runtime.data.images import Images as Images
     from foldviz.widgets import explore as explore
 
@@ -27,10 +29,12 @@ _DEFINED_IN = {
     "Network": "api.network",
     "Stepper": "folding",
     "compare": "api.comparison",
+    "equalize": "quantizing.equalizing",
     "explore": "widgets",
     "fold": "folding",
     "load": "api.network",
     "patterns": "folding",
+    "quantize": "api.quantizing",
 }
 _MODULES = ("examples", "mistakes", "testing")
 

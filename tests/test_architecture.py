@@ -14,7 +14,8 @@ ROOT = Path(foldviz.__file__).parent
 # Each place may import those ahead of it.
 ORDER = [
     *("errors", "gc_pause", "limits", "text", "progress", "saving", "table", "telemetry"),
-    *("graph", "runtime", "formats", "folding", "mistakes", "drift", "diagnosis", "drawing", "plots", "report"),
+    *("graph", "runtime", "formats", "folding", "mistakes", "drift", "quantizing", "diagnosis"),
+    *("drawing", "plots", "report"),
     *("api", "examples", "tensorrt", "testing", "widgets", "lessons", "cli", "__init__", "__main__"),
 ]
 PICTURE_LIBRARIES = {"matplotlib", "graphviz", "pygraphviz", "ipywidgets", "anywidget"}

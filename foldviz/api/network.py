@@ -32,6 +32,13 @@ class Network(Graph):
         """Write the format that the names' extensions stand for, atomically, and return the files written."""
         return formats.save(self, *paths, overwrite=overwrite, allow_inexact=allow_inexact, **options)
 
+    @property
+    def nodes_to_exclude(self) -> list[str]:
+        """The nodes that `fv.quantize` left in float, in the form that ONNX Runtime's quantiser and others take."""
+        from foldviz.quantizing.quantizer import nodes_to_exclude
+
+        return nodes_to_exclude(self)
+
     def draw(self, **options: Any) -> Any:
         """The graph with its patterns, as a drawing that exports to SVG, PNG and Graphviz."""
         from foldviz.drawing import draw

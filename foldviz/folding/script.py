@@ -6,8 +6,9 @@ from foldviz.graph import Graph
 
 
 def replay_script(original: Graph, target: str | None, taken: list[Step]) -> str:
-    if any(step.definition.rule is None for step in taken):
-        raise FoldvizError("A what-if cannot be replayed as a script. Undo it first.")
+    if kinds := [step.kind for step in taken if step.definition.rule is None]:
+        what = "A what-if" if "what-if" in kinds else "Equalising"
+        raise FoldvizError(f"{what} cannot be replayed as a script. Undo it first.")
     source = original.source
     arguments = [repr(str(path.absolute())) for path in source.paths[:2]]
     arguments += [f"inputs={dict(source.example_shapes)!r}"] * bool(source.example_shapes)

@@ -14,7 +14,7 @@ from foldviz.folding.savings import Savings
 from foldviz.folding.script import replay_script
 from foldviz.folding.steps import Refusal, Step
 from foldviz.folding.timeline import Timeline
-from foldviz.graph import Graph, Source
+from foldviz.graph import Editor, Graph, Source
 from foldviz.graph.graph import AnyGraph, require_graph
 from foldviz.text import listed
 
@@ -105,6 +105,15 @@ class Stepper(Generic[_Folded]):
         name, editor = self.network.node(layer).name, self._timeline.editor()
         outcomes = (match(editor, editor.nodes[name], kind) for kind in KINDS if kind not in DEFAULT_KINDS)
         return [outcome for outcome in outcomes if isinstance(outcome, Step)]
+
+    @property
+    def editor(self) -> Editor:
+        """The graph after the steps taken, for drafting a step that no rule finds."""
+        return self._timeline.editor()
+
+    def take(self, step: Step) -> Step:
+        """Take a step that was drafted on `editor`."""
+        return self._timeline.take(step)
 
     def what_if(self, changed: Graph, note: str) -> Step:
         """Step to a network that was derived from `network` by a deliberate mistake. It is marked as inexact."""

@@ -3,6 +3,7 @@
 from foldviz.folding.rules.activation import ACTIVATION
 from foldviz.folding.rules.backward import BACKWARD
 from foldviz.folding.rules.copy import COPY
+from foldviz.folding.rules.equalize import EQUALIZE, SATURATE
 from foldviz.folding.rules.forced import FORCED
 from foldviz.folding.rules.forward import FORWARD
 from foldviz.folding.rules.merge import MERGE
@@ -12,5 +13,6 @@ from foldviz.folding.steps import Stage
 
 # At each node, the rules are tried in this order.
 KINDS = {kind.name: kind for kind in (BACKWARD, FORWARD, MERGE, ACTIVATION, COPY, SCALE, FORCED, WHAT_IF)}
+KINDS |= {kind.name: kind for kind in (EQUALIZE, SATURATE)}
 DEFAULT_KINDS = tuple(name for name, kind in KINDS.items() if kind.stage < Stage.OPT_IN)
-EXACT_KINDS = tuple(name for name, kind in KINDS.items() if kind.stage < Stage.INEXACT)
+EXACT_KINDS = tuple(name for name, kind in KINDS.items() if kind.stage < Stage.INEXACT and kind.rule)

@@ -1,0 +1,108 @@
+"""ONNX Runtime's static quantiser, from one graph to another."""
+
+import logging
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import onnx
+
+from foldviz import formats
+from foldviz.errors import FoldvizError
+from foldviz.graph import Graph, Source
+from foldviz.progress import checkpoint, track
+from foldviz.runtime.data.feeds import Feeds
+
+OPSET = 13  # the first with a scale per channel
+ALSO_QUANTISED = (
+    "HardSwish",
+    "HardSigmoid",
+    "Sum",
+    "GlobalMaxPool",
+)  # ONNX Runtime would leave a run of these in float
+
+
+class Quantizer:
+    """Calibrates once, with the first call, and then quantises any number of times. Use it in a `with`."""
+
+    def __init__(self, network: Graph, batches: Sequence[Feeds], method: str = "MinMax") -> None:
+        self.network, self.batches, self.method = network, batches, method
+        self._folder = TemporaryDirectory(prefix="foldviz-")
+
+    def __enter__(self) -> "Quantizer":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._folder.cleanup()
+
+    def __call__(self, per_channel: bool, exclude: Collection[str] = (), signed: bool = False, **options: Any) -> Graph:
+        """Weights become int8, and activations uint8 unless `signed`. `options` are ONNX Runtime's extra ones."""
+        from onnxruntime import quantization  # slow to import
+        from onnxruntime.quantization.registry import QDQRegistry, QLinearOpsRegistry
+
+        checkpoint("Quantising")
+        source, target, ranges = (Path(self._folder.name, name) for name in ("float.onnx", "int8.onnx", "ranges.json"))
+        if not source.exists():
+            onnx.save(_prepared(self.network), source)
+        try:
+            with _without_warnings():
+                quantization.quantize_static(
+                    source,
+                    target,
+                    _Reader(self.batches),
+                    op_types_to_quantize=[*QDQRegistry, *QLinearOpsRegistry, *ALSO_QUANTISED],
+                    per_channel=per_channel,
+                    activation_type=quantization.QuantType.QInt8 if signed else quantization.QuantType.QUInt8,
+                    nodes_to_exclude=list(exclude),
+                    calibrate_method=quantization.CalibrationMethod[self.method],
+                    calibration_cache_path=ranges,
+                    extra_options=options,
+                )
+        except FoldvizError:
+            raise
+        except Exception as error:  # its errors have no common base
+            raise FoldvizError(f"ONNX Runtime's quantiser failed on {self.network.name}: {error!r}") from error
+        origin = self.network.source
+        return replace(
+            formats.load(onnx.load(target)),
+            source=Source("onnx", origin.paths, example_shapes=origin.example_shapes),
+            read_from=self.network.read_from,
+            inexact=self.network.inexact,
+        )
+
+
+class _Reader:
+    def __init__(self, batches: Sequence[Feeds]) -> None:
+        self._rest = track(batches, "Calibrating", len(batches))
+
+    def get_next(self) -> Feeds | None:
+        return next(self._rest, None)
+
+
+def _prepared(network: Graph) -> onnx.ModelProto:
+    model = network.to_onnx()
+    del model.graph.value_info[:]
+    model.ir_version = max(model.ir_version, 7)
+    if network.header.ir_version < 4:  # there, every weight is listed as an input
+        del model.graph.input[len(network.inputs) :]
+    return onnx.version_converter.convert_version(model, OPSET) if network.opset < OPSET else model
+
+
+@contextmanager
+def _without_warnings() -> Iterator[None]:
+    """The quantiser advises on its own preprocessing, through the root logger."""
+
+    def keep(record: logging.LogRecord) -> bool:
+        return "onnxruntime" not in record.pathname
+
+    root, handler = logging.getLogger(), logging.NullHandler()  # with no handler, it would set one up for good
+    root.addFilter(keep)
+    root.addHandler(handler)
+    try:
+        yield
+    finally:
+        root.removeFilter(keep)
+        root.removeHandler(handler)

@@ -1,0 +1,93 @@
+"""`fv.quantize`: equalise, calibrate, quantise, round the weights with care, and correct the biases."""
+
+import json
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import onnx
+
+from foldviz.errors import FoldvizError
+from foldviz.folding import Stepper
+from foldviz.graph import Graph
+from foldviz.progress import one_bar
+from foldviz.quantizing.calibration import draw_batches, held_out, measure
+from foldviz.quantizing.equalizing import equalized, require_float
+from foldviz.quantizing.noise import Target
+from foldviz.quantizing.output_error import output_error, outputs_of
+from foldviz.quantizing.qdq import Quantizer
+from foldviz.quantizing.refitting import refitted
+from foldviz.quantizing.widening import costliest, fewest, mixed_joins, nodes_of, with_mixed_outputs_in_float
+from foldviz.runtime.data.feeds import Feeds
+
+EXCLUDED = "foldviz.nodes_to_exclude"  # the key in the model's metadata
+CLEARLY = 0.8  # an error below this share of another is lower by more than chance
+
+
+class Quantized(NamedTuple):
+    network: Graph
+    error: float  # of the outputs, on the samples that were held out
+    plain_error: float  # the same with ONNX Runtime's quantiser alone, after folding
+    excluded: list[str]
+
+
+@one_bar()
+def quantize(network: Graph, inputs: Any, per_channel: bool = True, max_error: float | None = None) -> Quantized:
+    require_float(network, "quantised")
+    if inputs is None:
+        raise FoldvizError("Quantising needs real inputs to calibrate on. About 100 typical samples are enough.")
+    if max_error is not None and not max_error > 0:
+        raise FoldvizError(f"The largest allowed error is relative, such as 0.05, so it cannot be {max_error}.")
+    batches = draw_batches(network, inputs)
+    return quantize_on(network, batches, *held_out(batches), per_channel, max_error)
+
+
+def quantize_on(
+    network: Graph,
+    calibration: Sequence[Feeds],
+    fitted: Sequence[Feeds],
+    tried: Sequence[Feeds],
+    per_channel: bool,
+    max_error: float | None = None,
+) -> Quantized:
+    """Ranges come from `calibration`, weights and biases from `fitted`, and every choice is made on `tried`."""
+    stepper = Stepper(network, target="onnx")
+    folded = stepper.finish()
+    statistics, right = measure(folded, calibration), outputs_of(folded, tried)
+    joins = mixed_joins(folded, statistics)
+
+    def attempt(quantizer: Quantizer, widened: Sequence[str] = (), refit: bool = True) -> Quantized:
+        excluded = list(dict.fromkeys([*joins, *widened]))
+        result = with_mixed_outputs_in_float(quantizer(per_channel, excluded), statistics)
+        result = refitted(result, quantizer.network, fitted) if refit else result
+        return Quantized(result, output_error(right, outputs_of(result, tried)), 0.0, excluded)
+
+    even = equalized(stepper, statistics, Target(per_channel, own=True))
+    with Quantizer(folded, calibration) as alone, Quantizer(even, calibration) as chosen:
+        plain, best = attempt(alone, refit=False), attempt(chosen)
+        if not best.error < CLEARLY * plain.error and (unequalised := attempt(alone)).error < best.error:
+            chosen, best = alone, unequalised
+        best = best if best.error <= plain.error else plain
+        if max_error is not None and not best.error <= max_error:
+            ranking = costliest(best.network, chosen.network, tried)
+            widen = cache(lambda count: attempt(chosen, nodes_of(ranking[:count])))
+            if (count := fewest(len(ranking), lambda count: widen(count).error <= max_error)) is None:
+                raise FoldvizError(
+                    f"No 8-bit version of {network.name} has an error of {max_error:.2g} or less. "
+                    f"It is {best.error:.2g} with nothing widened. Allow a larger error, or use float16."
+                )
+            best = widen(count)
+    return best._replace(network=_listing(best.network, best.excluded), plain_error=plain.error)
+
+
+def nodes_to_exclude(network: Graph) -> list[str]:
+    return [
+        name for entry in network.header.metadata_props if entry.key == EXCLUDED for name in json.loads(entry.value)
+    ]
+
+
+def _listing(network: Graph, excluded: list[str]) -> Graph:
+    header = onnx.ModelProto()
+    header.CopyFrom(network.header)
+    header.metadata_props.add(key=EXCLUDED, value=json.dumps(excluded))
+    return network.derive(header=header)

@@ -1,0 +1,64 @@
+"""Choosing a layer's integer weights so that its result, not each weight, stays closest to the float network's.
+
+With x the inputs as they arrive in the 8-bit network, y the float network's result, and H the covariance of x:
+
+1. Least squares moves W to where it best predicts y from x, which undoes some of the error of earlier layers.
+2. The columns are rounded one at a time, and those still to come make up for each error, as far as H lets them
+   (Frantar et al., GPTQ, 2022).
+3. The bias takes what is left of the mean error.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from foldviz.graph import Array
+
+LEVELS = 127
+DAMPING = 0.01  # of H's mean diagonal: what keeps the weights of inputs that hardly vary in place
+BLOCK = 64  # columns whose errors are passed on in one matrix product
+
+
+class Rounded(NamedTuple):
+    levels: Array  # [groups, outputs, inputs], whole numbers
+    steps: Array  # [groups, outputs]
+    shift: Array  # [groups, outputs], to add to the bias
+
+
+def rounded(weight: Array, x: Array, y: Array, per_channel: bool, finest: Array) -> Rounded:
+    """`weight` is [groups, outputs, inputs], `x` [groups, inputs, rows] and `y`, less its bias, [groups, outputs, rows].
+
+    No step is finer than `finest`, so that the bias fits its integers.
+    """
+    width, rows = x.shape[1:]
+    x_mean, y_mean = x.mean(axis=2, keepdims=True), y.mean(axis=2, keepdims=True)
+    x = x - x_mean
+    h = (x @ x.swapaxes(1, 2)).astype(float) / rows
+    diagonal = np.einsum("gii->gi", h)  # a view
+    # Few rows per input would be fitted by chance, so H then counts for less.
+    diagonal += (DAMPING + width / rows) * diagonal.mean(axis=1, keepdims=True) + 1e-6 * diagonal.mean() + 1e-20
+    order = np.argsort(-diagonal.sum(axis=0), kind="stable")  # the inputs that vary most have the most to help them
+    inverse = np.linalg.inv(h[:, order][:, :, order])
+    residual = y - y_mean - weight @ x
+    target = weight[..., order] + (residual @ x.swapaxes(1, 2))[..., order] / rows @ inverse.astype(np.float32)
+
+    steps = np.maximum(np.abs(target).max(axis=2) / LEVELS, finest)
+    steps = steps if per_channel else np.full_like(steps, steps.max())
+    upper = np.linalg.cholesky((inverse + inverse.swapaxes(1, 2)) / 2).swapaxes(1, 2)
+    levels = np.empty_like(weight)
+    levels[..., order] = _compensated(target / steps[..., None], upper / np.einsum("gii->gi", upper)[..., None])
+    return Rounded(levels, steps, (y_mean - (levels * steps[..., None]) @ x_mean)[..., 0])
+
+
+def _compensated(wanted: Array, shares: Array) -> Array:
+    """Round column i, and take `shares[:, i, j]` of its error from each later column j."""
+    columns, shares = np.ascontiguousarray(wanted.swapaxes(1, 2), np.float32), shares.astype(np.float32)
+    for start in range(0, columns.shape[1], BLOCK):
+        block, stop = columns[:, start : start + BLOCK], start + BLOCK
+        errors = np.zeros_like(block)
+        for i in range(block.shape[1]):
+            column = block[:, i] - (shares[:, None, start : start + i, start + i] @ errors[:, :i])[:, 0]
+            block[:, i] = np.clip(np.rint(column), -LEVELS, LEVELS)
+            errors[:, i] = column - block[:, i]
+        columns[:, stop:] -= shares[:, start:stop, stop:].swapaxes(1, 2) @ errors
+    return columns.swapaxes(1, 2)

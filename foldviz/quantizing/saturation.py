@@ -1,0 +1,33 @@
+"""Where a gate stops changing. A quantiser that need not cover the rest has finer steps."""
+
+import numpy as np
+
+from foldviz.graph import Editor, Node
+from foldviz.quantizing.calibration import Statistics
+from foldviz.quantizing.channels import Activation
+
+SIGMOID_FLOAT32 = 16.0  # beyond it, a Sigmoid is within a float32 step of 0 or 1
+SIGMOID_INT8 = 6.5  # beyond it, within half an 8-bit step
+
+
+def gate_limits(gate: Node, seen: Statistics, exact: bool) -> tuple[float, float] | None:
+    """The inputs between which a gate changes, in float32 if `exact`, and otherwise in 8 bits."""
+    if gate.is_op("HardSwish"):
+        return -3.0, 3.0
+    if gate.is_op("HardSigmoid") and (alpha := gate.attrs.get("alpha", 0.2)) > 0:
+        beta = gate.attrs.get("beta", 0.5)
+        return -beta / alpha, (1 - beta) / alpha
+    if gate.is_op("Sigmoid"):
+        limit = SIGMOID_FLOAT32 if exact else SIGMOID_INT8
+        return min(float(seen.high.max()), 0) - limit, limit  # a result that is always small has finer steps
+    return None
+
+
+def lowest_that_matters(editor: Editor, activation: Activation, seen: Statistics) -> float:
+    """Below it, x·gate(x) is 0 in 8 bits. It is -inf if another node reads x too."""
+    readers = {node.name for node in editor.readers(activation.source)}
+    if activation.source in editor.exposed or not readers <= {node.name for node in activation.nodes}:
+        return -np.inf
+    if activation.name == "HardSwish":
+        return -3.0
+    return -np.inf if activation.name == "Clip" else min(float(seen.high.max()), 0) - SIGMOID_INT8

@@ -1,0 +1,80 @@
+"""Which nodes stay in float: those that join values of very different sizes, and those that cost most."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from foldviz.folding.affine.linear import LINEAR_OPS
+from foldviz.graph import Draft, Editor, Graph, Tensor
+from foldviz.quantizing.calibration import Statistics, leading
+from foldviz.quantizing.sensitivity import Sensitivity, sensitivities
+from foldviz.runtime.data.feeds import Feeds
+
+MAX_RATIO = 8  # between the sizes of values that share a quantiser behind the last layers
+RANKING_SAMPLES = 4
+
+
+def mixed_joins(network: Graph, statistics: Mapping[str, Statistics]) -> list[str]:
+    """Behind the last layers, each Concat of very different sizes, such as boxes and scores, and all that follows it."""
+    layers = [node.outputs[0] for node in network.nodes if node.is_op(*LINEAR_OPS) and not node.scope]
+    ahead = network.piece(layers).by_name if layers else {}
+    nodes: list[str] = []
+    mixed: set[str] = set()
+    for node in network.nodes:
+        joined = node.inputs if node.is_op("Concat") and node.name not in ahead else ()
+        sizes = [size for name in joined if name in statistics and (size := statistics[name].peak.max())]
+        if (sizes and max(sizes) > MAX_RATIO * min(sizes)) or not mixed.isdisjoint(node.inputs):
+            nodes.append(node.name)
+            mixed.update(filter(None, node.outputs))
+    return nodes
+
+
+def with_mixed_outputs_in_float(quantized: Graph, statistics: Mapping[str, Statistics]) -> Graph:
+    """Drop the last quantiser of an output in which one node writes channels of very different sizes."""
+    draft, producers = Draft(Editor(quantized)), quantized.producers
+    for port in quantized.outputs:
+        seen, last = statistics.get(port.name), producers.get(port.name)
+        first = producers.get(last.inputs[0]) if last and last.op == "DequantizeLinear" else None
+        if seen and last and first and MAX_RATIO * np.quantile(seen.peak, 0.25) < seen.peak.max():
+            # The range may stand in for a Relu, so it stays.
+            step, zero = draft.values(last, 1), draft.operand(last, 2).array()
+            ends = ((end - zero.item()) * step for end in (np.iinfo(zero.dtype).min, np.iinfo(zero.dtype).max))
+            bounds = (Tensor(end, port.dtype) for end in ends)
+            draft.replace(last, draft.new_node(last, "Clip", first.inputs[0], *bounds, output=port.name))
+    return draft.graph().piece()
+
+
+def costliest(quantized: Graph, network: Graph, batches: Sequence[Feeds]) -> list[Sensitivity]:
+    """`quantized` was made from `network`. Each row names only nodes that `network` has."""
+    editor = Editor(network)
+    layers = (node for node in network.nodes if node.is_op(*LINEAR_OPS))
+    exact = {node.name: [weight] for node in layers if (weight := editor.constant(node.inputs[1]))}
+
+    def with_activation(row: Sensitivity) -> tuple[str, ...]:
+        """A Relu or a Clip went into the quantiser, and would keep it if it were not excluded too."""
+        names = [name for name in row.nodes if name in network.by_name]
+        readers = (
+            network.readers.get(network.by_name[names[0]].outputs[0], ()) if names and row.kind != "weight" else ()
+        )
+        return tuple(dict.fromkeys([*names, *(node.name for node in readers if node.is_op("Relu", "Clip"))]))
+
+    rows = sensitivities(quantized, leading(batches, RANKING_SAMPLES), exact)
+    return [row._replace(nodes=with_activation(row)) for row in rows]
+
+
+def nodes_of(rows: Sequence[Sensitivity]) -> list[str]:
+    return list(dict.fromkeys(name for row in rows for name in row.nodes))
+
+
+def fewest(count: int, is_enough: Callable[[int], bool]) -> int | None:
+    """The lowest number from 1 to `count` that is enough, by doubling and then halving."""
+    low, high = 0, 1
+    while not is_enough(min(high, count)):
+        if high >= count:
+            return None
+        low, high = high, 4 * high
+    high = min(high, count)
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (low, middle) if is_enough(middle) else (middle, high)
+    return high
