@@ -10,7 +10,7 @@ from foldviz.api.network import Network
 from foldviz.cli.models import data_of, load_model
 from foldviz.cli.output import CANNOT_TELL, DIFFERENT, LOSSY, SAME, report
 from foldviz.diagnosis.findings import Finding
-from foldviz.drift.judge.outcomes import Outcome
+from foldviz.drift import Outcome
 from foldviz.formats.recordings import is_recording
 from foldviz.formats.saving import files_written
 from foldviz.runtime.data.source_files import data_files
@@ -28,14 +28,8 @@ def run(arguments: Namespace) -> int:
         converted = load_model(arguments, converted, arguments.converted_weights)
     data = data_of(arguments)
     _require_writable(arguments, original, converted, data)
-    result = compare(
-        original,
-        converted,
-        data,
-        labels=arguments.labels,
-        pairs=dict(arguments.pair or ()),
-        providers=arguments.providers,
-    )
+    pairs = dict(arguments.pair or ())
+    result = compare(original, converted, data, labels=arguments.labels, pairs=pairs, providers=arguments.providers)
     outcome, latency = result.verdict.outcome, result.latency() if arguments.latency else None
     findings = [_finding(number, found) for number, found in enumerate(result.findings, 1)]
     written = _write(result, arguments)

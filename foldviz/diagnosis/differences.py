@@ -6,12 +6,9 @@ from itertools import islice, permutations
 
 import numpy as np
 
-from foldviz.diagnosis.hypothesis_tests import HypothesisTest
-from foldviz.drift.blocks.block import Block
+from foldviz.diagnosis.reproduction import HypothesisTest
+from foldviz.drift import Block, LinearPair, WeightDrift, numbers
 from foldviz.drift.matching.canonical_graph import FUSED, LEADING
-from foldviz.drift.matching.matching import LinearPair
-from foldviz.drift.measuring.statistics import numbers
-from foldviz.drift.measuring.weights import WeightDrift
 from foldviz.graph import Array, Node
 from foldviz.graph.channel_maps import ARITHMETIC
 from foldviz.text import counted, listed, shape_text
@@ -56,21 +53,15 @@ def differing_settings(block: Block, nodes: Sequence[Node]) -> Iterator[str]:
         partners = [other for other in block.converted_nodes if FUSED.get(other.op, other.op) == node.op]
         for name in _SETTINGS if len(partners) == 1 else ():
             this, that = (side.attrs.get(name, _DEFAULTS.get(name)) for side in (node, partners[0]))
-            if (
-                None not in (this, that)
-                and (np.size(this) == np.size(that) or name in _DEFAULTS)
-                and _differ(this, that)
-            ):
-                yield f"{node.title} has {name} {_value(this)}, but its partner has {_value(that)}."
+            comparable = None not in (this, that) and (np.size(this) == np.size(that) or name in _DEFAULTS)
+            if comparable and _differ(this, that):
+                this, that = (f"{value:.4g}" if isinstance(value, float) else value for value in (this, that))
+                yield f"{node.title} has {name} {this}, but its partner has {that}."
 
 
 def _differ(this: object, that: object) -> bool:
     one, other = np.ravel(np.array(this)), np.ravel(np.array(that))
     return len({one.size, other.size} - {1}) > 1 or bool((one != other).any())
-
-
-def _value(value: object) -> str:
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
 def _weights(block: Block) -> Iterator[str]:
@@ -106,10 +97,8 @@ def _pattern(test: HypothesisTest) -> str:
     if not np.isfinite(y - x).all() or not 0 <= axis < x.ndim:
         return ""
     x, error = np.moveaxis(x, axis, 0), np.moveaxis(y - x, axis, 0)
-    small, inside = (
-        MAX_LEFT * _energy(error).sum(),
-        error[(..., slice(1, -1), slice(1, -1))] if x.ndim == 4 else x[:0],
-    )
+    small = MAX_LEFT * _energy(error).sum()
+    inside = error[..., 1:-1, 1:-1] if x.ndim == 4 else x[:0]
     if inside.size and _energy(inside).sum() < small:
         return "Only the borders of the feature map differ."
     wrong = int((_energy(error) > test.rounding**2 / len(x) / len(test.right)).sum())

@@ -8,11 +8,13 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from foldviz.diagnosis.hypotheses import Hypothesis
-from foldviz.drift.blocks.block import Block
+from foldviz.drift import Block
 from foldviz.graph import Draft
 from foldviz.mistakes.block_index import Nodes
-from foldviz.mistakes.parameters import Parameters
+from foldviz.mistakes.mistake import Parameters
 from foldviz.text import listed
+
+Errors = tuple[float, float]  # a block's, and what a cause leaves of it
 
 
 class Words(NamedTuple):
@@ -28,7 +30,7 @@ class Observation(ABC):
     cause: str
     block: Block
     nodes: Nodes
-    errors: tuple[float, float] | None = None  # the block's, and what the cause leaves; None where it is too small
+    errors: Errors | None = None  # None where the error is too small to measure
     hypothesis: Hypothesis | None = None  # the mistake that was found by trying it
 
     replaces_block: ClassVar[bool] = False  # whether right weights and attributes cannot repair it

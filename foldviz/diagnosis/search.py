@@ -1,19 +1,20 @@
 """Looking through the catalogue for the mistakes, and their parameters, that reproduce a converted block."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
-from foldviz.diagnosis.alternatives import ALTERNATIVES, is_open
+from foldviz.diagnosis.differences import wrong_channels
 from foldviz.diagnosis.hypotheses import Hypotheses, Hypothesis
-from foldviz.diagnosis.hypothesis_tests import HypothesisTest, distance
-from foldviz.diagnosis.least_squares import least_squares
-from foldviz.graph import Node
+from foldviz.diagnosis.reproduction import HypothesisTest, distance
+from foldviz.drift import Block
+from foldviz.graph import Array, Node
 from foldviz.mistakes import CATALOGUE, Mistake
-from foldviz.mistakes.parameters import Parameters
+from foldviz.mistakes.block_index import BlockIndex
+from foldviz.mistakes.mistake import Parameters, fit_positive
 from foldviz.mistakes.patch import Patch
 from foldviz.runtime.tolerances import MAX_RESIDUAL
 
@@ -21,6 +22,7 @@ Known = Sequence[tuple[Mistake, Parameters]]  # what other blocks have shown
 CERTAIN = 1e-3  # once a cause leaves so small a share of the error, no other needs trying
 CLEARLY = 0.7  # one residual is clearly the smaller below this share of the other
 MOST_SITES = 6  # in a longer block, a mistake is tried in all its layers at once only
+FIT_STEPS = 20
 
 
 class Attempt(NamedTuple):
@@ -49,9 +51,8 @@ def explain(test: HypothesisTest, given: Hypotheses, known: Known) -> Hypotheses
     for base in bases:  # a block may have two faults: one that runs through the network, or that explains a part
         attempts = _attempts(test, given + base, error)
         left = min(error, test.residual(given + base))
-        if best := next(
-            (a for a in attempts if test.fits_closely(a.residual) and a.residual < MAX_RESIDUAL * left), None
-        ):
+        fitting = (a for a in attempts if test.fits_closely(a.residual) and a.residual < MAX_RESIDUAL * left)
+        if best := next(fitting, None):
             return base + best.hypotheses if _is_singled_out(test, given + base, best, attempts) else None
         if not base:
             bases += [attempt.hypotheses for attempt in attempts[:2] if attempt.residual < 0.9 * error]
@@ -63,37 +64,32 @@ def _is_singled_out(test: HypothesisTest, given: Hypotheses, best: Attempt, atte
     others = [attempt for attempt in attempts if attempt.cause != best.cause]
     if best.fitted or best.residual >= CERTAIN * test.residual(given):
         for plain in ALTERNATIVES:
-            for site in (site for site in sites_in(test, plain)[:MOST_SITES] if is_open(plain, site, test.block)):
+            for site in (site for site in sites_in(test, plain)[:MOST_SITES] if _is_open(plain, site, test.block)):
                 start = (Hypothesis(plain, site, {"factor": 1.0}),)
                 others.append(_fit(test, given, Attempt(test.residual(given + start), start)))
     negligible = test.rounding / 10  # residuals this small differ by chance
     for other in others:
         if other.fitted and not best.fitted:
-            if other.residual + negligible < CLEARLY * best.residual:
-                return False
-        elif CLEARLY * other.residual < best.residual + negligible and (
-            best.fitted or not _alike(test, given, best, other)
-        ):
+            rival = other.residual + negligible < CLEARLY * best.residual
+        else:
+            close = CLEARLY * other.residual < best.residual + negligible
+            rival = close and (best.fitted or not _alike(test, given, best, other))
+        if rival:
             return False
     return True
 
 
 def _alike(test: HypothesisTest, given: Hypotheses, one: Attempt, other: Attempt) -> bool:
     """Whether they are two names for the same change, so that both are true."""
-    return (
-        distance(test.predict(given + one.hypotheses), test.predict(given + other.hypotheses)) <= CERTAIN * test.error
-    )
+    apart = distance(test.predict(given + one.hypotheses), test.predict(given + other.hypotheses))
+    return apart <= CERTAIN * test.error
 
 
 def sites_in(test: HypothesisTest, mistake: Mistake) -> list[Node]:
     """The places where the mistake would change this block."""
-    block_index, own = test.block_index, set(test.block.nodes)
-    sites = (node for node in block_index.around(test.block.nodes) if mistake.applies(block_index, node))
-    return [
-        site
-        for site in sites
-        if not own.isdisjoint((*mistake.nodes(block_index, site), *block_index.first_layers.get(site.name, ())))
-    ]
+    index, own = test.block_index, set(test.block.nodes)
+    sites = (node for node in index.around(test.block.nodes) if mistake.applies(index, node))
+    return [s for s in sites if not own.isdisjoint((*mistake.nodes(index, s), *index.first_layers.get(s.name, ())))]
 
 
 def _everywhere(test: HypothesisTest, mistake: Mistake, parameters: Parameters) -> Hypotheses:
@@ -152,7 +148,7 @@ def _fit(test: HypothesisTest, given: Hypotheses, start: Attempt) -> Attempt:
     assert mistake.fit is not None
     point, decode = mistake.fit.coordinates(Patch(test.block_index), site, values)
     with np.errstate(all="ignore"):
-        parameters = decode(least_squares(lambda point: test.differences(given + with_values(decode(point))), point))
+        parameters = decode(_least_squares(lambda point: test.differences(given + with_values(decode(point))), point))
     if not mistake.fit.admits(parameters):
         return start
     best = test.residual(given + with_values(parameters))
@@ -167,3 +163,52 @@ def _shortened(parameters: Parameters, digits: int) -> Parameters:
     largest = max(float(np.abs(value).max()) for value in parameters.values())
     decimals = digits - 1 - math.floor(math.log10(largest or 1))
     return {name: (np.round(value, decimals) + 0.0).tolist() for name, value in parameters.items()}
+
+
+def _least_squares(differences: Callable[[Array], Array | None], point: Array, nudge: float = 1e-2) -> Array:
+    """Gauss-Newton steps, halved while they overshoot, until one gains next to nothing."""
+    current = differences(point)
+    for done in range(FIT_STEPS):
+        nudged = [moved for unit in np.eye(len(point)) if (moved := differences(point + nudge * unit)) is not None]
+        if current is None or len(nudged) < len(point):
+            break
+        slopes = ((np.array(nudged) - current) / nudge).astype(np.float64)
+        step = np.linalg.lstsq(slopes @ slopes.T, -slopes @ current, rcond=1e-12)[0]
+        step /= max(1, np.abs(step).max() / 4 ** (done + 1))
+        before = np.linalg.norm(current)
+        for share in (1, 1 / 2, 1 / 8):
+            if (moved := differences(point + share * step)) is not None and np.linalg.norm(moved) < before:
+                point, current = point + share * step, moved
+                break
+        if np.linalg.norm(current) > 0.99 * before:
+            break
+    return point
+
+
+def _scale_weight(patch: Patch, node: Node, *, factor: float) -> None:
+    patch.set_constant(node, 1, patch.values(node, 1) * factor)
+
+
+def _scale_result(patch: Patch, node: Node, *, factor: float) -> None:
+    layer = patch.blocks.layer(node)
+    if norm := patch.blocks.norm_after(layer):
+        scale, shift = patch.affine(norm)
+        patch.set_affine(norm, scale * factor, shift * factor)
+    else:
+        _scale_weight(patch, node, factor=factor)
+        patch.set_bias(layer, patch.bias(layer) * factor)
+
+
+# Plain changes of scale, which are never named. A cause that fits no better than one of them is not singled out.
+ALTERNATIVES = [
+    Mistake("", "", "", "", BlockIndex.linear, make, fit=fit_positive("factor"))
+    for make in (_scale_weight, _scale_result)
+]
+
+
+def _is_open(alternative: Mistake, layer: Node, block: Block) -> bool:
+    """Whether the converted weights leave room for this alternative."""
+    if alternative.make is not _scale_weight:
+        return True
+    pair = block.models.linear.get(layer.name)
+    return pair is None or wrong_channels(block, pair) > 0

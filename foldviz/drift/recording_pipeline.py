@@ -11,18 +11,14 @@ import numpy as np
 
 from foldviz.drift.blocks.cutting import cut
 from foldviz.drift.blocks.validate_boundaries import cancelled_later
-from foldviz.drift.judge.recording import recording_objections, unpaired_arrays
-from foldviz.drift.matching.boundaries import Boundary
+from foldviz.drift.judge.recording_checks import recording_objections, unpaired_arrays
+from foldviz.drift.matching import Boundary, CanonicalGraph, Matching, Pins
 from foldviz.drift.matching.by_value import match_by_value
-from foldviz.drift.matching.canonical_graph import CanonicalGraph
-from foldviz.drift.matching.matching import Matching, Pins
-from foldviz.drift.measurement import Measured
-from foldviz.drift.measuring.accuracy import Metric
-from foldviz.drift.measuring.activations import Activations
+from foldviz.drift.measuring import Activations, Metric, ModelPair
 from foldviz.drift.measuring.batching import AS_GIVEN, Runnable, find_batching
-from foldviz.drift.measuring.model_pair import ModelPair
 from foldviz.drift.measuring.streaming import Job, Totals, added_up
 from foldviz.drift.pipeline import TRIED_BATCHES, deterministic
+from foldviz.drift.result import Measured
 from foldviz.errors import FoldvizError
 from foldviz.graph import Graph
 from foldviz.graph.tensor import is_float
@@ -46,8 +42,7 @@ def measure_recording(
     rows = batching.rows if batching.samplewise else AS_GIVEN  # the device got all of it
     batches = [batch._replace(feeds=copied(batch.feeds)) for batch in data.batches(rows)]
     feeds = [batch.feeds for batch in batches]
-    for each in feeds:
-        require_no_nan(each)
+    require_no_nan(*feeds)
     replay = Replay(recording, feeds)
     matching, boundaries = _matched(canonical, original, replay, pins)
 
@@ -111,9 +106,8 @@ def _matched(
         )
     matching = Matching(original, CanonicalGraph(replay.graph), given)
     matching.inputs = [(port.name, port.name) for port in network.inputs]
-    matching.outputs = [
-        (b.original, b.converted) for b in [b for b in boundaries if b.original in ends] or boundaries[-1:]
-    ]
+    last = [b for b in boundaries if b.original in ends] or boundaries[-1:]
+    matching.outputs = [(b.original, b.converted) for b in last]
     return matching, boundaries
 
 

@@ -9,10 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from foldviz.folding.activations import activation_at
-from foldviz.folding.affine.kernel import Kernel
-from foldviz.folding.affine.linear import LINEAR_OPS, Linear
+from foldviz.folding.affine.linear import LINEAR_OPS, Kernel, Linear
 from foldviz.folding.affine.passing import PASSING
-from foldviz.folding.draft import StepDraft
+from foldviz.folding.step_draft import StepDraft
 from foldviz.folding.steps import Blocked
 from foldviz.graph import Array, Editor, Node, Tensor
 from foldviz.graph.affine import Affine

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from foldviz.folding.draft import StepDraft
-from foldviz.folding.precision import require_in_range
 from foldviz.folding.rules.equalize import EQUALIZE, SATURATE
+from foldviz.folding.step_draft import StepDraft, require_in_range
 from foldviz.folding.steps import Change, Side, Step
 from foldviz.graph import Array, Draft, Editor, Node, Tensor
 from foldviz.graph.affine import Affine

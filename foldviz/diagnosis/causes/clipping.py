@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from foldviz.diagnosis.causes.catalogued import Catalogued
-from foldviz.drift.blocks.block import Block
+from foldviz.drift import Block
 from foldviz.graph import Array, Draft, Editor, Graph, Node
 from foldviz.runtime.perturbation import clamp
 from foldviz.runtime.tolerances import STEPS_PER_ERROR
@@ -126,7 +126,6 @@ def clippings(block: Block) -> list[Clipping]:
         cut = values - values.clip(*quantiser.range)
         cost = float(np.sqrt(np.mean(cut**2))) / (quantiser.step / STEPS_PER_ERROR)
         if 1 < cost < math.inf:
-            found.append(
-                Clipping(quantiser, (float(values.min()), float(values.max())), float(np.mean(cut != 0)), cost)
-            )
+            reach = float(values.min()), float(values.max())
+            found.append(Clipping(quantiser, reach, float(np.mean(cut != 0)), cost))
     return found

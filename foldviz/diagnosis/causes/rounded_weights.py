@@ -8,11 +8,9 @@ import numpy as np
 from foldviz.diagnosis.causes.catalogued import Catalogued
 from foldviz.diagnosis.faults import joined
 from foldviz.diagnosis.hypotheses import Hypothesis
-from foldviz.drift.blocks.block import Block
-from foldviz.drift.matching.canonical_graph import CanonicalGraph
-from foldviz.drift.matching.matching import LinearPair
+from foldviz.drift import Block, CanonicalGraph, LinearPair
 from foldviz.graph import Array, Draft, Editor, Graph, Tensor
-from foldviz.mistakes.mistake import CATALOGUE
+from foldviz.mistakes import CATALOGUE
 from foldviz.mistakes.precision import INT8_LEVELS, to_float16
 
 PER_TENSOR = "weights-int8-per-tensor"
@@ -64,10 +62,8 @@ def grid_of(side: CanonicalGraph, pair: LinearPair) -> Grid | None:
                 return Grid(cause, pair, {layer.weight: (weight, step)})
         if values.itemsize > 2 and all(np.array_equal(to_float16(some), some) for some in (sampled, values)):
             halves = {name: tensor for name in (layer.weight, *_biases(side, pair)) if (tensor := side.constant(name))}
-            spacings = {
-                name: (t, np.spacing(t.array().astype(np.float16)).astype(t.dtype)) for name, t in halves.items()
-            }
-            return Grid("weights-float16", pair, spacings)
+            steps = {name: (t, np.spacing(t.array().astype(np.float16)).astype(t.dtype)) for name, t in halves.items()}
+            return Grid("weights-float16", pair, steps)
     return None
 
 

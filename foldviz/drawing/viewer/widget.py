@@ -8,18 +8,16 @@ from typing import Any
 import anywidget
 import traitlets
 
-from foldviz.drawing.diff import changed_keys
 from foldviz.drawing.drawing import Drawing
 from foldviz.drawing.heat import Heat
+from foldviz.drawing.layout.boxes import changed_keys
 from foldviz.drawing.svg.export import export_svg
 from foldviz.drawing.svg.marks import Mark
 from foldviz.drawing.svg.picture import Picture
 from foldviz.drawing.svg.scene import Scene
-from foldviz.drawing.viewer.assets import script, stylesheet
 from foldviz.drawing.viewer.details import Details
-from foldviz.drawing.viewer.notebook import close_on_rerun
-from foldviz.drawing.viewer.payload import packed, summary
-from foldviz.drawing.viewer.snapshot import Snapshot, SnapshotWidget
+from foldviz.drawing.viewer.payload import packed, script, stylesheet, summary
+from foldviz.drawing.viewer.snapshot import Snapshot, SnapshotWidget, close_on_rerun
 from foldviz.errors import FoldvizError
 from foldviz.folding import Step, Stepper
 from foldviz.graph import Graph
@@ -160,23 +158,22 @@ class GraphView(SnapshotWidget, anywidget.AnyWidget):
 
     def _publish(self, problem: str = "") -> None:
         with self.hold_sync():
-            for name, value in self._payload(problem).items():
-                setattr(self, name, value)
+            self._send_marks(problem)
             self._picked = self._picture.locate(self.selected or self._picked)
             self._show_picked()
 
-    def _payload(self, problem: str = "") -> dict[str, bytes]:
-        marks, sent, traits = self._picture.marks, self._sent, {}
+    def _send_marks(self, problem: str) -> None:
+        marks, sent = self._picture.marks, self._sent
         changed = {key: marks.get(key) for key in changed_keys(sent, marks)} if sent else {}
         if not sent or len(changed) > _MAX_CHANGES:
-            self._sent, changed, traits = marks, {}, {"_base": packed(marks)}
+            self._sent, self._base, changed = marks, packed(marks), {}
         facts = summary(self._picture) | {"moves": self._moves, "follow": self._follow, "problem": problem}
         if self._on_fold is None and self._scene.patterns:
             steps = self.stepper.position, len(self.stepper.steps)
             facts |= {"steps": steps, "tip": _TIP if steps[1] else ""}
         self._serial += 1
         facts["serial"] = self._serial  # the browser redraws when this trait changes, so it must differ each time
-        return traits | {"_change": packed({"marks": changed, "summary": facts})}
+        self._change = packed({"marks": changed, "summary": facts})
 
     def _receive(self, _: object, message: Mapping[str, Any], buffers: object) -> None:
         action, value = message.get("action"), message.get("value", "")

@@ -1,4 +1,4 @@
-"""What the inputs could not show, looked for on other inputs, in other branches and in unread rows of tables."""
+"""Checking what the inputs did not exercise: other values, other branches and unread rows of tables."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -9,11 +9,8 @@ from foldviz.drift.blocks.block import Block
 from foldviz.drift.blocks.cutting import cut
 from foldviz.drift.blocks.validate_boundaries import validate_boundaries
 from foldviz.drift.judge.outcomes import Objection, Outcome
-from foldviz.drift.matching.by_structure import StructureMatching
-from foldviz.drift.matching.canonical_graph import CanonicalGraph
-from foldviz.drift.measuring.activations import Activations
-from foldviz.drift.measuring.model_pair import ModelPair
-from foldviz.drift.measuring.statistics import is_finite
+from foldviz.drift.matching import CanonicalGraph, StructureMatching
+from foldviz.drift.measuring import Activations, ModelPair, is_finite
 from foldviz.errors import FoldvizError
 from foldviz.graph import Array, Draft, Editor, Graph, Node
 from foldviz.graph.tensor import is_float
@@ -120,17 +117,15 @@ def _other_branches(models: ModelPair) -> Iterator[Objection]:
     if these and len(these) == len(those):
         original, converted = (CanonicalGraph(_with_other_branches(side.network)) for side in sides)
         originals = Activations(models.originals.backend.of(original.network), models.feeds)
-        negated = ModelPair(
-            StructureMatching(original, converted), originals, models.twin.of(converted.source), models.batching
-        )
+        twin = models.twin.of(converted.source)
+        negated = ModelPair(StructureMatching(original, converted), originals, twin, models.batching)
         if block := _differing(negated, models.feeds[:1]):
             reason = f"the networks differ at '{block.name}', in a branch that these inputs do not take"
             yield Objection(Outcome.DIFFERENT, reason, "Pass inputs that take that branch.", block.nodes)
     # An If on sizes alone may rightly be resolved by a converter.
-    on_data = [
-        [n for n in ifs if n.inputs[0] in side.stage_of] for ifs, side in zip((these, those), sides, strict=True)
-    ]
-    for node in on_data[0] if len(on_data[0]) > len(on_data[1]) else ():
+    these = [node for node in these if node.inputs[0] in models.original.stage_of]
+    those = [node for node in those if node.inputs[0] in models.converted.stage_of]
+    for node in these if len(these) > len(those) else ():
         if not node.scope and len({bool(value) for value in models.reference(node.inputs[0])}) == 1:
             reason = f"the converted network lacks {node.title}, and these inputs take only one of its branches"
             yield Objection(Outcome.CANNOT_TELL, reason, "Put inputs for both branches among the first four.", (node,))

@@ -6,11 +6,12 @@ import numpy as np
 
 from foldviz.drift.blocks.block import Block
 from foldviz.drift.judge.outcomes import Objection, Outcome
-from foldviz.drift.measuring.model_pair import ModelPair
-from foldviz.drift.measuring.statistics import is_finite, numbers
+from foldviz.drift.measuring import ModelPair, is_finite, numbers
 from foldviz.errors import CannotRun
 from foldviz.graph import Editor, Node
 from foldviz.text import counted
+
+OTHER_INPUTS = "Pass inputs on which the original stays finite."
 
 
 def shared_non_finite(models: ModelPair, blocks: Sequence[Block]) -> Iterator[tuple[Block, Objection]]:
@@ -19,15 +20,13 @@ def shared_non_finite(models: ModelPair, blocks: Sequence[Block]) -> Iterator[tu
         if block.non_finite != "original":
             continue
         stored = any(bad_constants(models.original.editor, block.nodes))
-        node = _first_non_finite(block)
+        node = next((n for n, results in _each_result(block) if not all(map(is_finite, results))), block.nodes[-1])
         if models.generated and not stored:
             reason = f"random inputs do not suit {models.original.network.name}: {node.title} gives NaN or infinity"
             yield block, Objection(Outcome.CANNOT_TELL, reason, "Pass real inputs.", (node,))
         elif _at_same_places(block):
             reason = f"both networks give NaN or infinity at the same places, starting in {node.title}"
-            remedy = (
-                "Put the original's weights right." if stored else "Pass inputs on which the original stays finite."
-            )
+            remedy = "Put the original's weights right." if stored else OTHER_INPUTS
             yield block, Objection(Outcome.CANNOT_TELL, reason, remedy, (node,))
     yield from _unmasked_infinity(models, blocks)
 
@@ -51,7 +50,7 @@ def _unmasked_infinity(models: ModelPair, blocks: Sequence[Block]) -> Iterator[t
         if errors and errors.infinite and (errors.infinite == errors.values or not _stores_mask(models, block)):
             node = next((n for each in blocks if (n := _first_infinite(each))), block.nodes[-1])
             reason = f"both networks give -infinity at the same places, starting in {node.title}"
-            yield block, Objection(Outcome.CANNOT_TELL, reason, "Pass inputs on which the original stays finite.")
+            yield block, Objection(Outcome.CANNOT_TELL, reason, OTHER_INPUTS)
 
 
 def _stores_mask(models: ModelPair, block: Block) -> bool:
@@ -69,16 +68,11 @@ def _at_same_places(block: Block) -> bool:
     return all(x.shape == y.shape and np.array_equal(np.isfinite(x), np.isfinite(y)) for x, y in pairs)
 
 
-def _first_non_finite(block: Block) -> Node:
-    return next((node for node, results in _each_result(block) if not all(map(is_finite, results))), block.nodes[-1])
-
-
 def _first_infinite(block: Block) -> Node | None:
     if all(np.isfinite(numbers(x)).all() for x in block.reference()):
         return None
-    return next(
-        (node for node, results in _each_result(block) if any(np.isinf(numbers(x)).any() for x in results)), None
-    )
+    infinite = (node for node, results in _each_result(block) if any(np.isinf(numbers(x)).any() for x in results))
+    return next(infinite, None)
 
 
 def _each_result(block: Block) -> Iterator[tuple[Node, Sequence[object]]]:

@@ -10,8 +10,8 @@ from foldviz.diagnosis.causes.clipping import unclipped
 from foldviz.diagnosis.causes.overflow import in_float32, overflow
 from foldviz.diagnosis.causes.rounded_weights import Grid, grid_of
 from foldviz.diagnosis.hypotheses import Hypotheses, patch_of
-from foldviz.drift.blocks.block import Block
-from foldviz.drift.measuring.statistics import error_statistics, is_finite, numbers
+from foldviz.drift import Block
+from foldviz.drift.measuring import error_statistics, is_finite, numbers
 from foldviz.errors import CannotRun
 from foldviz.graph import Array, Graph
 from foldviz.runtime.perturbation import perturbed, perturbed_feeds
@@ -47,13 +47,8 @@ class HypothesisTest:
     def predict(self, hypotheses: Hypotheses) -> list[Array] | None:
         try:
             changed = patch_of(self.block_index, hypotheses).graph(self.block.original)
-        except ValueError:  # parameters for each channel, fitted where the channels are others
-            return None
-        if changed is self.block.original:
-            return self.right
-        try:
-            return self.block.run(changed, self.feeds)
-        except CannotRun:
+            return self.right if changed is self.block.original else self.block.run(changed, self.feeds)
+        except (ValueError, CannotRun):  # parameters that were fitted to another block's channels may not suit this one
             return None
 
     def residual(self, hypotheses: Hypotheses) -> float:
@@ -64,9 +59,8 @@ class HypothesisTest:
         predicted = self.predict(hypotheses)
         if predicted is None or self.observed is None or distance(predicted, self.observed) == math.inf:
             return None
-        return np.concatenate(
-            [(numbers(x) - numbers(y)).ravel() for x, y in zip(predicted, self.observed, strict=True)]
-        )
+        pairs = zip(predicted, self.observed, strict=True)
+        return np.concatenate([numbers(x) - numbers(y) for x, y in pairs], axis=None)
 
     def relative(self, error: float) -> float:
         return error / (max(length(self.right), self.size) or 1)
