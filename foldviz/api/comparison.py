@@ -1,5 +1,6 @@
 """`Comparison` and `fv.compare`. Methods import the plots and the report when called, since those load slowly."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ class Comparison(Diagnosis):
     original: Network
 
     def repaired(self) -> Network:
-        """The converted network with its faulty blocks put right."""
+        """The converted network with its faulty blocks put right, or quantised again by the best remedy."""
         return Network.of(super().repaired())
 
     def save_html(self, path: PathLike, overwrite: bool = True) -> Path:
@@ -99,7 +100,9 @@ def compare(
         measured = measure_recording(own, read_recording(converted), inputs, labels, metric, pairs)
     else:
         measured = measure(own, _backend(converted, providers), inputs, labels, metric, pairs, executor)
-    return Comparison(measured).protecting(files)
+    result = Comparison(measured).protecting(files)
+    result.calibration = inputs if result.number_type == "int8" and not isinstance(inputs, Iterator) else None
+    return result
 
 
 def compare_first(original: Any, converted: Any, inputs: Any, batches: int, providers: Providers = None) -> Comparison:

@@ -23,6 +23,12 @@ COMMANDS = {
         "foldviz fold yolov4-tiny.cfg -o folded.cfg    (writes folded.weights too)",
         "foldviz fold deploy.prototxt net.caffemodel -o folded.onnx --inputs samples.npy",
     ),
+    "quantize": (
+        "Equalise a model, quantise it to 8-bit QDQ, and write it.",
+        "foldviz quantize model.onnx --inputs samples.npy -o int8.onnx",
+        "foldviz quantize yolo.cfg --inputs photos/ --mean 0 --std 1 -o int8.onnx --per-tensor --max-error 0.05",
+        "foldviz quantize model.onnx --inputs samples.npy -o equalized.onnx --equalize-only",
+    ),
     "compare": (
         "Find where a converted model differs from the original, and why.\n"
         "Exits 0 if it finds no fault, 1 if they differ, 2 on an error, and 3 if it cannot tell.",
@@ -42,7 +48,7 @@ def parse(argv: Sequence[str] | None) -> Namespace:
         formatter_class=RawDescriptionHelpFormatter,
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    lab, show, fold, compare = (
+    lab, show, fold, quantize, compare = (
         commands.add_parser(
             name,
             help=about.splitlines()[0],
@@ -53,7 +59,7 @@ def parse(argv: Sequence[str] | None) -> Namespace:
         )
         for name, (about, *examples) in COMMANDS.items()
     )
-    for command in (lab, show, fold):
+    for command in (lab, show, fold, quantize):
         optional = "?" if command is lab else None
         command.add_argument("model", type=Path, nargs=optional, metavar="MODEL", help="a model, definition or folder")
         command.add_argument("weights", type=Path, nargs="?", metavar="WEIGHTS", help="the definition's weights")
@@ -72,6 +78,12 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     fold.add_argument("--deploy", type=Path, metavar="PROTOTXT", help="fill this hand-written Caffe definition")
     fold.add_argument("--no-check", action="store_true", help="write without running the result first")
 
+    quantize.add_argument("-o", "--output", type=Path, required=True, metavar="OUT", help="an .onnx file")
+    quantize.add_argument("--per-tensor", action="store_true", help="one scale for each weight, not for each channel")
+    either = quantize.add_mutually_exclusive_group()
+    either.add_argument("--max-error", type=float, metavar="E", help="widen tensors until the relative error is E")
+    either.add_argument("--equalize-only", action="store_true", help="write the float network, for another quantiser")
+
     compare.add_argument("original", type=Path, metavar="ORIGINAL", help="a model, definition or folder")
     compare.add_argument("converted", type=Path, metavar="CONVERTED", help="the same, or recorded activations")
     compare.add_argument("--original-weights", type=Path, metavar="FILE", help="if they are not beside ORIGINAL")
@@ -80,18 +92,19 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     compare.add_argument("--pair", nargs=2, action="append", metavar=("A", "B"), help="pin layer A to CONVERTED's B")
     compare.add_argument("--providers", nargs="+", metavar="NAME", help="ONNX Runtime's execution providers")
     compare.add_argument("--strict", action="store_true", help="exit 4, not 0, if float16 or int8 has a cost")
+    compare.add_argument("--no-remedies", action="store_true", help="do not try ways to quantise an int8 twin better")
     compare.add_argument("--latency", action="store_true", help="also time both networks")
     compare.add_argument("--html", type=Path, metavar="FILE", help="write a report that opens offline")
     compare.add_argument("--csv", type=Path, metavar="FILE", help="write the table of layers")
     compare.add_argument("--repair", type=Path, metavar="OUT", help="write the converted model, repaired")
 
-    for command in (lab, show, fold, compare):
+    for command in (lab, show, fold, quantize, compare):
         about = "an input's shape, which Caffe2 files lack; repeat it for each input"
         command.add_argument("--shape", type=_shape, action="append", metavar="[NAME=]1,3,224,224", help=about)
-    for command in (show, fold, compare):
+    for command in (show, fold, quantize, compare):
         command.add_argument("--force", action="store_true", help="overwrite files that exist")
         command.add_argument("--json", action="store_true", help="print JSON")
-    for command in (fold, compare):
+    for command in (fold, quantize, compare):
         _add_data_options(command)
 
     arguments, rest = parser.parse_known_args(argv)

@@ -13,6 +13,7 @@ from foldviz.diagnosis.findings import Finding
 from foldviz.drift import Outcome
 from foldviz.formats.recordings import is_recording
 from foldviz.formats.saving import files_written
+from foldviz.quantizing.remedies import Remedies
 from foldviz.runtime.data.source_files import data_files
 from foldviz.saving import require_writable
 from foldviz.table import Table
@@ -30,6 +31,8 @@ def run(arguments: Namespace) -> int:
     _require_writable(arguments, original, converted, data)
     pairs = dict(arguments.pair or ())
     result = compare(original, converted, data, labels=arguments.labels, pairs=pairs, providers=arguments.providers)
+    if arguments.no_remedies:
+        result.remedies = Remedies()
     outcome, latency = result.verdict.outcome, result.latency() if arguments.latency else None
     findings = [_finding(number, found) for number, found in enumerate(result.findings, 1)]
     written = _write(result, arguments)
@@ -37,17 +40,22 @@ def run(arguments: Namespace) -> int:
     alone = listed(f"{row.kind} '{row.name}' ({row.side})" for row in result.unmatched)
     report(
         arguments,
-        {**result.to_dict(), "latency_seconds": timing, "written": written} if arguments.json else {},
+        {**result.to_dict(), "remedies": result.remedies.records(), "latency_seconds": timing, "written": written} if arguments.json else {},
         *findings,
         result.verdict,
-        repr(result.accuracy) if result.accuracy else "",
+        result.scores,
+        repr(result.remedies) if result.remedies.caption else "",
         repr(latency) if latency else "",
         Table(result.ranking[:SHOWN_BLOCKS], result.ranking.columns, "The blocks with the largest error of their own:"),
         f"{counted(len(result.layers), 'layer')} matched." + (f" Without a partner: {alone}." if alone else ""),
-        "No fault was found to repair." if arguments.repair and outcome is not Outcome.DIFFERENT else "",
+        "No fault was found to repair." if arguments.repair and not _has_repair(result) else "",
         f"Wrote {listed(map(str, written))}" if written else "",
     )
     return SAME if result.verdict.same and not arguments.strict else STATUSES[outcome]
+
+
+def _has_repair(result: Comparison) -> bool:
+    return result.verdict.outcome is Outcome.DIFFERENT or bool(result.remedies)
 
 
 def _finding(number: int, found: Finding) -> str:
@@ -74,6 +82,6 @@ def _write(result: Comparison, arguments: Namespace) -> list[Path]:
     if arguments.csv:
         result.layers.to_csv(arguments.csv)
         written.append(arguments.csv)
-    if arguments.repair and result.verdict.outcome is Outcome.DIFFERENT:
+    if arguments.repair and _has_repair(result):
         written += result.repaired().save(arguments.repair, overwrite=arguments.force)
     return written

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from foldviz.quantizing.remedies import Remedies
 from foldviz.table import Table
 from foldviz.text import counted, html_text, listed, printable
 
@@ -60,11 +61,13 @@ class Finding:
 class Findings(Table[Finding]):
     """Sentences do not fit into columns, so this table shows a paragraph for each row."""
 
-    def __init__(self, rows: Iterable[Finding]) -> None:
+    def __init__(self, rows: Iterable[Finding], remedies: Remedies | None = None) -> None:
         super().__init__(rows, COLUMNS)
+        self._remedies = [remedies] if remedies is not None and remedies.caption else []
 
     def __repr__(self) -> str:
-        return "\n\n".join(printable(str(finding)) for finding in self) or "No findings."
+        found = "\n\n".join(printable(str(finding)) for finding in self) or "No findings."
+        return "\n\n".join([found, *map(repr, self._remedies)])
 
     def _repr_html_(self) -> str:
         def text(words: str) -> str:
@@ -74,4 +77,4 @@ class Findings(Table[Finding]):
             f"<p><b>{text(f.cause)}</b>: {text(f.explanation)}<br>{text(f.details)}<br><b>Fix:</b> {text(f.fix)}</p>"
             for f in self
         )
-        return "".join(paragraphs) or "<p>No findings.</p>"
+        return ("".join(paragraphs) or "<p>No findings.</p>") + "".join(each._repr_html_() for each in self._remedies)

@@ -1,12 +1,15 @@
 """`Diagnosis`: a measurement with its findings and its repaired network."""
 
 import math
+import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from foldviz.diagnosis import rounding_cost
 from foldviz.diagnosis.causes.collapse import COLLAPSE, collapse
 from foldviz.diagnosis.causes.shared_quantiser import shared_quantisers
 from foldviz.diagnosis.diagnoser import Diagnoser
@@ -18,6 +21,8 @@ from foldviz.drift.rows import LAYER_COLUMNS
 from foldviz.errors import FoldvizError
 from foldviz.graph import Graph
 from foldviz.progress import one_bar, track
+from foldviz.quantizing.remedies import MAX_GROWTH, Remedies, stored_bytes
+from foldviz.quantizing.sensitivity import Sensitivity
 from foldviz.table import Table, plain
 from foldviz.text import counted, html_text, listed, printable
 
@@ -26,13 +31,32 @@ ROUNDS = 6  # repair is repeated, since putting a block right can push later val
 
 
 class Diagnosis(Measurement):
+    calibration: Any = None  # for an int8 twin, the inputs if they can be read again
+
+    @cached_property
+    @one_bar()
+    def sensitivity(self) -> Table[Sensitivity]:
+        """A float16 or int8 twin's rounded tensors and weights, by what each costs at the outputs."""
+        return rounding_cost.sensitivity(self.runnable("rounded one tensor at a time")).protecting(self.read_from)
+
+    @cached_property
+    @one_bar()
+    def remedies(self) -> Remedies:
+        """Where int8 rounding has a cost: the ways to quantise again that were tried and lower it, the best first."""
+        costly = self.verdict.outcome is Outcome.LOSSY or self.verdict.collapsed
+        return self._requantised if costly else Remedies()
+
+    @cached_property
+    def _requantised(self) -> Remedies:
+        return rounding_cost.remedies(self.models, self.calibration, self.kept).protecting(self.read_from)
+
     @cached_property
     @one_bar()
     @np.errstate(all="ignore")
     def findings(self) -> Findings:
         """One for each fault, in the original's order, with its cause, its nodes and what to change."""
         if self.verdict.same:
-            return Findings([]).protecting(self.read_from)
+            return Findings([], self.remedies).protecting(self.read_from)
         models, faults, findings = self.models, self._faults(), []
         error = models.output_error() if models.twin.can_run else None
         for fault in track(faults, "Measuring each fault", len(faults)):
@@ -51,15 +75,22 @@ class Diagnosis(Measurement):
                     models.samples,
                 )
             )
-        return Findings([*findings, *self._beyond_blocks()]).protecting(self.read_from)
+        if findings and findings[0].cause == COLLAPSE:
+            findings[0] = replace(findings[0], fix=rounding_cost.best_advice(self.remedies) or findings[0].fix)
+        return Findings([*findings, *self._beyond_blocks()], self.remedies).protecting(self.read_from)
 
     @np.errstate(all="ignore")
     def repaired(self) -> Graph:
-        """The converted network with every faulty block put right. It is returned only if it then passes."""
+        """The converted network with every faulty block put right. It is returned only if it then passes.
+
+        Where only int8 rounding is at fault, it is the result of the best remedy.
+        """
         models, result = self.runnable("repaired"), self
+        if self.remedies:
+            return self.remedies[0].network.derive(read_from=self.read_from)
         for _ in range(ROUNDS):
             if result.verdict.same:
-                return result.models.twin.graph.derive(inexact=(), read_from=self.read_from)
+                return self._still_small(result.models.twin.graph).derive(inexact=(), read_from=self.read_from)
             faults = [fault for fault in result._faults() if fault.blocks[0].non_finite != "original"]
             # `against` runs the batches that are at hand, so it would not see a failure on larger ones.
             if not faults or faults[0].cause == COLLAPSE or models.batching.failure:
@@ -70,6 +101,17 @@ class Diagnosis(Measurement):
         left = listed(f"{finding.cause} at '{finding.layer}'" for finding in result.findings)
         fixes = " ".join(dict.fromkeys(finding.fix for finding in result.findings))
         raise FoldvizError(f"{self.converted.name} cannot be repaired here, because this remains: {left}. {fixes}")
+
+    def _still_small(self, repair: Graph) -> Graph:
+        """Repaired blocks are floats. If they make an int8 network much larger, it is quantised again instead."""
+        growth = stored_bytes(repair) / max(1, stored_bytes(self.models.twin.graph))
+        if self.number_type != "int8" or growth <= MAX_GROWTH:
+            return repair
+        if self._requantised:
+            return self._requantised[0].network
+        message = f"The repaired blocks are floats, so the network is {growth:.1f} times as large. Quantise it again."
+        warnings.warn(f"{message} {self._requantised.caption}", stacklevel=5)
+        return repair
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the per-channel arrays, as plain values."""
@@ -86,6 +128,7 @@ class Diagnosis(Measurement):
             "samples": self.samples,
             "random_inputs": self.generated,
             "findings": [] if verdict.same else self.findings.records(),
+            "agreement": self.agreement,
             "accuracy": self.accuracy and self.accuracy.to_dict(),
             "outputs": self.outputs.records(),
             "layers": Table(self.layers, (*LAYER_COLUMNS, "largest", "nodes", "converted_nodes")).records(),
@@ -99,7 +142,7 @@ class Diagnosis(Measurement):
         lines = [f"{self.original.name} against {self.converted.name}: {matched}", self.verdict.text]
         if not self.verdict.same:
             lines += [str(found) for found in self.findings]
-        return lines + [repr(self.accuracy)] * bool(self.accuracy)
+        return lines + [self.scores] * bool(self.scores)
 
     def __repr__(self) -> str:
         return "\n".join(map(printable, self.summary()))

@@ -54,7 +54,7 @@ def measure(
     originals = Activations(original, _including(tried, totals.worst))
     models = ModelPair(matching, originals, converted, batching, data.generated)
     models.boundaries, models.drift, models.groups = job.boundaries, *job.by_boundary(totals)
-    return Measured(models, kept, totals.samples, totals.accuracy)
+    return Measured(models, kept, totals.samples, totals.accuracy, agreement=totals.agreement)
 
 
 def first_batches(original: Backend, converted: Backend, inputs: Any, batches: int) -> ModelPair:

@@ -74,7 +74,8 @@ def measure_recording(
     heads = (stage.head for stage in canonical.stages if stage.head and stage.head not in covered)
     matching.unmatched += [("original", head.label, head.kind) for head in heads]
     matching.unmatched += [("converted", name, "recorded tensor") for name in unpaired_arrays(models, replay)]
-    return Measured(models, feeds, totals.samples, totals.accuracy, partial(recording_objections, replay=replay))
+    objections = partial(recording_objections, replay=replay)
+    return Measured(models, feeds, totals.samples, totals.accuracy, objections, totals.agreement)
 
 
 def _inputs(network: Graph, recording: Recording, inputs: Any) -> Any:

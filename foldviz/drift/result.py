@@ -35,13 +35,14 @@ class Measured(NamedTuple):
     samples: int
     accuracy: Accuracy | None = None
     objections: Callable[[ModelPair], Iterable[Objection]] = graph_objections
+    agreement: float | None = None
 
 
 class Measurement:
     """How far a converted network is from its original, layer by layer. What costs time is computed when first read."""
 
     def __init__(self, measured: Measured) -> None:
-        models, kept, self.samples, self.accuracy, self._objections = measured
+        models, kept, self.samples, self.accuracy, self._objections, self.agreement = measured
         self.models, self.generated, self.number_type = models, models.generated, models.number_type.name
         self.original, self.converted = models.original.source, models.twin.model
         self.converted_graph = models.twin.graph if models.twin.can_run else None
@@ -49,7 +50,7 @@ class Measurement:
         places = [(feeds, row) for feeds in kept for row in range(models.batching.samples(feeds))]
         flips = self.accuracy.flipped if self.accuracy else ()
         self._kept = {flip.index: (flip.feeds, flip.row) for flip in flips} | dict(enumerate(places))
-        self._latest = models
+        self._latest, self.kept = models, kept
         self.read_from: frozenset[SourceFile] = self.original.read_from | self.converted.read_from
 
     @classmethod
@@ -62,6 +63,15 @@ class Measurement:
         """This comparison, whose exports will not replace these files either."""
         self.read_from = self.read_from.union(files)
         return self
+
+    @property
+    def scores(self) -> str:
+        """The accuracy in a sentence, or without labels the top-1 agreement, where there is any doubt of it."""
+        if self.accuracy:
+            return repr(self.accuracy)
+        if self.agreement is None or self.generated or not (self.models.number_type.is_coarse or self.agreement < 1):
+            return ""
+        return f"Top-1 agreement on {counted(self.samples, 'sample')}: {self.agreement:.1%}."
 
     @cached_property
     def blocks(self) -> Sequence[Block]:

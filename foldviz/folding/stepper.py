@@ -154,8 +154,9 @@ class Stepper(Generic[_Folded]):
 
     def script(self) -> str:
         """Python that replays the steps taken, and leaves the result in `folded`."""
-        if any(step.definition.rule is None for step in self.taken):
-            raise FoldvizError("A what-if cannot be replayed as a script. Undo it first.")
+        if ruleless := [step for step in self.taken if step.definition.rule is None]:
+            what = "Equalising" if ruleless[0].exact else "A what-if"
+            raise FoldvizError(f"{what} cannot be replayed as a script. Undo it first.")
         original, source, target = self.original, self.original.source, self.target
         arguments = [repr(str(path.absolute())) for path in source.paths[:2]]
         arguments += [f"inputs={dict(source.example_shapes)!r}"] * bool(source.example_shapes)

@@ -18,7 +18,7 @@ from foldviz.quantizing.output_error import output_error, outputs_of
 from foldviz.quantizing.qdq import Quantizer
 from foldviz.quantizing.refitting import refitted
 from foldviz.quantizing.widening import costliest, fewest, mixed_joins, nodes_of, with_mixed_outputs_in_float
-from foldviz.runtime.data.feeds import Feeds
+from foldviz.runtime.data.feeds import Feeds, rows_in
 
 EXCLUDED = "foldviz.nodes_to_exclude"  # the key in the model's metadata
 CLEARLY = 0.8  # an error below this share of another is lower by more than chance
@@ -29,6 +29,7 @@ class Quantized(NamedTuple):
     error: float  # of the outputs, on the samples that were held out
     plain_error: float  # the same with ONNX Runtime's quantiser alone, after folding
     excluded: list[str]
+    samples: int = 0  # that the errors were measured on
 
 
 @one_bar()
@@ -77,7 +78,7 @@ def quantize_on(
                     f"It is {best.error:.2g} with nothing widened. Allow a larger error, or use float16."
                 )
             best = widen(count)
-    return best._replace(network=_listing(best.network, best.excluded), plain_error=plain.error)
+    return best._replace(network=_listing(best.network, best.excluded), plain_error=plain.error, samples=sum(map(rows_in, tried)))
 
 
 def nodes_to_exclude(network: Graph) -> list[str]:

@@ -104,6 +104,14 @@ def score(
     return Accuracy(scores[0], scores[1], agreement, samples, len(changed), _bounded(tuple(flipped)), name)
 
 
+def agreeing(original: Any, converted: Any, samples: int) -> int | None:
+    """How many samples have the same top class. None unless both outputs hold one row of scores per sample."""
+    these, those = (_top_1(output, samples, None) for output in (original, converted))
+    if these is None or those is None or not these.shape == those.shape == (samples,):
+        return None
+    return int((these == those).sum())
+
+
 class LabelsDoNotFit(FoldvizError):
     pass
 

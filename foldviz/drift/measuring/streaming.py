@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from foldviz.drift.matching.boundaries import Boundary, converted_feeds
-from foldviz.drift.measuring.accuracy import Accuracy, LabelsDoNotFit, Metric, score
+from foldviz.drift.measuring.accuracy import Accuracy, LabelsDoNotFit, Metric, agreeing, score
 from foldviz.drift.measuring.batching import Batching
 from foldviz.drift.measuring.groups import GroupErrors
 from foldviz.drift.measuring.model_pair import ModelPair
@@ -30,6 +30,11 @@ class Totals:
     worst_error: float
     worst: Feeds = field(repr=False)  # the batch with that error, so that a rare fault can be tried again
     accuracy: Accuracy | None = None
+    agreeing: int | None = None  # the samples with the same top class, if the only output holds class scores
+
+    @property
+    def agreement(self) -> float | None:
+        return None if self.agreeing is None else self.agreeing / self.samples
 
     def __add__(self, later: "Totals") -> "Totals":
         worse = later if later.worst_error > self.worst_error else self
@@ -40,6 +45,7 @@ class Totals:
             worse.worst_error,
             worse.worst,
             self.accuracy + later.accuracy if self.accuracy and later.accuracy else None,
+            None if self.agreeing is None or later.agreeing is None else self.agreeing + later.agreeing,
         )
 
 
@@ -91,8 +97,9 @@ class Job:
             except LabelsDoNotFit:
                 if self.labelled:
                     raise
+        same = agreeing(*ends[0][1:], samples) if len(ends) == 1 else None
         worst = _batch_error(drift, groups, self.number_type)
-        return Totals([*drift.values()], [*groups.values()], samples, worst, copied(batch.feeds), accuracy)
+        return Totals([*drift.values()], [*groups.values()], samples, worst, copied(batch.feeds), accuracy, same)
 
     def _run(self, feeds: Feeds) -> tuple[Feeds, Feeds]:
         original, *converted = self._runners
