@@ -40,7 +40,9 @@ def run(arguments: Namespace) -> int:
     alone = listed(f"{row.kind} '{row.name}' ({row.side})" for row in result.unmatched)
     report(
         arguments,
-        {**result.to_dict(), "remedies": result.remedies.records(), "latency_seconds": timing, "written": written} if arguments.json else {},
+        {**result.to_dict(), "remedies": result.remedies.records(), "latency_seconds": timing, "written": written}
+        if arguments.json
+        else {},
         *findings,
         result.verdict,
         result.scores,

@@ -59,6 +59,8 @@ def replace_block(draft: Draft, block: Block, model: Graph) -> None:
 def _adapters(boundary: Boundary, dtype: np.dtype[Any] | None, inward: bool) -> list[Adapter]:
     """The operators between the converted network's tensor and the original's form of it."""
     steps: list[Adapter] = []
+    if boundary.factors is not None:
+        steps.append(("Mul" if inward else "Div", (boundary.factors.astype(dtype),), {}))
     if boundary.order:
         order = np.argsort(boundary.order).tolist() if inward else list(boundary.order)
         steps.append(("Transpose", (), {"perm": order}))

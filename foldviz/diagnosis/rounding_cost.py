@@ -25,7 +25,7 @@ def sensitivity(models: ModelPair) -> Table[Sensitivity]:
     twin, original = models.converted.network, models.original.network
     editors = Editor(fold(original, target="onnx")), Editor(original)
     exact: dict[str, list[Tensor]] = {}
-    for pair in models.linear:
+    for pair in models.linear.values():
         layers = ((editor, editor.nodes.get(pair.original.node.name)) for editor in editors)
         weights = (editor.constant(node.operand(1)) for editor, node in layers if node)
         exact[pair.converted.node.name] = [weight for weight in weights if weight]

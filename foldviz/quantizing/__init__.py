@@ -1,7 +1,6 @@
 """Making a network survive 8 bits, and measuring what its rounding costs.
 
 calibration  a bounded sample of the inputs, and each channel's statistics on it
-channels     which channels must share a factor, and which constants take it
 noise        the output error that a choice of factors gives, and the factors that make it least
 scaling      writing a group's factors into the graph, as a step
 equalizing   `fv.equalize`

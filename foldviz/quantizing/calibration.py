@@ -17,7 +17,7 @@ from foldviz.runtime.data.feeds import Feeds, copied, rows_in
 from foldviz.runtime.sessions.session import Session
 
 MAX_SAMPLES, MAX_BYTES = 512, 2**27  # of the inputs that are kept, so that memory does not grow with their number
-HELD_OUT = 64  # samples at most, and a sixth of all
+HELD_OUT, HELD_OUT_ONE_IN = 64, 8  # samples that are kept apart, to measure on
 BATCH_BYTES, BATCH_ROWS = 2**21, 16
 
 
@@ -41,7 +41,7 @@ class Statistics(NamedTuple):
 def draw_batches(network: Graph, inputs: Any, rows: int | None = None) -> list[Feeds]:
     """The inputs in a seeded random order. Of more than the limits allow, a uniform sample is kept."""
     data, generator = Data(network, inputs), random.Random(0)
-    rows = rows or min(BATCH_ROWS, max(1, BATCH_BYTES // _bytes(data.first(1))))
+    rows = rows or max(1, min(BATCH_ROWS, BATCH_BYTES // _bytes(data.first(1)), (data.size or 0) // HELD_OUT_ONE_IN))
     kept: list[Feeds] = []
     for index, (feeds, _) in enumerate(data.batches(rows)):
         if bad := [name for name, x in feeds.items() if is_float(x.dtype) and not np.isfinite(x).all()]:
@@ -62,7 +62,7 @@ def leading(batches: Sequence[Feeds], samples: int) -> list[Feeds]:
 
 def held_out(batches: Sequence[Feeds]) -> tuple[list[Feeds], list[Feeds]]:
     """The batches to fit to, and a few others to measure on. A single batch has to serve for both."""
-    last = leading(batches[::-1], min(HELD_OUT, sum(map(rows_in, batches)) // 6))
+    last = leading(batches[::-1], min(HELD_OUT, sum(map(rows_in, batches)) // HELD_OUT_ONE_IN))
     return list(batches[: -len(last)] or batches), last
 
 

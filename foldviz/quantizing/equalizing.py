@@ -8,13 +8,13 @@ import numpy as np
 
 from foldviz.errors import FoldvizError
 from foldviz.folding import Stepper
+from foldviz.folding.channel_groups import FIXED, Channels
 from foldviz.folding.steps import Blocked
 from foldviz.graph import Draft, Editor, Graph
 from foldviz.graph.constants import QUANTISERS
 from foldviz.graph.graph import AnyGraph, require_graph
 from foldviz.progress import one_bar, track
 from foldviz.quantizing.calibration import Statistics, draw_batches, estimate, measure
-from foldviz.quantizing.channels import FIXED, Channels
 from foldviz.quantizing.noise import Target, best_factors
 from foldviz.quantizing.scaling import clip_source, on_grid, saturating_step, scaling_step, source_limit
 
@@ -24,7 +24,7 @@ def equalize(network: AnyGraph | Stepper[AnyGraph], inputs: Any = None, per_chan
     """A folded float network with the same outputs, whose channels have ranges that suit one 8-bit scale.
 
     `inputs` are as for `fv.compare`; without them, the ranges follow from the weights and the BatchNorms' statistics.
-    `per_channel` says whether the quantiser will give weights a scale per channel. A `Stepper` takes the moves as steps.
+    `per_channel` says whether the quantiser will give weights a scale per channel. A `Stepper` takes each step.
     """
     stepper = network if isinstance(network, Stepper) else Stepper(network, target="onnx")
     require_float(stepper.original, "equalised")
@@ -52,10 +52,11 @@ def equalized(stepper: Stepper[AnyGraph], statistics: Mapping[str, Statistics], 
     for activation in channels.activations:
         if activation.name != "Clip" and (factors[numbers := channels.of(activation.source)] != 1).any():
             factors[numbers] = on_grid(factors[numbers])
-    factors[FIXED] = 1
+    factors[: FIXED + 1] = 1
+    factors = factors[channels.shared]
 
     taken = np.ones_like(factors)
-    groups = np.unique(channels.groups[factors != 1])
+    groups = np.unique(channels.groups[channels.shared[factors != 1]])
     for group in track(groups, "Equalising", len(groups)):
         own = np.where(channels.groups == group, factors, 1)
         with suppress(Blocked):  # a weight would leave the range of its number type

@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from foldviz.folding.channel_groups import FIXED, Channels, Layer
 from foldviz.graph import Array, Graph, Node
 from foldviz.quantizing.calibration import Statistics
-from foldviz.quantizing.channels import FIXED, Channels, Layer
 from foldviz.quantizing.saturation import lowest_that_matters
 
 POWER = 8  # a maximum is taken as this norm, which is smooth, and leaves room for values beyond those seen
@@ -179,7 +179,7 @@ def _weight_costs(
 
 
 def _gains(network: Graph, channels: Channels, statistics: Mapping[str, Statistics]) -> dict[str, Array]:
-    """For each channel, the squared relative output error that noise of variance 1 causes, if errors are independent."""
+    """For each channel, the squared relative output error that independent noise of variance 1 causes."""
     outputs = {port.name: statistics[port.name] for port in network.outputs if port.name in statistics}
     gains = {name: np.full(seen.mean.size, 1 / (seen.square.sum() + 1e-30)) for name, seen in outputs.items()}
     for node in reversed(network.nodes):

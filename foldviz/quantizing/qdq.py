@@ -1,8 +1,9 @@
 """ONNX Runtime's static quantiser, from one graph to another."""
 
+import io
 import logging
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -48,7 +49,7 @@ class Quantizer:
         if not source.exists():
             onnx.save(_prepared(self.network), source)
         try:
-            with _without_warnings():
+            with _without_warnings(), redirect_stdout(io.StringIO()) if self.method != "MinMax" else nullcontext():
                 quantization.quantize_static(
                     source,
                     target,

@@ -39,22 +39,20 @@ def quantize(network: Graph, inputs: Any, per_channel: bool = True, max_error: f
         raise FoldvizError("Quantising needs real inputs to calibrate on. About 100 typical samples are enough.")
     if max_error is not None and not max_error > 0:
         raise FoldvizError(f"The largest allowed error is relative, such as 0.05, so it cannot be {max_error}.")
-    batches = draw_batches(network, inputs)
-    return quantize_on(network, batches, *held_out(batches), per_channel, max_error)
+    return quantize_on(network, *held_out(draw_batches(network, inputs)), per_channel, max_error)
 
 
 def quantize_on(
     network: Graph,
-    calibration: Sequence[Feeds],
     fitted: Sequence[Feeds],
     tried: Sequence[Feeds],
     per_channel: bool,
     max_error: float | None = None,
 ) -> Quantized:
-    """Ranges come from `calibration`, weights and biases from `fitted`, and every choice is made on `tried`."""
+    """Ranges, weights and biases come from `fitted`, and every choice is made on `tried`."""
     stepper = Stepper(network, target="onnx")
     folded = stepper.finish()
-    statistics, right = measure(folded, calibration), outputs_of(folded, tried)
+    statistics, right = measure(folded, fitted), outputs_of(folded, tried)
     joins = mixed_joins(folded, statistics)
 
     def attempt(quantizer: Quantizer, widened: Sequence[str] = (), refit: bool = True) -> Quantized:
@@ -64,7 +62,7 @@ def quantize_on(
         return Quantized(result, output_error(right, outputs_of(result, tried)), 0.0, excluded)
 
     even = equalized(stepper, statistics, Target(per_channel, own=True))
-    with Quantizer(folded, calibration) as alone, Quantizer(even, calibration) as chosen:
+    with Quantizer(folded, fitted) as alone, Quantizer(even, fitted) as chosen:
         plain, best = attempt(alone, refit=False), attempt(chosen)
         if not best.error < CLEARLY * plain.error and (unequalised := attempt(alone)).error < best.error:
             chosen, best = alone, unequalised
@@ -78,7 +76,9 @@ def quantize_on(
                     f"It is {best.error:.2g} with nothing widened. Allow a larger error, or use float16."
                 )
             best = widen(count)
-    return best._replace(network=_listing(best.network, best.excluded), plain_error=plain.error, samples=sum(map(rows_in, tried)))
+    return best._replace(
+        network=_listing(best.network, best.excluded), plain_error=plain.error, samples=sum(map(rows_in, tried))
+    )
 
 
 def nodes_to_exclude(network: Graph) -> list[str]:

@@ -81,7 +81,9 @@ def stored_bytes(network: Graph) -> int:
     return sum(tensor.nbytes for tensor in network.weights.values())
 
 
-def try_remedies(original: Graph, twin: Graph, error: float, fitted: Sequence[Feeds], tried: Sequence[Feeds]) -> Remedies:
+def try_remedies(
+    original: Graph, twin: Graph, error: float, fitted: Sequence[Feeds], tried: Sequence[Feeds]
+) -> Remedies:
     """They calibrate on `fitted`. `error` is the twin's on `tried`, where theirs is measured too."""
     right, found = outputs_of(original, tried), []
     for name, advice, per_channel, make in _candidates(original, twin, fitted, tried):
@@ -97,7 +99,9 @@ def try_remedies(original: Graph, twin: Graph, error: float, fitted: Sequence[Fe
     limit = MAX_GROWTH * min((stored_bytes(remedy.network) for remedy in found), default=0)
     helping = [each for each in found if each.error < HELPS * (error if each is again else lowest)]
     helping = [each for each in helping if each.name != "widen" or stored_bytes(each.network) <= limit]
-    data = counted(sum(map(rows_in, tried)), "sample") + " that they were not calibrated on" * (tried[0] is not fitted[0])
+    data = counted(sum(map(rows_in, tried)), "sample") + " that they were not calibrated on" * (
+        tried[0] is not fitted[0]
+    )
     caption = f"Remedies that were tried, with the output error that each gives on {data} (now {percent(error)}):"
     none = f"No remedy that was tried lowers the output error of {percent(error)} by a fifth."
     return Remedies(sorted(helping, key=lambda remedy: remedy.error), caption if helping else none)
@@ -123,7 +127,7 @@ def _candidates(
         return once(equalized(stepper, measure(folded, fitted), Target(own)))
 
     def in_full(per_channel: bool) -> tuple[Graph, Sequence[str]]:
-        result = quantize_on(original, fitted, fitted, tried, per_channel)
+        result = quantize_on(original, fitted, tried, per_channel)
         return result.network, result.excluded
 
     with Quantizer(base, fitted) as quantizer:

@@ -26,9 +26,9 @@ class Rounded(NamedTuple):
 
 
 def rounded(weight: Array, x: Array, y: Array, per_channel: bool, finest: Array) -> Rounded:
-    """`weight` is [groups, outputs, inputs], `x` [groups, inputs, rows] and `y`, less its bias, [groups, outputs, rows].
+    """`weight` is [groups, outputs, inputs], `x` [groups, inputs, rows] and `y` [groups, outputs, rows].
 
-    No step is finer than `finest`, so that the bias fits its integers.
+    `y` is without the bias. No step is finer than `finest`, so that the bias fits its integers.
     """
     width, rows = x.shape[1:]
     x_mean, y_mean = x.mean(axis=2, keepdims=True), y.mean(axis=2, keepdims=True)

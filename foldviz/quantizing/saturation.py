@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from foldviz.folding.channel_groups import Activation
 from foldviz.graph import Editor, Node
 from foldviz.quantizing.calibration import Statistics
-from foldviz.quantizing.channels import Activation
 
 SIGMOID_FLOAT32 = 16.0  # beyond it, a Sigmoid is within a float32 step of 0 or 1
 SIGMOID_INT8 = 6.5  # beyond it, within half an 8-bit step

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from foldviz.folding.rules.equalize import EQUALIZE, SATURATE
+from foldviz.folding.channel_groups import Activation, Channels, Layer
+from foldviz.folding.rules.equalize import EQUALIZE
+from foldviz.folding.rules.saturate import SATURATE
 from foldviz.folding.step_draft import StepDraft, require_in_range
 from foldviz.folding.steps import Change, Side, Step
 from foldviz.graph import Array, Draft, Editor, Node, Tensor
 from foldviz.graph.affine import Affine
 from foldviz.quantizing.calibration import Statistics
-from foldviz.quantizing.channels import Activation, Channels, Layer
 from foldviz.quantizing.saturation import gate_limits, lowest_that_matters
 
 SUFFIX = "_equalized"

@@ -18,6 +18,7 @@ from foldviz.quantizing.output_error import output_error
 from foldviz.quantizing.staged_run import StagedRun
 from foldviz.runtime.data.feeds import Feeds
 from foldviz.runtime.number_types import HALVES
+from foldviz.runtime.perturbation import unrounded
 from foldviz.runtime.sessions.half_precision import widened
 
 COLUMNS = ("tensor", "kind", "layer", "error", "share")
@@ -41,9 +42,10 @@ class _Place(NamedTuple):
 
 def sensitivities(network: Graph, batches: Sequence[Feeds], exact: Mapping[str, Sequence[Tensor]]) -> list[Sensitivity]:
     """The costliest first. `exact` offers, for each layer, what its weight may have been before rounding."""
-    wide = widened(network)
+    editor = Editor(network)
+    wide = widened(unrounded(network, editor.constant))  # a quantiser's range stays, since it may stand in for a Relu
     draft = Draft(Editor(wide))
-    places = [*_quantisers(draft, wide), *_casts(draft, wide, network), *_weights(draft, wide, network, exact)]
+    places = [*_quantisers(editor, network), *_casts(draft, wide, network), *_weights(draft, wide, network, exact)]
     plain = draft.graph(outputs=tuple(Port.of(port.name) for port in wide.outputs)).piece()
     order = {node.name: index for index, node in enumerate(plain.nodes)}
 
@@ -82,35 +84,20 @@ def _activation(network: Graph, tensor: str, readers: Sequence[Node]) -> Sensiti
     return Sensitivity(tensor, "activation", writer.label if writer else tensor, 0.0, 0.0, nodes)
 
 
-def _quantisers(draft: Draft, network: Graph) -> Iterator[_Place]:
-    """A fixed range stays, as a Clip, since it may stand in for a Relu."""
+def _quantisers(editor: Editor, network: Graph) -> Iterator[_Place]:
     for node in network.nodes:
-        if node.op not in ("QuantizeLinear", "DynamicQuantizeLinear") or draft.editor.is_constant(node.inputs[0]):
+        if node.op not in ("QuantizeLinear", "DynamicQuantizeLinear") or editor.is_constant(node.inputs[0]):
             continue
         ends = [reader for reader in network.readers.get(node.outputs[0], ()) if reader.op == "DequantizeLinear"]
-        scale, zero = draft.constant(node.operand(1)), draft.constant(node.operand(2))
+        scale, zero = editor.constant(node.operand(1)), editor.constant(node.operand(2))
         if not ends or node.scope or (node.op == "QuantizeLinear" and not (scale and scale.size == 1)):
             continue
-        bounds: list[Tensor] = []
-        if scale:
-            offset = zero.array() if zero else np.uint8(0)
-            if offset.dtype.kind not in "iu":  # a float8 has no even grid
-                continue
-            step, limits = scale.exact().item(), np.iinfo(offset.dtype)
-            bounds = [Tensor(np.array((end - offset.item()) * step), scale.dtype) for end in (limits.min, limits.max)]
-        for end in ends:
-            old = (
-                {}
-                if network.opset >= 11
-                else dict(zip(("min", "max"), (b.exact().item() for b in bounds), strict=False))
-            )
-            operands = (node.inputs[0], *(() if old else bounds))
-            draft.replace(
-                end, draft.new_node(end, "Clip" if bounds else "Identity", *operands, output=end.outputs[0], **old)
-            )
+        offset = zero.array() if zero else np.uint8(0)
+        if offset.dtype.kind not in "iu":  # a float8 has no even grid
+            continue
         results = tuple(end.outputs[0] for end in ends)
         row = _activation(network, node.inputs[0], [each for name in results for each in network.readers.get(name, ())])
-        yield _Place(row, results, partial(_to_grid, step if scale else None))
+        yield _Place(row, results, partial(_to_grid, scale.exact().item() if scale else None))
 
 
 def _to_grid(step: float | None, x: Array) -> Array:

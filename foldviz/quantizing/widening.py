@@ -5,17 +5,18 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from foldviz.folding.affine.linear import LINEAR_OPS
-from foldviz.graph import Draft, Editor, Graph, Tensor
+from foldviz.graph import Draft, Editor, Graph
 from foldviz.quantizing.calibration import Statistics, leading
 from foldviz.quantizing.sensitivity import Sensitivity, sensitivities
 from foldviz.runtime.data.feeds import Feeds
+from foldviz.runtime.perturbation import clamp
 
 MAX_RATIO = 8  # between the sizes of values that share a quantiser behind the last layers
 RANKING_SAMPLES = 4
 
 
 def mixed_joins(network: Graph, statistics: Mapping[str, Statistics]) -> list[str]:
-    """Behind the last layers, each Concat of very different sizes, such as boxes and scores, and all that follows it."""
+    """Behind the last layers, each Concat of very different sizes, such as boxes and scores, and what follows."""
     layers = [node.outputs[0] for node in network.nodes if node.is_op(*LINEAR_OPS) and not node.scope]
     ahead = network.piece(layers).by_name if layers else {}
     nodes: list[str] = []
@@ -39,8 +40,7 @@ def with_mixed_outputs_in_float(quantized: Graph, statistics: Mapping[str, Stati
             # The range may stand in for a Relu, so it stays.
             step, zero = draft.values(last, 1), draft.operand(last, 2).array()
             ends = ((end - zero.item()) * step for end in (np.iinfo(zero.dtype).min, np.iinfo(zero.dtype).max))
-            bounds = (Tensor(end, port.dtype) for end in ends)
-            draft.replace(last, draft.new_node(last, "Clip", first.inputs[0], *bounds, output=port.name))
+            clamp(draft, last, first.inputs[0], np.array(list(ends), port.dtype))
     return draft.graph().piece()
 
 

@@ -11,7 +11,7 @@ from foldviz.drift import LayerDrift
 from foldviz.errors import FoldvizError
 from foldviz.graph import Graph
 from foldviz.progress import one_bar, track
-from foldviz.report import figures, sections
+from foldviz.report import figures, rounding, sections
 from foldviz.report.figures import Plot
 from foldviz.report.markup import Html, facts, join, note, tag
 from foldviz.saving import PathLike, require_writable, write_file
@@ -47,6 +47,7 @@ def page(result: Diagnosis) -> str:
         note(f"The converted network is inexact on purpose: {listed(inexact)}.", tone="warning") if inexact else None,
         _facts(result),
         (tag("h2", "Findings"), sections.findings(result, found)) if found else None,
+        rounding.remedies(result.remedies),
         sections.accuracy(result),
         tag("h2", "The graphs, by each block's own error"),
         _graphs(result, own, first),

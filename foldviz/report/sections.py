@@ -79,7 +79,7 @@ def accuracy(
 ) -> Html:
     """Both scores, and the samples that flipped. `classes` are the names of the classes."""
     if (scores := result.accuracy) is None:
-        return Html()
+        return tag("p", result.scores) if result.scores else Html()
 
     def named(index: int) -> str:
         return "NaN" if index < 0 else str(classes[index] if index < len(classes) else index)

@@ -40,6 +40,9 @@ GRID_MARGIN = 2.5  # times what moving rounded weights by half a step does, whic
 MAX_RESIDUAL = 1 / 3  # a cause must remove two thirds of a block's error, besides leaving only rounding
 GROWTH = 3  # inherited rounding error grows by less than this factor across a correct block, as a rule
 FACTOR_ROUNDING = 5e-7  # a fold in float32 rounds each channel's factor a handful of times
+EQUALISED_DRIFT = 0.02  # equalising moves some tensor and some weight by more than this
+EQUALISED_MISFIT = 0.75  # factors count if they leave at most this share of the weights' squared differences
+REFITTED = 1.5  # times the inherited error: how far a layer that was fitted to make up for it may be off
 
 # Whole networks
 BAND = 3  # times the typical rounding error from the input on: the top of the band that plots show

@@ -31,7 +31,7 @@ def cli(tmp_path, monkeypatch, capsys):
     return run
 
 
-@pytest.mark.parametrize("command", ["", "lab", "show", "fold", "compare"])
+@pytest.mark.parametrize("command", ["", "lab", "show", "fold", "quantize", "compare"])
 def test_help_has_examples(command, capsys):
     with pytest.raises(SystemExit, match="0"):
         main([*command.split(), "--help"])

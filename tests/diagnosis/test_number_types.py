@@ -63,7 +63,7 @@ def test_a_collapse_by_rounding_names_the_block_and_its_channel_ranges():
     (finding,) = fv.compare(fv.load(model), fv.load(twin), m.feeds).findings
     assert (finding.cause, finding.nodes[0]) == ("rounding-collapse", "conv1")
     assert "In 'conv1' the channels' ranges run from" in finding.evidence
-    assert "one scale per output channel" in finding.fix
+    assert "That was tried" in finding.fix
 
 
 @pytest.mark.parametrize(("fault", "cause"), [("wrong-epsilon", "wrong-epsilon"), ("beta-negated", "unknown")])

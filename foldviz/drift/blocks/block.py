@@ -22,7 +22,7 @@ from foldviz.graph.tensor import is_float
 from foldviz.runtime.data.feeds import Feeds
 from foldviz.runtime.number_types import computes_in_integers, number_type
 from foldviz.runtime.perturbation import on_integer_grid, unrounded
-from foldviz.runtime.tolerances import FLOAT32, GROWTH, INT8, MARGIN, PERTURBATIONS, NumberType
+from foldviz.runtime.tolerances import FLOAT32, GROWTH, INT8, MARGIN, PERTURBATIONS, REFITTED, NumberType
 
 
 class Side:
@@ -221,7 +221,16 @@ class Block:
         return self.exceeds_rounding() or self.wrong_group is not None
 
     def exceeds_rounding(self) -> bool:
-        return not self.is_rounding(self.own_error) and not self._is_only_rounded
+        return not (self.is_rounding(self.own_error) or self._is_only_rounded or self._compensates())
+
+    def _compensates(self) -> bool:
+        """In an equalised int8 twin, factors are known only roughly, and layers are fitted to inherited error."""
+        drift = self.models.drift
+        if self.models.number_type is not INT8 or all(boundary.factors is None for boundary in drift):
+            return False
+        inherited = max((drift[start].overall for start in self.converted_inputs if start in drift), default=0.0)
+        error = min(self.own_error, drift[self.output].overall if self.output in drift else math.inf)
+        return error <= REFITTED * inherited + self.limit < math.inf
 
     @cached_property
     def epsilon_faults(self) -> Sequence[EpsilonFault]:

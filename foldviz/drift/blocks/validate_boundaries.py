@@ -13,6 +13,7 @@ import numpy as np
 
 from foldviz.drift.blocks.block import Block
 from foldviz.drift.blocks.cutting import blocks_between
+from foldviz.drift.blocks.factors import with_factors
 from foldviz.drift.matching.boundaries import Boundary, propose, read_further
 from foldviz.drift.measuring import ModelPair
 from foldviz.drift.measuring.statistics import are_labels, error_statistics, numbers
@@ -60,6 +61,8 @@ def validate_boundaries(models: ModelPair) -> None:
         elif arrays and ((is_float(x.dtype) and is_float(y.dtype)) or pair in fixed):
             models.boundaries.append(laid_out(boundary))
     models.drift = {b: models.statistics(b) for b in track(models.boundaries, "Comparing", len(models.boundaries))}
+    models.boundaries = with_factors(models)
+    models.drift = {b: models.drift[b] if b.factors is None else models.statistics(b) for b in models.boundaries}
 
     blocks = blocks_between(models, sorted(models.boundaries, key=lambda b: models.converted.position_of(b.converted)))
     moved = cancelled_later(blocks)

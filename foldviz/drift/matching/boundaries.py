@@ -31,10 +31,13 @@ class Boundary:
     labels: bool = False  # for an output: whether it holds indices, ids or flags
     inner: "Boundary | None" = None  # for an output: the same, as later layers read it
     map: tuple[Array, Array] | None = None  # the scale and shift that a fold moved across it; never set on a block's
+    factors: Array | None = None  # by which an equalised twin has divided it; they broadcast to the original's
 
     def to_converted(self, array: Array) -> Array:
         if self.dtype is None:  # a sequence or a map
             return array
+        if self.factors is not None:
+            array = array / self.factors
         if self.order:
             array = array.transpose(self.order)
         with np.errstate(all="ignore"):
@@ -45,6 +48,8 @@ class Boundary:
             array = _reshaped(array, *self.shapes[::-1])
         if self.order and array.ndim == len(self.order):
             array = array.transpose(np.argsort(self.order))
+        if self.factors is not None:
+            array = (array * self.factors).astype(np.promote_types(array.dtype, np.float32))
         return array if self.map is None else array * self.map[0] + self.map[1]
 
     def laid_out(

@@ -3,10 +3,11 @@
 from foldviz.folding.rules.activation import ACTIVATION
 from foldviz.folding.rules.backward import BACKWARD
 from foldviz.folding.rules.copy import COPY
-from foldviz.folding.rules.equalize import EQUALIZE, SATURATE
+from foldviz.folding.rules.equalize import EQUALIZE
 from foldviz.folding.rules.forced import FORCED
 from foldviz.folding.rules.forward import FORWARD
 from foldviz.folding.rules.merge import MERGE
+from foldviz.folding.rules.saturate import SATURATE
 from foldviz.folding.rules.scale import SCALE
 from foldviz.folding.rules.what_if import WHAT_IF
 from foldviz.folding.steps import Stage

@@ -1,12 +1,10 @@
-"""The steps of equalising. `quantizing/` makes them from measured ranges, so they have no rule."""
+"""Divide each channel by a factor. `quantizing/` chooses the factors from measured ranges, so there is no rule."""
 
 from foldviz.folding.formula import Formula, Line
 from foldviz.folding.steps import Kind, Stage, Step
 
-_COLOURS = {"light": "#0a6fa8", "dark": "#5cc1f2"}
 
-
-def _equalize_formula(step: Step, channel: int) -> Formula:
+def _formula(step: Step, channel: int) -> Formula:
     assert step.affine is not None
     s = 1 / float(step.affine.scale.flat[channel])
     idea = (
@@ -23,36 +21,15 @@ def _equalize_formula(step: Step, channel: int) -> Formula:
     return Formula(step.title, idea, channel, (*lines, Line("W′", "W · s, in the layers that read it")))
 
 
-def _saturate_formula(step: Step, channel: int) -> Formula:
-    low, high = step.numbers["limits"]
-    idea = (
-        f"The gate's input reaches {step.numbers['range'].max():.3g}, but the gate changes only within narrower "
-        "limits. A quantiser takes the Clip as its range, and so has finer steps, and the Clip itself goes."
-    )
-    return Formula(step.title, idea, lines=(Line("gate(x)", f"gate(clip(x, {low:.3g}, {high:.3g}))"),))
-
-
 EQUALIZE = Kind(
     name="equalize",
     stage=Stage.OPT_IN,
     starts_at=lambda editor, node: False,
     rule=None,
     title=lambda step: f"Equalise the channels of {step.subject_text}{step.through_text}",
-    formula=_equalize_formula,
+    formula=_formula,
     meaning="equalise channel ranges",
     badge="equalise",
     button="Equalise",
-    colours=_COLOURS,
-)
-SATURATE = Kind(
-    name="saturate",
-    stage=Stage.OPT_IN,
-    starts_at=lambda editor, node: False,
-    rule=None,
-    title=lambda step: f"Clip the input of {step.subject_text} where it saturates",
-    formula=_saturate_formula,
-    meaning="clip a gate's input",
-    badge="clip",
-    button="Clip",
-    colours=_COLOURS,
+    colours={"light": "#0a6fa8", "dark": "#5cc1f2"},
 )
