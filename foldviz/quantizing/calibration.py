@@ -105,7 +105,7 @@ def estimate(folded: Graph, original: Graph) -> dict[str, Statistics]:
         if result not in folded.producers or not all(map(editor.constant, node.inputs[1:5])):
             continue
         positions = (folded.shapes.shape(result) or ())[2:]
-        if any(size != 1 for size in positions):
+        if any(size != 1 for size in positions) and node.attrs.get("spatial", 1):
             gamma, beta, _, variance = (Draft(editor).values(node, slot).reshape(-1) for slot in range(1, 5))
             spread = np.abs(gamma) * np.sqrt(variance / (variance + epsilon_of(node)))
             dtype = folded.shapes.dtype(result)

@@ -30,6 +30,7 @@ MEAN_WEIGHT = 4  # uncorrected, a weight's error shifts all positions alike, so 
 REFITTED = 0.5  # the share of a weight's noise that careful rounding leaves
 PAYS = 0.02  # a new node must lower the squared error by this share of what is left in the end
 CAP_PAYS = 0.25  # a Min costs more than a Mul, since runtimes have no 8-bit kernel for it
+_KEEP_THE_GRID = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split", "MaxPool")
 
 Pulls = list[tuple[Array, Array]]  # channels, and how fast a cost changes with the logarithm of their factors
 
@@ -150,7 +151,9 @@ def _tensor_costs(
     caps = {activation.nodes[0].outputs[0]: activation.cap for activation in channels.activations}
     for tensor in channels.tensors:
         reader = channels.editor.sole_reader(tensor)
-        if tensor not in gains or (reader and reader.is_op("Relu", "Clip")):  # that is part of the quantiser
+        if tensor not in gains or network.producers[tensor].op in _KEEP_THE_GRID:
+            continue
+        if reader and reader.is_op("Relu", "Clip"):  # the quantiser stands behind it
             continue
         if (ranges := _ranges(network, channels, statistics, tensor, target)) is not None:
             low, high = min(statistics[tensor].low.min(), 0), max(statistics[tensor].high.max(), 0)
@@ -190,16 +193,16 @@ def _gains(network: Graph, channels: Channels, statistics: Mapping[str, Statisti
                 gains[result] = np.full(after.size, 1 / after.sum())
             gain = gains[result] = gains[result] + NEGLIGIBLE * (gains[result] @ after) / after.sum()
             for name in operands:
-                passed = _passed_back(node, channels.layers.get(node.name), name, gain, after, statistics)
-                before = statistics[name].variance
+                passed = _passed_back(node, channels.layers.get(node.name), name, gain, statistics[result], statistics)
+                before = statistics[name].square + 1e-30
                 if passed is None or passed.size != before.size:  # a relative error stays what it is
-                    passed = np.full(before.size, (gain @ after) / before.sum() / len(operands))
+                    passed = np.full(before.size, (gain @ statistics[result].square) / before.sum() / len(operands))
                 gains[name] = gains.get(name, 0) + passed
     return gains
 
 
 def _passed_back(
-    node: Node, layer: Layer | None, operand: str, gain: Array, after: Array, statistics: Mapping[str, Statistics]
+    node: Node, layer: Layer | None, operand: str, gain: Array, after: Statistics, statistics: Mapping[str, Statistics]
 ) -> Array | None:
     before = statistics[operand].variance
     if layer and layer.data:
@@ -216,5 +219,5 @@ def _passed_back(
         return gain
     if node.is_op("Mul") and (other := statistics.get(node.inputs[node.inputs[0] == operand])):
         return gain * other.square if other.square.size in (1, gain.size) else None
-    slopes = after / before
-    return np.asarray(gain * np.maximum(slopes, MIN_SLOPE * after.sum() / before.sum()))
+    least = MIN_SLOPE * after.square.sum() / (statistics[operand].square.sum() + 1e-30)
+    return np.asarray(gain * np.maximum(after.variance / before, least))

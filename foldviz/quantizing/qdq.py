@@ -7,15 +7,16 @@ from contextlib import contextmanager, nullcontext, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import onnx
 
 from foldviz import formats
+from foldviz.drift.matching.opsets import at_opset
 from foldviz.errors import FoldvizError
 from foldviz.graph import Graph, Source
 from foldviz.progress import checkpoint, track
 from foldviz.runtime.data.feeds import Feeds
+from foldviz.runtime.sessions.session import NEWEST_IR, OPSETS
 
 OPSET = 13  # the first with a scale per channel
 ALSO_QUANTISED = (
@@ -39,15 +40,16 @@ class Quantizer:
     def __exit__(self, *_: object) -> None:
         self._folder.cleanup()
 
-    def __call__(self, per_channel: bool, exclude: Collection[str] = (), signed: bool = False, **options: Any) -> Graph:
-        """Weights become int8, and activations uint8 unless `signed`. `options` are ONNX Runtime's extra ones."""
+    def __call__(self, per_channel: bool, exclude: Collection[str] = (), signed: bool = False) -> Graph:
+        """Weights become int8, and activations uint8 unless `signed`."""
         from onnxruntime import quantization  # slow to import
         from onnxruntime.quantization.registry import QDQRegistry, QLinearOpsRegistry
 
         checkpoint("Quantising")
         source, target, ranges = (Path(self._folder.name, name) for name in ("float.onnx", "int8.onnx", "ranges.json"))
         if not source.exists():
-            onnx.save(_prepared(self.network), source)
+            onnx.save(_exported(self.network), source)
+        overrides = {name: [{"quant_type": quantization.QuantType.QInt8}] for name in _needing_one_scale(self.network)}
         try:
             with _without_warnings(), redirect_stdout(io.StringIO()) if self.method != "MinMax" else nullcontext():
                 quantization.quantize_static(
@@ -60,7 +62,7 @@ class Quantizer:
                     nodes_to_exclude=list(exclude),
                     calibrate_method=quantization.CalibrationMethod[self.method],
                     calibration_cache_path=ranges,
-                    extra_options=options,
+                    extra_options={"TensorQuantOverrides": overrides},
                 )
         except FoldvizError:
             raise
@@ -83,13 +85,23 @@ class _Reader:
         return next(self._rest, None)
 
 
-def _prepared(network: Graph) -> onnx.ModelProto:
-    model = network.to_onnx()
+def _exported(network: Graph) -> onnx.ModelProto:
+    opset = min(max(network.opset, OPSET), OPSETS[-1])
+    model = (network if opset == network.opset else at_opset(network, opset)).to_onnx()
     del model.graph.value_info[:]
-    model.ir_version = max(model.ir_version, 7)
-    if network.header.ir_version < 4:  # there, every weight is listed as an input
+    if model.ir_version < 4:  # there, every weight is listed as an input
         del model.graph.input[len(network.inputs) :]
-    return onnx.version_converter.convert_version(model, OPSET) if network.opset < OPSET else model
+    model.ir_version = min(max(model.ir_version, 7), NEWEST_IR)
+    return model
+
+
+def _needing_one_scale(network: Graph) -> Iterator[str]:
+    """The weights for which the quantiser cannot line up a scale per channel with the bias."""
+    for node in network.nodes:
+        grouped = node.is_op("ConvTranspose") and node.attrs.get("group", 1) > 1
+        bias = network.weights.get(node.operand(2)) if node.is_op("Gemm") else None
+        if (grouped or (bias and len(bias.shape) != 1)) and node.inputs[1] in network.weights:
+            yield node.inputs[1]
 
 
 @contextmanager

@@ -9,7 +9,8 @@ import onnx
 
 from foldviz.errors import FoldvizError
 from foldviz.folding import Stepper
-from foldviz.graph import Graph
+from foldviz.folding.affine.linear import LINEAR_OPS
+from foldviz.graph import Attributes, Draft, Editor, Graph
 from foldviz.progress import one_bar
 from foldviz.quantizing.calibration import draw_batches, held_out, measure
 from foldviz.quantizing.equalizing import equalized, require_float
@@ -21,7 +22,6 @@ from foldviz.quantizing.widening import costliest, fewest, mixed_joins, nodes_of
 from foldviz.runtime.data.feeds import Feeds, rows_in
 
 EXCLUDED = "foldviz.nodes_to_exclude"  # the key in the model's metadata
-CLEARLY = 0.8  # an error below this share of another is lower by more than chance
 
 
 class Quantized(NamedTuple):
@@ -35,6 +35,11 @@ class Quantized(NamedTuple):
 @one_bar()
 def quantize(network: Graph, inputs: Any, per_channel: bool = True, max_error: float | None = None) -> Quantized:
     require_float(network, "quantised")
+    layers = [node for node in network.nodes if node.is_op(*LINEAR_OPS)]
+    if other := {dtype.name for node in layers if (dtype := network.shapes.dtype(node.outputs[0]))} - {"float32"}:
+        raise FoldvizError(f"{network.name} computes in {min(other)}, but quantising starts from float32.")
+    if layers and all(node.scope for node in layers):
+        raise FoldvizError(f"All layers of {network.name} lie inside an If or a Loop, where nothing is quantised.")
     if inputs is None:
         raise FoldvizError("Quantising needs real inputs to calibrate on. About 100 typical samples are enough.")
     if max_error is not None and not max_error > 0:
@@ -62,11 +67,10 @@ def quantize_on(
         return Quantized(result, output_error(right, outputs_of(result, tried)), 0.0, excluded)
 
     even = equalized(stepper, statistics, Target(per_channel, own=True))
-    with Quantizer(folded, fitted) as alone, Quantizer(even, fitted) as chosen:
+    with Quantizer(_tidied(folded), fitted) as alone, Quantizer(_tidied(even), fitted) as chosen:
         plain, best = attempt(alone, refit=False), attempt(chosen)
-        if not best.error < CLEARLY * plain.error and (unequalised := attempt(alone)).error < best.error:
-            chosen, best = alone, unequalised
-        best = best if best.error <= plain.error else plain
+        if not best.error <= plain.error:
+            chosen, best = alone, min(plain, attempt(alone), key=lambda each: each.error)
         if max_error is not None and not best.error <= max_error:
             ranking = costliest(best.network, chosen.network, tried)
             widen = cache(lambda count: attempt(chosen, nodes_of(ranking[:count])))
@@ -79,6 +83,25 @@ def quantize_on(
     return best._replace(
         network=_listing(best.network, best.excluded), plain_error=plain.error, samples=sum(map(rows_in, tried))
     )
+
+
+def _tidied(network: Graph) -> Graph:
+    """The same function, in the form that gets 8-bit weights and kernels."""
+    draft = Draft(Editor(network))
+    for node in network.nodes:
+        for slot, name in enumerate(node.inputs):  # a computed weight would be stored as floats
+            if (
+                name in network.producers
+                and not draft.editor.is_constant(node.outputs[0])
+                and (value := draft.constant(name))
+            ):
+                draft.set_input(node, slot, draft.new_weight(name, value))
+        if node.is_op("ReduceMean") and node.attrs.get("keepdims", 1):
+            rank, given = len(draft.editor.shape(node.inputs[0]) or ()), draft.constant(node.operand(1))
+            axes = given.array().tolist() if given else node.attrs.get("axes", ())
+            if rank > 3 and sorted(axis % rank for axis in axes) == list(range(2, rank)):
+                draft.put(node.replaced(op="GlobalAveragePool", inputs=node.inputs[:1], attrs=Attributes()))
+    return draft.graph().piece()
 
 
 def nodes_to_exclude(network: Graph) -> list[str]:

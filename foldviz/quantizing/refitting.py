@@ -14,8 +14,7 @@ from foldviz.quantizing.staged_run import StagedRun, affordable
 from foldviz.runtime.data.feeds import Feeds
 
 MAX_SAMPLES = 128
-MIN_ROWS, ROWS_PER_INPUT = 4096, 8  # how many positions of a layer's result are fitted
-MAX_INPUTS = 8192  # per output; a wider layer keeps its rounding, since its covariance takes too long
+ROWS = 4096  # how many positions of a layer's result are fitted
 MAX_BIAS = 2**30
 
 
@@ -56,7 +55,6 @@ def _can_refit(draft: Draft, node: Node, layer: Linear) -> bool:
         and _dequantiser(draft, node.inputs[0])
         and not editor.is_constant(node.inputs[0])
         and (not node.operand(2) or (bias and bias.size == layer.kernel.outputs))
-        and math.prod(layer.kernel.shape) // layer.kernel.outputs <= MAX_INPUTS
     )
 
 
@@ -64,7 +62,7 @@ def _samples(layer: Linear, inputs: list[Array], results: list[Array]) -> tuple[
     """At seeded random positions: the inputs that each filter sees, and the results, as [groups, features, rows]."""
     kernel, generator = layer.kernel, np.random.default_rng(0)
     width = math.prod(kernel.shape) // kernel.outputs
-    wanted = max(MIN_ROWS // (4 if kernel.groups > 16 else 1), ROWS_PER_INPUT * width) // len(inputs) + 1
+    wanted = ROWS // (4 if kernel.groups > 16 else 1) // len(inputs) + 1  # depthwise filters have few weights
     xs, ys = [], []
     for x, y in zip(inputs, results, strict=True):
         total = y.size // kernel.outputs

@@ -8,6 +8,7 @@ With x the inputs as they arrive in the 8-bit network, y the float network's res
 3. The bias takes what is left of the mean error.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from foldviz.graph import Array
 
 LEVELS = 127
 DAMPING = 0.01  # of H's mean diagonal: what keeps the weights of inputs that hardly vary in place
+MAX_COLUMNS = 512  # that share an H, whose cost grows with the cube; the next ones take over what is left
 BLOCK = 64  # columns whose errors are passed on in one matrix product
 
 
@@ -33,21 +35,27 @@ def rounded(weight: Array, x: Array, y: Array, per_channel: bool, finest: Array)
     width, rows = x.shape[1:]
     x_mean, y_mean = x.mean(axis=2, keepdims=True), y.mean(axis=2, keepdims=True)
     x = x - x_mean
-    h = (x @ x.swapaxes(1, 2)).astype(float) / rows
-    diagonal = np.einsum("gii->gi", h)  # a view
+    variances = np.einsum("gir,gir->gi", x, x) / rows
     # Few rows per input would be fitted by chance, so H then counts for less.
-    diagonal += (DAMPING + width / rows) * diagonal.mean(axis=1, keepdims=True) + 1e-6 * diagonal.mean() + 1e-20
-    order = np.argsort(-diagonal.sum(axis=0), kind="stable")  # the inputs that vary most have the most to help them
-    inverse = np.linalg.inv(h[:, order][:, :, order])
-    residual = y - y_mean - weight @ x
-    target = weight[..., order] + (residual @ x.swapaxes(1, 2))[..., order] / rows @ inverse.astype(np.float32)
-
-    steps = np.maximum(np.abs(target).max(axis=2) / LEVELS, finest)
-    steps = steps if per_channel else np.full_like(steps, steps.max())
-    upper = np.linalg.cholesky((inverse + inverse.swapaxes(1, 2)) / 2).swapaxes(1, 2)
-    levels = np.empty_like(weight)
-    levels[..., order] = _compensated(target / steps[..., None], upper / np.einsum("gii->gi", upper)[..., None])
-    return Rounded(levels, steps, (y_mean - (levels * steps[..., None]) @ x_mean)[..., 0])
+    damping = (DAMPING + width / rows) * variances.mean(axis=1, keepdims=True) + 1e-6 * variances.mean() + 1e-20
+    order = np.argsort(-variances.sum(axis=0), kind="stable")  # the inputs that vary most get the most help
+    residual, levels, steps = y - y_mean - weight @ x, np.empty_like(weight), None
+    for columns in np.array_split(order, math.ceil(width / MAX_COLUMNS)):
+        own, old = x[:, columns], weight[..., columns]
+        h = (own @ own.swapaxes(1, 2)).astype(float) / rows
+        np.einsum("gii->gi", h)[...] += damping
+        inverse = np.linalg.inv(h)
+        target = old + residual @ own.swapaxes(1, 2) / rows @ inverse.astype(np.float32)
+        if steps is None:
+            peaks = (np.abs(each).max(axis=2, initial=0) for each in (target, weight[..., order[len(columns) :]]))
+            steps = np.maximum(np.maximum(*peaks) / LEVELS, finest).astype(np.float32)[..., None]
+            steps = steps if per_channel else np.full_like(steps, steps.max())
+        upper = np.linalg.cholesky((inverse + inverse.swapaxes(1, 2)) / 2).swapaxes(1, 2)
+        levels[..., columns] = new = _compensated(target / steps, upper / np.einsum("gii->gi", upper)[..., None])
+        if columns[-1] != order[-1]:
+            residual -= (new * steps - old) @ own
+    assert steps is not None
+    return Rounded(levels, steps[..., 0], (y_mean - (levels * steps) @ x_mean)[..., 0])
 
 
 def _compensated(wanted: Array, shares: Array) -> Array:
