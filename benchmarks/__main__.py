@@ -17,6 +17,7 @@ from statistics import median
 PACKAGE = Path(__file__).parent.parent / "foldviz"
 FOLDING_TOOLS = ("foldviz", "onnxruntime", "onnxscript", "onnxoptimizer", "onnxsim", "onnxslim")
 PAIR = ("resnet50.onnx", "resnet50-onnxslim.onnx")
+MOBILENET = ("mobilenet_v2.onnx", "mobilenet_v2-folded.onnx")
 JOBS = {
     "fold": [
         ("Fold ResNet-50", ["resnet50.onnx"], FOLDING_TOOLS),
@@ -29,8 +30,13 @@ JOBS = {
         ("The same, 32 images", [*PAIR, "images-32.npy"], ("foldviz", "two_inferences", "qdq_loss_debug")),
         ("The same, 320 images", [*PAIR, "images-320.npy"], ("foldviz",)),
     ],
+    "quantize": [
+        ("Quantise MobileNetV2, 100 images", [*MOBILENET, "images-100.npy"], ("foldviz", "onnxruntime")),
+        ("The same, 320 images", [*MOBILENET, "images-320.npy"], ("foldviz", "onnxruntime")),
+        ("The same, 640 images", [*MOBILENET, "images-640.npy"], ("foldviz",)),
+    ],
 }
-SECTIONS = (*JOBS, "browser", "features")
+SECTIONS = (*JOBS, "int8-latency", "browser", "features")
 MAX_REPEATED_TIME = 15  # seconds; a contender that takes longer runs only once
 
 
@@ -98,6 +104,14 @@ def in_browser(options):
             row(act, f"{answer:.2g} s", f"{stall:.2f} s" if stall else "under 0.05 s")
 
 
+def int8_latency(options):
+    mobilenet, images = files(options, "mobilenet_v2.onnx", "images-32.npy")
+    table("8-bit latency, one thread", "ONNX Runtime's file", "foldviz's file", "ratio")
+    for model in (mobilenet, *options.time):
+        plain, ours = json.loads(python("int8_latency", model, images))
+        row(model.name, f"{plain * 1000:.2f} ms", f"{ours * 1000:.2f} ms", f"{ours / plain:.2f}")
+
+
 def features(options):
     examples = PACKAGE / "examples" / "data"
     models = [*(examples / f"tiny.{suffix}" for suffix in ("onnx", "prototxt", "cfg")), *options.time]
@@ -126,7 +140,7 @@ def main():
         if section in JOBS:
             side_by_side(options, section)
         else:
-            {"browser": in_browser, "features": features}[section](options)
+            {"int8-latency": int8_latency, "browser": in_browser, "features": features}[section](options)
 
 
 if __name__ == "__main__":

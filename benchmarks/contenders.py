@@ -127,6 +127,29 @@ def compare_two_inferences():
     return work
 
 
+def quantize_foldviz():
+    from onnxruntime import quantization  # noqa: F401
+
+    from foldviz import load, quantize
+
+    return lambda model, folded, images, out: quantize(load(model), images).save(out)
+
+
+def quantize_onnxruntime():
+    """It starts from the folded file, as it should."""
+    from onnxruntime import quantization
+
+    class Reader:
+        def __init__(self, feeds):
+            self.get_next = lambda: next(feeds, None)
+
+    def work(model, folded, images, out):
+        reader = Reader(_feeds(images, _input_name(folded)))
+        quantization.quantize_static(folded, out, reader, per_channel=True, activation_type=quantization.QuantType.QUInt8)
+
+    return work
+
+
 if __name__ == "__main__":
     job, name, *files = sys.argv[1:]
     work = globals()[f"{job}_{name}"]()

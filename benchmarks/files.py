@@ -31,6 +31,9 @@ def make(path):
         residual_chain(int(size)).save(path)
     elif kind == "images":
         np.save(path, np.random.default_rng(0).standard_normal((int(size), 3, 224, 224), np.float32))
+    elif size == "folded":
+        make(original := path.with_stem(kind))
+        fv.fold(fv.load(original)).save(path)
     elif size == "onnxslim":
         import onnxslim
 

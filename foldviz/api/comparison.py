@@ -69,6 +69,18 @@ class Comparison(Diagnosis):
         """Where in the image one channel differs."""
         return self._plot("error_map", layer, channel, ax=ax, **options)
 
+    def plot_ranges(self, layer: str | None = None, kind: str | None = None, axes: Any = None, **options: Any) -> Any:
+        """A layer's "activation" or "weight" ranges on an 8-bit grid, on three axes. By default the costliest tensor's."""
+        from matplotlib import pyplot
+
+        from foldviz import plots
+
+        if layer is None:
+            layer, kind = next((row.layer, row.kind) for row in self.costliest if kind in (None, row.kind))
+        rows = self.ranges.of(layer, kind or "activation")
+        axes = pyplot.subplots(len(rows), figsize=(7.5, 5.4), layout="constrained")[1] if axes is None else axes
+        return [plots.ranges(row, ax, **options) for row, ax in zip(rows, axes, strict=True)]
+
     def _plot(self, name: str, *arguments: Any, **options: Any) -> Any:
         from foldviz import plots
 

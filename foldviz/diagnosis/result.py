@@ -21,6 +21,7 @@ from foldviz.drift.rows import LAYER_COLUMNS
 from foldviz.errors import FoldvizError
 from foldviz.graph import Graph
 from foldviz.progress import one_bar, track
+from foldviz.quantizing.ranges import Ranges
 from foldviz.quantizing.remedies import MAX_GROWTH, Remedies, stored_bytes
 from foldviz.quantizing.sensitivity import Sensitivity
 from foldviz.table import Table, plain
@@ -45,6 +46,19 @@ class Diagnosis(Measurement):
         """Where int8 rounding has a cost: the ways to quantise again that were tried and lower it, the best first."""
         costly = self.verdict.outcome is Outcome.LOSSY or self.verdict.collapsed
         return self._requantised if costly else Remedies()
+
+    @cached_property
+    @one_bar()
+    def ranges(self) -> Ranges:
+        """The original's channel ranges on an 8-bit grid: before folding, after it, and after equalising."""
+        return Ranges(self.original, self.kept)
+
+    @cached_property
+    def costliest(self) -> list[Sensitivity]:
+        """`sensitivity` under the original's layer names. Without a rounded twin, that of a plain quantisation."""
+        if not (self.models.number_type.is_coarse and self.models.twin.can_run):
+            return self.ranges.costliest
+        return rounding_cost.in_original(self.sensitivity, self.models)
 
     @cached_property
     def _requantised(self) -> Remedies:

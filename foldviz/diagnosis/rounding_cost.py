@@ -34,6 +34,19 @@ def sensitivity(models: ModelPair) -> Table[Sensitivity]:
     return Table(sensitivities(twin, batches, exact), COLUMNS, f"The output error with only this rounded, on {data}:")
 
 
+def in_original(rows: Sequence[Sensitivity], models: ModelPair) -> list[Sensitivity]:
+    """Each row with the original's name for its layer. One whose layer has no partner is left out."""
+    found = []
+    for row in rows:
+        node = models.converted.network.by_label.get(row.layer)
+        stage = models.converted.stage_of.get(node.outputs[0]) if node else None
+        if stage and (partner := models.matching.partner.get(stage)) and partner.head:
+            own = models.original.network.by_label.get(row.layer)  # an activation has no partner, but may keep its name
+            same = own and models.original.stage_of.get(own.outputs[0]) is partner
+            found.append(row if same else row._replace(layer=partner.head.label))
+    return found
+
+
 def best_advice(tried: Remedies) -> str:
     if not tried:
         return tried.caption

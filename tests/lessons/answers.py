@@ -148,6 +148,9 @@ CLAIMS = {
         "np.argsort([output_error(mobilenet, t, photo) for t in variants(mobilenet).values()]).tolist() == [2, 0, 1]",
         'all(min(score, key=score.get) == "folded, per tensor" for score in scores)',
         'net.weights["block1.dw.bn.running_var"].array()[peaks(fv.fold(net), "block1.dw.conv").argmax()] == 0',
+        'all(each["equalised, float32"] < 1e-5 for each in (cured, cured_mobilenet))',
+        'cured["equalised, int8 weights"] < cured["folded, int8 weights"]',
+        'all(each["fv.quantize, all int8"] < each["folded, int8 weights"] for each in (cured, cured_mobilenet))',
     ],
     "6-regression-hunt": [
         "result.accuracy.converted < result.accuracy.original",
