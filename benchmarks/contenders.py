@@ -145,7 +145,9 @@ def quantize_onnxruntime():
 
     def work(model, folded, images, out):
         reader = Reader(_feeds(images, _input_name(folded)))
-        quantization.quantize_static(folded, out, reader, per_channel=True, activation_type=quantization.QuantType.QUInt8)
+        quantization.quantize_static(
+            folded, out, reader, per_channel=True, activation_type=quantization.QuantType.QUInt8
+        )
 
     return work
 

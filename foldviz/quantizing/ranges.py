@@ -58,7 +58,11 @@ class Ranges:
         seen = measure(self._folded, batches)
         even = equalized(stepper, seen, Target(per_channel=False))
         self._networks = original, self._folded, even
-        self._statistics: tuple[Mapping[str, Statistics], ...] = measure(original, batches), seen, measure(even, batches)
+        self._statistics: tuple[Mapping[str, Statistics], ...] = (
+            measure(original, batches),
+            seen,
+            measure(even, batches),
+        )
 
     @cached_property
     def costliest(self) -> list[Sensitivity]:

@@ -45,7 +45,7 @@ def rounded(weight: Array, x: Array, y: Array, per_channel: bool, finest: Array)
         h = (own @ own.swapaxes(1, 2)).astype(float) / rows
         np.einsum("gii->gi", h)[...] += damping
         inverse = np.linalg.inv(h)
-        target = old + residual @ own.swapaxes(1, 2) / rows @ inverse.astype(np.float32)
+        target = old + _correction(residual, own, inverse.astype(np.float32))
         if steps is None:
             peaks = (np.abs(each).max(axis=2, initial=0) for each in (target, weight[..., order[len(columns) :]]))
             steps = np.maximum(np.maximum(*peaks) / LEVELS, finest).astype(np.float32)[..., None]
@@ -56,6 +56,16 @@ def rounded(weight: Array, x: Array, y: Array, per_channel: bool, finest: Array)
             residual -= (new * steps - old) @ own
     assert steps is not None
     return Rounded(levels, steps[..., 0], (y_mean - (levels * steps) @ x_mean)[..., 0])
+
+
+def _correction(residual: Array, x: Array, inverse: Array) -> Array:
+    """The least-squares change, cut down to the share on which two halves of the samples agree. The rest is chance."""
+    rows = x.shape[2]
+    halves = slice(rows // 2), slice(rows // 2, None)
+    first, second = (residual[..., half] @ x[..., half].swapaxes(1, 2) / rows for half in halves)
+    one, other = first @ inverse, second @ inverse
+    agreed, total = 4 * np.vdot(one, second), np.vdot(one + other, first + second)
+    return np.asarray((one + other) * np.clip(agreed / total if total > 0 else 0, 0, 1))
 
 
 def _compensated(wanted: Array, shares: Array) -> Array:

@@ -23,7 +23,12 @@ def sensitivity(rows: Sequence[Sensitivity], caption: str, selected: str = "") -
     """The rows name the original's layers."""
 
     def line(each: Sensitivity) -> Html:
-        cells = each.layer, "result" if each.kind == "activation" else each.kind, percent(each.error), f"{each.share:.0%}"
+        cells = (
+            each.layer,
+            "result" if each.kind == "activation" else each.kind,
+            percent(each.error),
+            f"{each.share:.0%}",
+        )
         return row(*cells, tabindex=0, aria_selected=each.layer == selected, **action("select", layer=each.layer))
 
     listing = table(("layer", "tensor", "error", "share"), map(line, rows[:MAX_ROWS]), "numbers")
