@@ -70,7 +70,7 @@ class Comparison(Diagnosis):
         return self._plot("error_map", layer, channel, ax=ax, **options)
 
     def plot_ranges(self, layer: str | None = None, kind: str | None = None, axes: Any = None, **options: Any) -> Any:
-        """A layer's "activation" or "weight" ranges on an 8-bit grid, on three axes. By default the costliest tensor's."""
+        """A layer's "activation" or "weight" ranges on an 8-bit grid, on three axes; by default the costliest."""
         from matplotlib import pyplot
 
         from foldviz import plots

@@ -1,7 +1,7 @@
 """One fault, as users see it."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -61,13 +61,13 @@ class Finding:
 class Findings(Table[Finding]):
     """Sentences do not fit into columns, so this table shows a paragraph for each row."""
 
-    def __init__(self, rows: Iterable[Finding], remedies: Remedies | None = None) -> None:
+    def __init__(self, rows: Iterable[Finding], remedies: Callable[[], Remedies] = Remedies) -> None:
         super().__init__(rows, COLUMNS)
-        self._remedies = [remedies] if remedies is not None and remedies.caption else []
+        self._remedies = remedies
 
     def __repr__(self) -> str:
         found = "\n\n".join(printable(str(finding)) for finding in self) or "No findings."
-        return "\n\n".join([found, *map(repr, self._remedies)])
+        return f"{found}\n\n{tried!r}" if (tried := self._remedies()).caption else found
 
     def _repr_html_(self) -> str:
         def text(words: str) -> str:
@@ -77,4 +77,5 @@ class Findings(Table[Finding]):
             f"<p><b>{text(f.cause)}</b>: {text(f.explanation)}<br>{text(f.details)}<br><b>Fix:</b> {text(f.fix)}</p>"
             for f in self
         )
-        return ("".join(paragraphs) or "<p>No findings.</p>") + "".join(each._repr_html_() for each in self._remedies)
+        found = "".join(paragraphs) or "<p>No findings.</p>"
+        return found + tried._repr_html_() if (tried := self._remedies()).caption else found

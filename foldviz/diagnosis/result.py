@@ -2,9 +2,9 @@
 
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -41,11 +41,9 @@ class Diagnosis(Measurement):
         return rounding_cost.sensitivity(self.runnable("rounded one tensor at a time")).protecting(self.read_from)
 
     @cached_property
-    @one_bar()
     def remedies(self) -> Remedies:
         """Where int8 rounding has a cost: the ways to quantise again that were tried and lower it, the best first."""
-        costly = self.verdict.outcome is Outcome.LOSSY or self.verdict.collapsed
-        return self._requantised if costly else Remedies()
+        return self._requantise() if self._is_costly else Remedies()
 
     @cached_property
     @one_bar()
@@ -61,16 +59,22 @@ class Diagnosis(Measurement):
         return rounding_cost.in_original(self.sensitivity, self.models)
 
     @cached_property
-    def _requantised(self) -> Remedies:
-        return rounding_cost.remedies(self.models, self.calibration, self.kept).protecting(self.read_from)
+    def _requantise(self) -> Callable[[], Remedies]:
+        """Findings call it only when they are shown. A reference to the comparison would be a cycle."""
+        return cache(partial(rounding_cost.remedies, self.models, self.calibration, self.kept, self.read_from))
+
+    @property
+    def _is_costly(self) -> bool:
+        return self.verdict.outcome is Outcome.LOSSY or self.verdict.collapsed
 
     @cached_property
     @one_bar()
     @np.errstate(all="ignore")
     def findings(self) -> Findings:
         """One for each fault, in the original's order, with its cause, its nodes and what to change."""
+        remedies = self._requantise if self._is_costly else Remedies
         if self.verdict.same:
-            return Findings([], self.remedies).protecting(self.read_from)
+            return Findings([], remedies).protecting(self.read_from)
         models, faults, findings = self.models, self._faults(), []
         error = models.output_error() if models.twin.can_run else None
         for fault in track(faults, "Measuring each fault", len(faults)):
@@ -91,7 +95,7 @@ class Diagnosis(Measurement):
             )
         if findings and findings[0].cause == COLLAPSE:
             findings[0] = replace(findings[0], fix=rounding_cost.best_advice(self.remedies) or findings[0].fix)
-        return Findings([*findings, *self._beyond_blocks()], self.remedies).protecting(self.read_from)
+        return Findings([*findings, *self._beyond_blocks()], remedies).protecting(self.read_from)
 
     @np.errstate(all="ignore")
     def repaired(self) -> Graph:
@@ -121,10 +125,10 @@ class Diagnosis(Measurement):
         growth = stored_bytes(repair) / max(1, stored_bytes(self.models.twin.graph))
         if self.number_type != "int8" or growth <= MAX_GROWTH:
             return repair
-        if self._requantised:
-            return self._requantised[0].network
+        if remedies := self._requantise():
+            return remedies[0].network
         message = f"The repaired blocks are floats, so the network is {growth:.1f} times as large. Quantise it again."
-        warnings.warn(f"{message} {self._requantised.caption}", stacklevel=5)
+        warnings.warn(f"{message} {remedies.caption}", stacklevel=5)
         return repair
 
     def to_dict(self) -> dict[str, Any]:

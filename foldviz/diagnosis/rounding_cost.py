@@ -7,12 +7,14 @@ from foldviz.drift import ModelPair
 from foldviz.drift.measuring.statistics import error_statistics
 from foldviz.folding import fold
 from foldviz.graph import Editor, Tensor
+from foldviz.progress import one_bar
 from foldviz.quantizing.calibration import draw_batches, held_out, leading
 from foldviz.quantizing.remedies import Remedies, try_remedies
 from foldviz.quantizing.sensitivity import COLUMNS, Sensitivity, sensitivities
 from foldviz.quantizing.staged_run import affordable
 from foldviz.runtime.data.feeds import Feeds, rows_in
 from foldviz.runtime.tolerances import INT8
+from foldviz.saving import SourceFile
 from foldviz.table import Table
 from foldviz.text import counted, percent
 
@@ -53,7 +55,8 @@ def best_advice(tried: Remedies) -> str:
     return f"{tried[0].advice} That was tried, and leaves an output error of {percent(tried[0].error)}."
 
 
-def remedies(models: ModelPair, inputs: Any, kept: Sequence[Feeds]) -> Remedies:
+@one_bar()
+def remedies(models: ModelPair, inputs: Any, kept: Sequence[Feeds], files: frozenset[SourceFile]) -> Remedies:
     """`inputs` are those of the comparison, or None if they cannot be read again; the `kept` batches then serve."""
     if models.number_type is not INT8 or not models.twin.can_run:
         return Remedies()
@@ -67,4 +70,4 @@ def remedies(models: ModelPair, inputs: Any, kept: Sequence[Feeds]) -> Remedies:
     pair.twins.compute(end.converted for end in models.outputs)
     sides = ((pair.originals[end.original], map(end.to_original, pair.twins[end.converted])) for end in models.outputs)
     error = max(error_statistics(right, list(results)).overall for right, results in sides)
-    return try_remedies(original, models.converted.network, error, fitted, tried)
+    return try_remedies(original, models.converted.network, error, fitted, tried).protecting(files)

@@ -43,10 +43,12 @@ def draw_batches(network: Graph, inputs: Any, rows: int | None = None) -> list[F
     data, generator = Data(network, inputs), random.Random(0)
     rows = rows or max(1, min(BATCH_ROWS, BATCH_BYTES // _bytes(data.first(1)), (data.size or 0) // HELD_OUT_ONE_IN))
     kept: list[Feeds] = []
+    samples = size = 0
     for index, (feeds, _) in enumerate(data.batches(rows)):
         if bad := [name for name, x in feeds.items() if is_float(x.dtype) and not np.isfinite(x).all()]:
             raise FoldvizError(f"The input {bad[0]!r} holds NaN or infinity, so it has no range. Check the data.")
-        if sum(map(rows_in, kept)) < MAX_SAMPLES and sum(map(_bytes, kept)) < MAX_BYTES:
+        if samples < MAX_SAMPLES and size < MAX_BYTES:
+            samples, size = samples + rows_in(feeds), size + _bytes(feeds)
             kept.append(copied(feeds))
         elif (place := generator.randint(0, index)) < len(kept):
             kept[place] = copied(feeds)

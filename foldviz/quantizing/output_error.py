@@ -14,5 +14,5 @@ def outputs_of(network: Graph, batches: Sequence[Feeds]) -> list[Feeds]:
 
 def output_error(right: Sequence[Feeds], results: Sequence[Feeds]) -> float:
     """Relative L2, of the output where it is largest."""
-    sides = (([batch[name] for batch in side] for side in (right, results)) for name in right[0])
-    return max(error_statistics(*pair).overall for pair in sides)
+    errors = (error_statistics([x[name] for x in right], [y[name] for y in results]) for name in right[0])
+    return max(each.overall for each in errors)

@@ -44,7 +44,7 @@ class ChannelRanges(NamedTuple):
     def levels(self) -> Array:
         """How many of the grid's levels each channel's values reach."""
         step = (self.grid[1] - self.grid[0]) / self.steps or 1
-        return np.minimum(np.rint(self.high / step) - np.rint(self.low / step), self.steps).astype(int) + 1
+        return np.asarray(np.minimum(np.rint(self.high / step) - np.rint(self.low / step), self.steps) + 1, int)
 
 
 class Ranges:

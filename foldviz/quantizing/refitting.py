@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +21,6 @@ MAX_BIAS = 2**30
 
 def refitted(quantized: Graph, network: Graph, batches: Sequence[Feeds]) -> Graph:
     """`quantized` was made from `network`, and its layers have the same names."""
-    if any(node.bodies for node in network.nodes):
-        return quantized
     batches = affordable(network, leading(batches, MAX_SAMPLES))
     right, actual, draft = StagedRun(network, batches), StagedRun(quantized, batches), Draft(Editor(quantized))
     layers = [node for node in quantized.nodes if node.is_op("Conv", "Gemm", "MatMul") and node.name in network.by_name]
@@ -51,6 +50,7 @@ def _can_refit(draft: Draft, node: Node, layer: Linear) -> bool:
     bias = draft.constant(node.operand(2)) if node.operand(2) else None
     return bool(
         own
+        and not node.scope
         and plain
         and _dequantiser(draft, node.inputs[0])
         and not editor.is_constant(node.inputs[0])
@@ -69,8 +69,9 @@ def _samples(layer: Linear, inputs: list[Array], results: list[Array]) -> tuple[
         rows = generator.choice(total, min(wanted, total), replace=False)
         if layer.node.op == "Conv":
             sample, *place = np.unravel_index(rows, (len(y), *y.shape[2:]))
-            xs.append(_windows(layer, x, y.shape[2:])[sample, :, *place].reshape(len(rows), kernel.groups * width))
-            ys.append(y[sample, :, *place])
+            at: Any = (sample, slice(None), *place)
+            xs.append(_windows(layer, x, y.shape[2:])[at].reshape(len(rows), kernel.groups * width))
+            ys.append(y[at])
         else:
             xs.append(x.reshape(total, width)[rows])
             ys.append(y.reshape(total, kernel.outputs)[rows])
@@ -88,7 +89,7 @@ def _windows(layer: Linear, x: Array, sizes: tuple[int, ...]) -> Array:
     ahead = automatic.get(attrs.get("auto_pad"), np.array(attrs.get("pads", [0] * rank)[:rank]))
     if ahead.any() or missing.any():
         x = np.pad(x, [(0, 0), (0, 0), *zip(ahead, np.maximum(missing - ahead, 0), strict=True)])
-    windows = np.lib.stride_tricks.sliding_window_view(x, tuple(spans), tuple(range(2, x.ndim)))  # type: ignore[call-overload]
+    windows = np.lib.stride_tricks.sliding_window_view(x, tuple(spans), tuple(range(2, x.ndim)))
     return np.asarray(windows[:, :, *(slice(None, None, step) for step in (*strides, *dilations))])
 
 

@@ -78,7 +78,8 @@ class Style(NamedTuple):
 
 
 def stored_bytes(network: Graph) -> int:
-    return sum(tensor.nbytes for tensor in network.weights.values())
+    """Of its matrices and filters."""
+    return sum(tensor.nbytes for tensor in network.weights.values() if len(tensor.shape) > 1)
 
 
 def try_remedies(

@@ -20,7 +20,7 @@ class StagedRun:
     def __init__(self, network: Graph, batches: Sequence[Feeds]) -> None:
         self.network, self.values = network, [dict(feeds) for feeds in batches]
         self._order = {node.name: index for index, node in enumerate(network.nodes)}
-        self._unread = Counter(name for node in network.nodes for name in node.inputs)
+        self._unread = Counter(name for node in network.nodes for name in node.reads())
         self._unread.update(port.name for port in network.outputs)
         self._done: set[str] = set()
 
@@ -28,9 +28,11 @@ class StagedRun:
         """Move on to this tensor, and give its value for each batch. A draft's weights replace the network's."""
         if tensor not in self.values[0]:
             nodes = self._needed([tensor])
-            self._unread.subtract(name for node in nodes if node.name not in self._done for name in node.inputs)
+            self._unread.subtract(name for node in nodes if node.name not in self._done for name in node.reads())
             self._done.update(node.name for node in nodes)
-            results = (name for node in nodes for name in node.outputs if name and self._unread[name] > 0)
+            results = (
+                name for node in nodes if not node.scope for name in node.outputs if name and self._unread[name] > 0
+            )
             session = self._session(nodes, [tensor, *results], draft)
             for values in self.values:
                 values |= session.run(values)
@@ -52,12 +54,12 @@ class StagedRun:
         for name in waiting:
             if name not in self.values[0] and (node := self.network.producers.get(name)) and node.name not in nodes:
                 nodes[node.name] = node
-                waiting += node.inputs
+                waiting += node.reads()
         return sorted(nodes.values(), key=lambda node: self._order[node.name])
 
     def _session(self, nodes: list[Node], ends: list[str], draft: Draft | None) -> Session:
         known = self.values[0]
-        fed = dict.fromkeys(name for node in nodes for name in node.inputs if name in known)
+        fed = dict.fromkeys(name for node in nodes for name in node.reads() if name in known)
         ports = (Port.of(name, known[name].dtype) for name in fed)
         part = self.network.part(nodes, ports, map(Port.of, dict.fromkeys(ends)))
         return Session(draft.graph(part) if draft else part)

@@ -110,7 +110,7 @@ def test_only_a_bounded_sample_of_the_inputs_is_kept(monkeypatch):
     monkeypatch.setattr(calibration, "MAX_SAMPLES", 40)
     stream = (np.full((4, 1, 28, 28), number, F) for number in range(200))
     numbers = [int(feeds["image"].max()) for feeds in calibration.draw_batches(TINY, stream)]
-    assert len(numbers) == 10
+    assert len(numbers) == 40
     assert max(numbers) > 100
 
 

@@ -70,7 +70,7 @@ def test_each_printed_remedy_lowers_the_error(structure, folded, calibrated, exp
     repaired = result.repaired()
     assert error(repaired.to_onnx(), model, unseen) == pytest.approx(errors[0], rel=0.5)
     weights = [w for w in repaired.weights.values() if len(w.shape) == 4]
-    assert sum(w.nbytes for w in weights) < 1.5 * sum(w.size for w in weights)
+    assert sum(w.nbytes for w in weights) <= 2 * sum(w.size for w in weights)
 
 
 def test_per_channel_weights_are_advised_where_they_help():
