@@ -89,12 +89,8 @@ def _tidied(network: Graph) -> Graph:
     """The same function, in the form that gets 8-bit weights and kernels."""
     draft = Draft(Editor(network))
     for node in network.nodes:
-        for slot, name in enumerate(node.inputs):  # a computed weight would be stored as floats
-            if (
-                name in network.producers
-                and not draft.editor.is_constant(node.outputs[0])
-                and (value := draft.constant(name))
-            ):
+        for slot, name in () if draft.editor.is_constant(node.outputs[0]) else enumerate(node.inputs):
+            if name in network.producers and (value := draft.constant(name)):  # it would be stored as floats
                 draft.set_input(node, slot, draft.new_weight(name, value))
         if node.is_op("ReduceMean") and node.attrs.get("keepdims", 1):
             rank, given = len(draft.editor.shape(node.inputs[0]) or ()), draft.constant(node.operand(1))

@@ -100,9 +100,7 @@ def try_remedies(
     limit = MAX_GROWTH * min((stored_bytes(remedy.network) for remedy in found), default=0)
     helping = [each for each in found if each.error < HELPS * (error if each is again else lowest)]
     helping = [each for each in helping if each.name != "widen" or stored_bytes(each.network) <= limit]
-    data = counted(sum(map(rows_in, tried)), "sample") + " that they were not calibrated on" * (
-        tried[0] is not fitted[0]
-    )
+    data = counted(sum(map(rows_in, tried)), "sample" if tried[0] is fitted[0] else "held-out sample")
     caption = f"Remedies that were tried, with the output error that each gives on {data} (now {percent(error)}):"
     none = f"No remedy that was tried lowers the output error of {percent(error)} by a fifth."
     return Remedies(sorted(helping, key=lambda remedy: remedy.error), caption if helping else none)
