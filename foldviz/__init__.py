@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from foldviz.api.network import Network as Network
     from foldviz.api.network import load as load
     from foldviz.api.quantizing import quantize as quantize
-    from foldviz.folding import Stepper as Stepper
+    from foldviz.api.stepper import Stepper as Stepper
     from foldviz.folding import fold as fold
     from foldviz.folding import patterns as patterns
     from foldviz.quantizing.equalizing import equalize as equalize
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _DEFINED_IN = {
     "Images": "runtime.data.images",
     "Network": "api.network",
-    "Stepper": "folding",
+    "Stepper": "api.stepper",
     "compare": "api.comparison",
     "equalize": "quantizing.equalizing",
     "explore": "widgets",

@@ -16,7 +16,7 @@ const FRAME = `
     ${tool("next", "Next", "M5.5 3l5 5-5 5")}
     <span class="fx-count"></span>
     <input class="fx-slider" type="range" min="0" aria-label="Step">
-    <button class="fx-button" data-action="undo" title="Take back the last click, whatever it folded">Undo</button>
+    <button class="fx-button" data-action="undo" title="Take back the last change to the steps">Undo</button>
     <button class="fx-button fx-primary" data-action="fold_all">Fold all</button>
   </div>
   <div class="fx-notice" role="alert"></div>
@@ -32,7 +32,7 @@ function morph(old, fresh) {
   children.forEach((child, index) => {
     const present = old.childNodes[index];
     if (!present) return old.append(child);
-    if (present.isEqualNode(child)) return;
+    if (present.isEqualNode(child) || (present.dataset?.keep && child.dataset?.keep)) return; // a script fills it
     if (present.nodeName !== child.nodeName || !child.attributes) return present.replaceWith(child);
     const keepsPicture = present.matches("img[data-picture]") && child.matches("img[data-picture]");
     const valueChanged = present.getAttribute("value") !== child.getAttribute("value");
@@ -40,7 +40,8 @@ function morph(old, fresh) {
       if (!child.hasAttribute(name) && !(keepsPicture && name === "src")) present.removeAttribute(name);
     }
     for (const { name, value } of child.attributes) present.setAttribute(name, value);
-    if (valueChanged && present.matches("input")) present.value = child.getAttribute("value");
+    const inUse = present.dataset.action && present === document.activeElement; // `showValues` sees to that one
+    if (valueChanged && present.matches("input") && !inUse) present.value = child.getAttribute("value");
     morph(present, child);
   });
 }
@@ -52,6 +53,7 @@ function fill(element, html) {
 }
 
 async function render({ model, el, host, signal }) {
+  watchKernel({ model, el, signal });
   const root = el.appendChild(document.createElement("div"));
   root.className = "fx fx-explorer";
   root.dataset.lmSuppressShortcuts = "true"; // typing here must not reach the notebook's shortcuts
@@ -81,7 +83,15 @@ async function render({ model, el, host, signal }) {
     inFlight = false;
     flush();
     showToolbar();
+    showValues();
   });
+
+  // Once all that was typed has been answered, a field shows the value that is in force.
+  function showValues() {
+    for (const field of inFlight ? [] : panel.querySelectorAll("input[data-action]")) {
+      if (field.value || field !== document.activeElement) field.value = field.defaultValue;
+    }
+  }
 
   let player = null;
   function play(on) {
@@ -94,24 +104,18 @@ async function render({ model, el, host, signal }) {
   signal.addEventListener("abort", () => play(false));
 
   function showToolbar() {
-    const { position, steps } = model.get("_frame");
+    const { position, steps, undoable } = model.get("_frame");
     part("toolbar").hidden = steps === undefined;
     part("count").textContent = `step ${position} of ${steps}`;
     slider.max = steps;
     if (!inFlight) slider.value = position;
-    for (const action of ["restart", "back", "undo"]) button(action).disabled = !position;
+    for (const action of ["restart", "back"]) button(action).disabled = !position;
+    button("undo").disabled = !undoable;
     for (const action of ["play", "next", "fold_all"]) button(action).disabled = position === steps;
     if (position === steps) play(false);
   }
 
-  function showPictures() {
-    for (const image of panel.querySelectorAll("img[data-picture]")) {
-      const picture = model.get("_pictures")[image.dataset.picture];
-      image.classList.toggle("fx-stale", !picture && !shown.stale);
-      if (picture?.url && image.src !== picture.url) image.src = picture.url;
-      image.parentElement.dataset.problem = picture?.problem ?? "";
-    }
-  }
+  const showPictures = () => showPlots(panel, model.get("_pictures"), shown, ask);
 
   let shown = {};
   watch("_frame", () => {
@@ -121,7 +125,10 @@ async function render({ model, el, host, signal }) {
     panel.classList.toggle("fx-stale", frame.stale);
     root.classList.toggle("fx-inexact", frame.inexact);
     for (const name of ["head", "notice", "tabs"]) fill(part(name), frame[name]);
-    if (frame.tab !== shown.tab) panel.replaceChildren();
+    if (frame.tab !== shown.tab) {
+      panel.replaceChildren();
+      panel.scrollTop = 0;
+    }
     fill(panel, frame.panel);
     const current = panel.querySelector("tr[aria-selected]");
     if (current && frame.layer !== shown.layer && frame.tab === shown.tab) {
@@ -130,6 +137,7 @@ async function render({ model, el, host, signal }) {
     }
     shown = frame;
     showToolbar();
+    showValues();
     showPictures();
   });
   watch("_pictures", showPictures);
@@ -143,13 +151,15 @@ async function render({ model, el, host, signal }) {
   const request = (element, more, replaces) =>
     ask(element.dataset.action, { ...JSON.parse(element.dataset.arguments ?? "{}"), ...more }, replaces);
   root.addEventListener("click", (event) => {
-    const target = event.target.closest("[data-action]:not(form, input), img[data-picture]");
+    // The first click of a double click may have put another button under the pointer. Only the toolbar stays put.
+    if (event.detail > 1 && event.target.closest(".fx-button") && !part("toolbar").contains(event.target)) {
+      return event.preventDefault();
+    }
+    const target = event.target.closest("[data-action]:not(form, input)");
     if (!target) return;
     if (target.dataset.action === "play") return play(!player);
     if (part("toolbar").contains(target)) play(false);
-    if (!target.dataset.picture) return request(target);
-    const [x, y] = [event.offsetX / target.clientWidth, 1 - event.offsetY / target.clientHeight];
-    ask("pick", { picture: target.dataset.picture, x, y });
+    request(target);
   });
   root.addEventListener("keydown", (event) => {
     if (event.key !== "Enter") return;
@@ -159,10 +169,17 @@ async function render({ model, el, host, signal }) {
       event.target.form.requestSubmit();
     }
   });
+  let drag = Math.random(); // the same for all the moves of one drag, which Undo takes back together
+  slider.addEventListener("change", () => (drag = Math.random()));
   root.addEventListener("input", ({ target }) => {
-    if (target === slider) return play(false), ask("goto", { position: slider.valueAsNumber }, true);
-    if (target.dataset.action && target.validity.valid) request(target, { [target.name]: target.valueAsNumber }, true);
+    if (target === slider) return play(false), ask("goto", { position: slider.valueAsNumber, drag }, true);
+    // A question about saving is about the name that was there.
+    if (target.form && part("notice").querySelector("[data-action=confirm]")) ask("dismiss", {}, true);
+    if (!target.dataset.action || Number.isNaN(target.valueAsNumber)) return;
+    const value = Math.min(Math.max(Math.round(target.valueAsNumber), target.min), target.max);
+    request(target, { [target.name]: value }, true);
   });
+  root.addEventListener("focusout", () => setTimeout(showValues));
   root.addEventListener("submit", (event) => {
     if (!event.target.dataset.action) return;
     event.preventDefault();

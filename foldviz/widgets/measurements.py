@@ -6,8 +6,10 @@ from itertools import islice, tee
 from typing import Any, NoReturn
 
 from foldviz.api.comparison import Comparison, compare, compare_first
+from foldviz.api.network import Network
 from foldviz.diagnosis.findings import Finding
 from foldviz.drift import CanonicalGraph
+from foldviz.drift.channels import Channels
 from foldviz.drift.matching import StructureMatching
 from foldviz.drift.measuring import Weights
 from foldviz.drift.measuring.batching import AS_GIVEN
@@ -15,6 +17,9 @@ from foldviz.drift.measuring.latency import Latency
 from foldviz.errors import FoldvizError
 from foldviz.graph import Graph
 from foldviz.mistakes import Mistake, applicable
+from foldviz.quantizing.ranges import Ranges
+from foldviz.quantizing.remedies import Remedies
+from foldviz.quantizing.sensitivity import Sensitivity
 from foldviz.runtime.data.dataset import Data
 from foldviz.runtime.data.feeds import rows_in
 from foldviz.widgets.background import Worker
@@ -82,6 +87,7 @@ class Measurements:
 
     def __init__(self, changed: Callable[[bool], None]) -> None:
         self.runs, self.matches = Worker(changed), Worker(changed)
+        self._ranges: Ranges | None = None
 
     def show(self, result: Comparison) -> None:
         self._start(lambda: result, lambda: result.weights, 0)
@@ -93,6 +99,7 @@ class Measurements:
     def close(self) -> None:
         self.runs.close()
         self.matches.close()
+        self._ranges = None
         self._start(_closed, _closed, 0)
 
     def _start(self, compare: Callable[[], Comparison], weights: Callable[[], Weights], pause: float) -> None:
@@ -132,9 +139,38 @@ class Measurements:
 
         return self.runs.need(("own errors", sample), "Trying each block alone", measured)
 
+    def channels(self, sample: int | None = None) -> Channels:
+        comparison = self.layers(sample)
+
+        def ranked() -> Channels:
+            _ = comparison.channels.changed
+            return comparison.channels
+
+        return self.runs.need(("channels", sample), "Ranking the channels", ranked)
+
     def findings(self) -> Sequence[Finding]:
         comparison = self.comparison()
         return () if comparison.verdict.same else self.runs.need("findings", "Diagnosing", lambda: comparison.findings)
+
+    def remedies(self) -> Remedies:
+        comparison = self.comparison()
+        return self.runs.need("remedies", "Trying remedies", lambda: comparison.remedies)
+
+    def ranges(self) -> Ranges:
+        """They are the original's, so all steps share them."""
+        comparison = self.comparison(urgent=True)
+        if self._ranges is None or self._ranges.original is not comparison.original:
+            self._ranges = self.runs.need("ranges", "Equalising", lambda: comparison.ranges)
+        comparison.ranges = self._ranges
+        return self._ranges
+
+    def costliest(self) -> list[Sensitivity]:
+        self.ranges()
+        comparison = self.comparison()
+        return self.runs.need("costliest", "Rounding one tensor at a time", lambda: comparison.costliest)
+
+    def repaired(self) -> Network:
+        return self.runs.need("repaired", "Trying a repair", self.comparison().repaired)
 
     def latency(self) -> Latency:
         return self.runs.need("latency", "Timing", self.comparison().latency)

@@ -38,3 +38,13 @@ def panel(page: Page) -> Html:
         page.figures(*plots, columns=1),
         ranking,
     )
+
+
+def remedies(page: Page) -> Html | None:
+    """For the Findings tab."""
+    if page.state.drift.comparison().number_type != "int8":
+        return None
+    try:
+        return rounding.remedies(page.state.drift.remedies())
+    except Pending:
+        return tag("p.muted", "Trying remedies…")
