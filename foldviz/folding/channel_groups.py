@@ -31,7 +31,7 @@ class Operand(NamedTuple):
     power: int
 
 
-class Layer(NamedTuple):
+class ScaledLayer(NamedTuple):
     """A node whose weight takes the factors of its result, and those of its data unless it is a norm."""
 
     node: Node
@@ -56,10 +56,10 @@ class Activation(NamedTuple):
     cap: float = np.inf
 
 
-class Channels:
+class ChannelGroups:
     def __init__(self, editor: Editor) -> None:
         self.editor = editor
-        self.layers: dict[str, Layer] = {}
+        self.layers: dict[str, ScaledLayer] = {}
         self.operands: list[Operand] = []
         self.activations: list[Activation] = []
         self.tensors: dict[str, Affine] = {}  # the numbers of each tensor's channels
@@ -138,7 +138,7 @@ class Channels:
         if layer.bias and not (bias and bias.shape[-1:] == (kernel.outputs,)):
             return False
         inputs, outputs = self._read(data, axis, kernel.inputs), self._new(node, axis, kernel.outputs)
-        self.layers[node.name] = Layer(node, kernel, weight, data, inputs, outputs)
+        self.layers[node.name] = ScaledLayer(node, kernel, weight, data, inputs, outputs)
         self.operands += [
             Operand(node, 1, kernel.per_input(inputs), 1),
             Operand(node, 1, kernel.per_output(outputs), -1),
@@ -153,7 +153,7 @@ class Channels:
         if gamma and len(gamma.shape) == 1 and axis > 0 and all(beta and beta.shape == gamma.shape for beta in rest):
             size = gamma.size
             outputs = self._new(node, axis, size)
-            self.layers[node.name] = Layer(
+            self.layers[node.name] = ScaledLayer(
                 node, Kernel((size, 1), True, size), gamma, None, np.full(size, FIXED), outputs
             )
             self.operands += [Operand(node, slot, outputs, -1) for slot in slots]
@@ -195,7 +195,9 @@ class Channels:
             if constant and (axis := self._vector_axis(node, constant)) and self._rank(data) == self._rank(result):
                 size = constant.size
                 inputs, outputs = self._read(data, axis, size), self._new(node, axis, size)
-                self.layers[node.name] = Layer(node, Kernel((size, 1), True, size), constant, data, inputs, outputs)
+                self.layers[node.name] = ScaledLayer(
+                    node, Kernel((size, 1), True, size), constant, data, inputs, outputs
+                )
                 self.operands += [
                     Operand(node, slot, x.reshape(constant.shape), p) for x, p in ((inputs, 1), (outputs, -1))
                 ]

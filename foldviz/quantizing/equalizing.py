@@ -8,7 +8,7 @@ import numpy as np
 
 from foldviz.errors import FoldvizError
 from foldviz.folding import Stepper
-from foldviz.folding.channel_groups import FIXED, Channels
+from foldviz.folding.channel_groups import FIXED, ChannelGroups
 from foldviz.folding.steps import Blocked
 from foldviz.graph import Draft, Editor, Graph
 from foldviz.graph.constants import QUANTISERS
@@ -46,7 +46,7 @@ def require_float(network: Graph, action: str) -> None:
 def equalized(stepper: Stepper[AnyGraph], statistics: Mapping[str, Statistics], target: Target) -> AnyGraph:
     """Take the steps from the stepper's network, whose statistics these are."""
     folded, exact = stepper.network, not target.own
-    channels = Channels(Editor(folded))
+    channels = ChannelGroups(Editor(folded))
     with np.errstate(all="ignore"):
         factors = np.nan_to_num(best_factors(folded, channels, statistics, target), nan=1.0)
     for activation in channels.activations:

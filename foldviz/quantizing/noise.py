@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foldviz.folding.channel_groups import FIXED, Channels, Layer
+from foldviz.folding.channel_groups import FIXED, ChannelGroups, ScaledLayer
 from foldviz.graph import Array, Graph, Node
 from foldviz.quantizing.calibration import Statistics
 from foldviz.quantizing.saturation import lowest_that_matters
@@ -80,7 +80,9 @@ class WeightCost(NamedTuple):
         return costs.sum(), [(inputs, columns), (outputs, costs)], [(inputs, through_data), (outputs, through_step)]
 
 
-def best_factors(network: Graph, channels: Channels, statistics: Mapping[str, Statistics], target: Target) -> Array:
+def best_factors(
+    network: Graph, channels: ChannelGroups, statistics: Mapping[str, Statistics], target: Target
+) -> Array:
     """One for each channel's number. They are all 1 in a group that would need a node which does not pay."""
     gains = _gains(network, channels, statistics)
     costs = [*_tensor_costs(network, channels, statistics, gains, target)]
@@ -127,7 +129,7 @@ def _minimise(
 
 
 def _ranges(
-    network: Graph, channels: Channels, statistics: Mapping[str, Statistics], tensor: str, target: Target
+    network: Graph, channels: ChannelGroups, statistics: Mapping[str, Statistics], tensor: str, target: Target
 ) -> Array | None:
     """Each channel's largest magnitude. None unless the factors vary along the axis that was measured."""
     numbers, seen = channels.of(tensor), statistics.get(tensor)
@@ -146,7 +148,11 @@ def _ranges(
 
 
 def _tensor_costs(
-    network: Graph, channels: Channels, statistics: Mapping[str, Statistics], gains: Mapping[str, Array], target: Target
+    network: Graph,
+    channels: ChannelGroups,
+    statistics: Mapping[str, Statistics],
+    gains: Mapping[str, Array],
+    target: Target,
 ) -> Iterator[TensorCost | WeightCost]:
     caps = {activation.nodes[0].outputs[0]: activation.cap for activation in channels.activations}
     for tensor in channels.tensors:
@@ -163,7 +169,7 @@ def _tensor_costs(
 
 
 def _weight_costs(
-    channels: Channels, statistics: Mapping[str, Statistics], gains: Mapping[str, Array], target: Target
+    channels: ChannelGroups, statistics: Mapping[str, Statistics], gains: Mapping[str, Array], target: Target
 ) -> Iterator[WeightCost]:
     for layer in channels.layers.values():
         gain, filters = gains.get(layer.node.outputs[0]), layer.filters()
@@ -181,7 +187,7 @@ def _weight_costs(
         )
 
 
-def _gains(network: Graph, channels: Channels, statistics: Mapping[str, Statistics]) -> dict[str, Array]:
+def _gains(network: Graph, channels: ChannelGroups, statistics: Mapping[str, Statistics]) -> dict[str, Array]:
     """For each channel, the squared relative output error that independent noise of variance 1 causes."""
     outputs = {port.name: statistics[port.name] for port in network.outputs if port.name in statistics}
     gains = {name: np.full(seen.mean.size, 1 / (seen.square.sum() + 1e-30)) for name, seen in outputs.items()}
@@ -202,7 +208,12 @@ def _gains(network: Graph, channels: Channels, statistics: Mapping[str, Statisti
 
 
 def _passed_back(
-    node: Node, layer: Layer | None, operand: str, gain: Array, after: Statistics, statistics: Mapping[str, Statistics]
+    node: Node,
+    layer: ScaledLayer | None,
+    operand: str,
+    gain: Array,
+    after: Statistics,
+    statistics: Mapping[str, Statistics],
 ) -> Array | None:
     before = statistics[operand].variance
     if layer and layer.data:

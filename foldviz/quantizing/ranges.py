@@ -1,8 +1,8 @@
 """A layer's channel ranges on one 8-bit grid: before folding, after it, and after equalising."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,8 @@ STAGES = ("before folding", "after folding", "after equalising")
 KINDS = ("activation", "weight")
 
 
-class ChannelRanges(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class ChannelRanges:
     stage: str
     layer: str
     kind: str
@@ -53,6 +54,7 @@ class Ranges:
     def __init__(self, original: Graph, batches: Sequence[Feeds]) -> None:
         require_float(original, "equalised")
         self.original, self._batches = original, batches
+        self._rows: dict[tuple[str, str], list[ChannelRanges]] = {}  # the same rows need no new picture
         stepper = Stepper(original, target="onnx")
         self._folded = stepper.finish()
         seen = measure(self._folded, batches)
@@ -76,7 +78,12 @@ class Ranges:
         """One for each stage. A folded BatchNorm stands for the layer that took it in."""
         if kind not in KINDS:
             raise FoldvizError(f"There is no kind {kind!r}. Choose 'activation' or 'weight'.")
-        label = self.original.node(layer).label
+        key = self.original.node(layer).label, kind
+        if key not in self._rows:
+            self._rows[key] = self._stages(*key)
+        return self._rows[key]
+
+    def _stages(self, label: str, kind: str) -> list[ChannelRanges]:
         owners = [node for node in self._folded.nodes if label in (node.label, *node.absorbed)]
         owners = [node for node in owners if node.name in self.original.by_name]
         found = [(self._weights if kind == "weight" else self._results)(node) for node in reversed(owners)]

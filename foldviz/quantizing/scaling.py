@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from foldviz.folding.channel_groups import Activation, Channels, Layer
+from foldviz.folding.channel_groups import Activation, ChannelGroups, ScaledLayer
 from foldviz.folding.rules.equalize import EQUALIZE
 from foldviz.folding.rules.saturate import SATURATE
 from foldviz.folding.step_draft import StepDraft, require_in_range
@@ -24,7 +24,7 @@ def on_grid(factors: Array) -> Array:
 
 
 def scaling_step(
-    editor: Editor, channels: Channels, factors: Array, statistics: Mapping[str, Statistics], exact: bool
+    editor: Editor, channels: ChannelGroups, factors: Array, statistics: Mapping[str, Statistics], exact: bool
 ) -> Step:
     """Divide the channels by their factors, which are 1 outside one group. `channels` may predate other steps."""
     draft = StepDraft(editor)
@@ -77,7 +77,7 @@ def source_limit(editor: Editor, activation: Activation, seen: Statistics, facto
     return float(low) if (seen.low / factors.reshape(-1)).min() < low < 0 else None
 
 
-def _changes(draft: StepDraft, layer: Layer, factors: Array) -> list[Change]:
+def _changes(draft: StepDraft, layer: ScaledLayer, factors: Array) -> list[Change]:
     if layer.node.name not in draft.nodes:
         return []
     before, after = draft.editor.nodes[layer.node.name], draft.nodes[layer.node.name]

@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 import foldviz as fv
-from foldviz.folding.channel_groups import FIXED, Channels
+from foldviz.folding.channel_groups import FIXED, ChannelGroups
 from foldviz.quantizing import equalizing
 from tests.folding.random_graphs import RandomGraph
 from tests.networks import error_between, run_ort
@@ -77,7 +77,7 @@ def test_each_move_is_a_step_with_a_formula_and_undo():
 
 def test_an_output_keeps_its_channels():
     model, *_ = built(lambda m, x: m.op("Relu", spreading(m, x, 3)))
-    assert set(Channels(fv.Stepper(fv.load(model)).editor).of("relu1_out").flat) == {FIXED}
+    assert set(ChannelGroups(fv.Stepper(fv.load(model)).editor).of("relu1_out").flat) == {FIXED}
 
 
 def test_a_comparison_matches_every_layer_up_to_the_factors_and_still_finds_a_fault():

@@ -13,7 +13,7 @@ from foldviz.drift.matching.canonical_graph import WEIGHT_FOLDS
 from foldviz.drift.measuring import ModelPair
 from foldviz.folding import fold
 from foldviz.folding.affine.linear import LINEAR_OPS
-from foldviz.folding.channel_groups import FIXED, Channels, Layer
+from foldviz.folding.channel_groups import FIXED, ChannelGroups, ScaledLayer
 from foldviz.graph import Array, Editor
 from foldviz.runtime.tolerances import EQUALISED_DRIFT, EQUALISED_MISFIT
 
@@ -26,7 +26,7 @@ def with_factors(models: ModelPair) -> list[Boundary]:
     folded = fold(models.original.network, WEIGHT_FOLDS, target="onnx")
     if folded.batchnorms != models.converted.network.batchnorms:
         return models.boundaries
-    channels = Channels(Editor(folded))
+    channels = ChannelGroups(Editor(folded))
     if (factors := _from_weights(models.matching, channels)) is None:
         return models.boundaries
 
@@ -38,7 +38,7 @@ def with_factors(models: ModelPair) -> list[Boundary]:
     return list(map(scaled, models.boundaries))
 
 
-def _from_weights(matching: Matching, channels: Channels) -> Array | None:
+def _from_weights(matching: Matching, channels: ChannelGroups) -> Array | None:
     partners, factors = _twin_weights(matching), np.full(channels.count, np.nan)
     factors[FIXED], with_them, without = 1, 0.0, 0.0
     for name, layer in channels.layers.items():
@@ -69,7 +69,7 @@ def _twin_weights(matching: Matching) -> dict[str, Array]:
     return {name: layer.kernel.filters(matching.converted.weight(layer).array()) for name, layer in layers.items()}
 
 
-def _namesake(matching: Matching, layer: Layer) -> Array | None:
+def _namesake(matching: Matching, layer: ScaledLayer) -> Array | None:
     """A norm or a Mul has no partner by structure. Without one of its name, it counts as unchanged."""
     if layer.node.op in LINEAR_OPS:
         return None
