@@ -21,7 +21,7 @@ def ranges(
 ) -> Axes:
     """A bar from each channel's lowest value to its highest, over a line at every 16th level."""
     levels, (low, high) = row.levels, row.grid
-    title = f"{row.stage}: median {np.median(levels):.0f} of {row.steps + 1} levels"
+    title = f"{row.stage}, median {np.median(levels):.0f} levels"
     ax, colours = style.prepare(ax, theme, title, "channel", row.kind, row.layer)
     axis, step = IndexAxis(ax, colours, levels, channel, sort, span), (high - low) / row.steps or 1
     lines = np.arange(np.ceil(low / step / FEW_LEVELS), high / step / FEW_LEVELS) * FEW_LEVELS * step

@@ -13,9 +13,11 @@ MAX_ROWS = 12
 def remedies(tried: Remedies) -> Html:
     if not tried.caption:
         return Html()
-    rows = (row(percent(remedy.error), remedy.advice) for remedy in tried)
+    rows = (row(remedy.advice, percent(remedy.error)) for remedy in tried)
     return join(
-        tag("h3", "Remedies"), tag("p.muted", tried.caption), table(("error", "remedy"), rows) if tried else None
+        tag("h3", "Remedies"),
+        tag("p.muted", tried.caption),
+        table(("remedy", "error"), rows, "numbers") if tried else None,
     )
 
 
