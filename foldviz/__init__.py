@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from foldviz import mistakes as mistakes
     from foldviz import testing as testing
     from foldviz.api.comparison import compare as compare
+    from foldviz.api.fold_module import fold_module as fold_module
     from foldviz.api.network import Network as Network
     from foldviz.api.network import load as load
     from foldviz.api.quantizing import quantize as quantize
@@ -32,6 +33,7 @@ _DEFINED_IN = {
     "equalize": "quantizing.equalizing",
     "explore": "widgets",
     "fold": "folding",
+    "fold_module": "api.fold_module",
     "load": "api.network",
     "patterns": "folding",
     "quantize": "api.quantizing",

@@ -13,7 +13,7 @@ from foldviz.folding.rules.what_if import step_between
 from foldviz.folding.savings import Savings
 from foldviz.folding.steps import Refusal, Step
 from foldviz.folding.timeline import Bookmark, Timeline
-from foldviz.graph import Editor, Graph, Source
+from foldviz.graph import Editor, Graph
 from foldviz.graph.graph import AnyGraph, require_graph
 from foldviz.text import listed
 
@@ -24,8 +24,8 @@ Names = str | Iterable[str] | None
 class Stepper(Generic[_Folded]):
     """A line of steps: the first `position` of them are taken, and the rest are what Fold all would take.
 
-    `kinds` and `layers` narrow the steps, or add the opt-in kinds "copy" and "scale". With `target="onnx"`, a Caffe or
-    Darknet network also gets the folds that its own format could not store.
+    `kinds` and `layers` narrow the steps, or add the opt-in kinds "copy", "scale" and "norm". With `target="onnx"`, a
+    Caffe or Darknet network also gets the folds that its own format could not store.
     """
 
     def __init__(self, network: _Folded, kinds: Names = None, layers: Names = None, target: str | None = None) -> None:
@@ -61,7 +61,7 @@ class Stepper(Generic[_Folded]):
     @property
     def refusals(self) -> list[Refusal]:
         """What will still be there after the last step, and why."""
-        return list(self._timeline.plan())
+        return self._timeline.refusals()
 
     @property
     def refusals_now(self) -> list[Refusal]:
@@ -80,8 +80,8 @@ class Stepper(Generic[_Folded]):
     def apply(self, step: Step | str | None = None, kind: str | None = None) -> Step:
         """Take the next step, a given one, or the one at a named layer, along with any steps that it builds on.
 
-        With `kind`, take exactly that kind of step at the layer, now; this is also how to ask for "copy", "scale"
-        and "forced".
+        With `kind`, take exactly that kind of step at the layer, now; this is also how to ask for an opt-in kind
+        or for "forced".
         """
         if kind is not None:
             layer = step.subject[0].name if isinstance(step, Step) else step or ""
@@ -108,7 +108,7 @@ class Stepper(Generic[_Folded]):
         )
 
     def offers(self, layer: str) -> list[Step]:
-        """The steps that have to be asked for at this layer: "copy", "scale" and "forced", where they are possible."""
+        """The steps that have to be asked for at this layer: the opt-in kinds and "forced", where possible."""
         name, editor = self.network.node(layer).name, self._timeline.editor()
         outcomes = (match(editor, editor.nodes[name], kind) for kind in KINDS if kind not in DEFAULT_KINDS)
         return [outcome for outcome in outcomes if isinstance(outcome, Step)]
@@ -230,13 +230,8 @@ def _names(names: str | Iterable[str]) -> tuple[str, ...]:
 
 
 def _for_target(network: Graph, target: str | None) -> Graph:
-    source = network.source
-    if target in (None, source.format):
-        return network
-    if target != "onnx":
-        raise FoldvizError(f"A network can be folded for its own format or for 'onnx', not for {target!r}.")
-    plain = Source("onnx", source.paths, source.notes, source.has_weights, source.example_shapes)
-    return network.derive(source=plain)
+    source = network.source if target is None else network.source.for_target(network, target)
+    return network if source is network.source else network.derive(source=source)
 
 
 def _prerequisites(steps: list[Step]) -> list[Step]:
