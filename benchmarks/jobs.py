@@ -69,7 +69,8 @@ def compare_commands(slow):
         return command(name, "foldviz", "compare", *arguments, statuses=(0, 1) if twin == "int8" else (0,))
 
     floats = against("a float twin", "onnxslim"), against("the same, with `--html`", "onnxslim", "--html", "OUT.html")
-    yield "`foldviz compare` of EfficientNet-B0", [*floats, against("an int8 twin", "int8")]
+    rounded = against("an int8 twin", "int8", "--no-remedies"), against("the same, with remedies", "int8")
+    yield "`foldviz compare` of EfficientNet-B0", [*floats, *rounded]
 
 
 def large_images(slow):

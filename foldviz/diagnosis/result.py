@@ -63,9 +63,10 @@ class Diagnosis(Measurement):
         """Findings call it only when they are shown. A reference to the comparison would be a cycle."""
         return cache(partial(rounding_cost.remedies, self.models, self.calibration, self.kept, self.read_from))
 
-    @property
+    @cached_property
     def _is_costly(self) -> bool:
-        return self.verdict.outcome is Outcome.LOSSY or self.verdict.collapsed
+        """Whether rounding alone is at fault. A shared quantiser has a smaller repair of its own."""
+        return self.verdict.outcome is Outcome.LOSSY or (self.verdict.collapsed and self._faults()[0].cause == COLLAPSE)
 
     @cached_property
     @one_bar()
@@ -94,7 +95,8 @@ class Diagnosis(Measurement):
                 )
             )
         if findings and findings[0].cause == COLLAPSE:
-            findings[0] = replace(findings[0], fix=rounding_cost.best_advice(self.remedies) or findings[0].fix)
+            fix = rounding_cost.best_advice(self.remedies) or findings[0].fix
+            findings[0] = replace(findings[0], fix=fix, output_errors=None)  # no single block can be put right
         return Findings([*findings, *self._beyond_blocks()], remedies).protecting(self.read_from)
 
     @np.errstate(all="ignore")

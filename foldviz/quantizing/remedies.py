@@ -19,7 +19,7 @@ from foldviz.quantizing.noise import Target
 from foldviz.quantizing.output_error import output_error, outputs_of
 from foldviz.quantizing.qdq import Quantizer
 from foldviz.quantizing.quantizer import quantize_on
-from foldviz.quantizing.widening import costliest, nodes_of
+from foldviz.quantizing.widening import costliest, mixed_joins, nodes_of
 from foldviz.runtime.data.feeds import Feeds, rows_in
 from foldviz.table import Table
 from foldviz.text import counted, html_text, percent, printable
@@ -114,7 +114,7 @@ def _candidates(
 ) -> Iterator[tuple[str, str, bool, Make]]:
     stepper = Stepper(original, target="onnx")
     folded = stepper.finish()
-    style = Style.of(twin, folded)
+    style, statistics = Style.of(twin, folded), measure(folded, fitted)
     own, base = style.per_channel, folded if style.folded else original
     source = "fv.fold(net)" if style.folded and len(folded.nodes) < len(original.nodes) else "the original"
 
@@ -123,12 +123,18 @@ def _candidates(
             return quantizer(own, signed=style.signed), ()
 
     def evened() -> tuple[Graph, Sequence[str]]:
-        return once(equalized(stepper, measure(folded, fitted), Target(own)))
+        return once(equalized(stepper, statistics, Target(own)))
 
     def in_full(per_channel: bool) -> tuple[Graph, Sequence[str]]:
         result = quantize_on(original, fitted, tried, per_channel)
         return result.network, result.excluded
 
+    options = {True: "", False: ", per_channel=False"}
+    for per_channel in dict.fromkeys([own, True]):
+        advice = f"Quantise with fv.quantize(net, inputs{options[per_channel]})."
+        yield "quantize", advice, per_channel, partial(in_full, per_channel)
+    if mixed_joins(folded, statistics):  # the rest would wipe out scores beside boxes, which the error does not show
+        return
     with Quantizer(base, fitted) as quantizer:
 
         def widened() -> tuple[Graph, Sequence[str]]:
@@ -147,8 +153,4 @@ def _candidates(
         yield "fold-first", "Fold first, and quantise fv.fold(net).", own, partial(once, folded)
     advice = "Let the ranges leave out the rarest values: calibrate_method=CalibrationMethod.Percentile."
     yield "percentile", advice, own, partial(once, base, leading(fitted, PERCENTILE_SAMPLES), "Percentile")
-    options = {True: "", False: ", per_channel=False"}
     yield "equalize", f"Equalise first, and quantise fv.equalize(net, inputs{options[own]}).", own, evened
-    for per_channel in dict.fromkeys([own, True]):
-        advice = f"Quantise with fv.quantize(net, inputs{options[per_channel]})."
-        yield "quantize", advice, per_channel, partial(in_full, per_channel)

@@ -66,7 +66,7 @@ def test_every_tab_shows_and_draws_only_its_own_plots(explore):
         explorer.tab = tab
         assert "on 48 samples" in text_of(explorer)
         counts[explorer.tab] = len(explorer._pictures)
-    assert counts == {"Step": 1, "Weights": 4, "Activations": 3, "Layers": 2, "Findings": 1} | dict.fromkeys(
+    assert counts == {"Step": 1, "Weights": 4, "Activations": 3, "Layers": 2, "int8": 3, "Findings": 1} | dict.fromkeys(
         ("Channels", "What if", "Save"), 0
     )
 
