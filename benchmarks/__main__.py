@@ -89,6 +89,14 @@ def large_graph(options):
         row(act, with_range(answers, ".2g"), f"{median(stalls):.2f} s" if median(stalls) else "under 0.05 s")
 
 
+def int8_latency(options):
+    mobilenet, images = files(options, "mobilenet_v2.onnx", "images-32.npy")
+    table("8-bit latency, one thread", "ONNX Runtime's file", "foldviz's file", "ratio")
+    for model in (mobilenet, *options.time):
+        plain, ours = json.loads(python("int8_latency", model, images))
+        row(model.name, f"{plain * 1000:.2f} ms", f"{ours * 1000:.2f} ms", f"{ours / plain:.2f}")
+
+
 def features(options):
     examples = PACKAGE / "examples" / "data"
     models = [*(examples / f"tiny.{suffix}" for suffix in ("onnx", "prototxt", "cfg")), *options.time]
@@ -101,6 +109,7 @@ def features(options):
 
 SECTIONS = {name: partial(side_by_side, jobs) for name, jobs in JOBS.items()}
 SECTIONS |= {"picture": first_pictures, "explorer": explorer, "large-graph": large_graph, "features": features}
+SECTIONS["int8-latency"] = int8_latency
 
 
 def main():

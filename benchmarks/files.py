@@ -42,7 +42,11 @@ def faulty(original, path):
     fv.fold(fv.mistakes.plant(net, "mean-not-subtracted", norms[len(norms) // 2])).save(path, allow_inexact=True)
 
 
-CHANGES = {"onnxslim": slimmed, "int8": quantised, "faulty": faulty}
+def folded(original, path):
+    fv.fold(fv.load(original)).save(path)
+
+
+CHANGES = {"folded": folded, "onnxslim": slimmed, "int8": quantised, "faulty": faulty}
 
 
 def make(path):

@@ -69,7 +69,8 @@ def compare_commands(slow):
         return command(name, "foldviz", "compare", *arguments, statuses=(0, 1) if twin == "int8" else (0,))
 
     floats = against("a float twin", "onnxslim"), against("the same, with `--html`", "onnxslim", "--html", "OUT.html")
-    yield "`foldviz compare` of EfficientNet-B0", [*floats, against("an int8 twin", "int8")]
+    rounded = against("an int8 twin", "int8", "--no-remedies"), against("the same, with remedies", "int8")
+    yield "`foldviz compare` of EfficientNet-B0", [*floats, *rounded]
 
 
 def large_images(slow):
@@ -80,6 +81,15 @@ def large_images(slow):
     yield "A U-Net on 1024×1024 pixels", [inference, compared, diagnosed]
 
 
+def quantize_scripts(slow):
+    for images in (100, 320, 640) if slow else (100,):
+        files = "@mobilenet_v2.onnx", "@mobilenet_v2-folded.onnx", f"@images-{images}.npy"
+        yield (
+            f"MobileNetV2, {images} images",
+            [script(tool, f"quantize_{tool}", *files) for tool in ("onnxruntime", "foldviz")],
+        )
+
+
 JOBS = {
     "fold-command": fold_commands,
     "fold": fold_scripts,
@@ -87,4 +97,5 @@ JOBS = {
     "compare": compare_scripts,
     "compare-command": compare_commands,
     "memory": large_images,
+    "quantize": quantize_scripts,
 }

@@ -17,9 +17,11 @@ if TYPE_CHECKING:
     from foldviz.api.fold_module import fold_module as fold_module
     from foldviz.api.network import Network as Network
     from foldviz.api.network import load as load
+    from foldviz.api.quantizing import quantize as quantize
     from foldviz.api.stepper import Stepper as Stepper
     from foldviz.folding import fold as fold
     from foldviz.folding import patterns as patterns
+    from foldviz.quantizing.equalizing import equalize as equalize
     from foldviz.runtime.data.images import Images as Images
     from foldviz.widgets import explore as explore
 
@@ -28,11 +30,13 @@ _DEFINED_IN = {
     "Network": "api.network",
     "Stepper": "api.stepper",
     "compare": "api.comparison",
+    "equalize": "quantizing.equalizing",
     "explore": "widgets",
     "fold": "folding",
     "fold_module": "api.fold_module",
     "load": "api.network",
     "patterns": "folding",
+    "quantize": "api.quantizing",
 }
 _MODULES = ("examples", "mistakes", "testing")
 

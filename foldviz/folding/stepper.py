@@ -13,7 +13,7 @@ from foldviz.folding.rules.what_if import step_between
 from foldviz.folding.savings import Savings
 from foldviz.folding.steps import Refusal, Step
 from foldviz.folding.timeline import Bookmark, Timeline
-from foldviz.graph import Graph
+from foldviz.graph import Editor, Graph
 from foldviz.graph.graph import AnyGraph, require_graph
 from foldviz.text import listed
 
@@ -113,6 +113,15 @@ class Stepper(Generic[_Folded]):
         outcomes = (match(editor, editor.nodes[name], kind) for kind in KINDS if kind not in DEFAULT_KINDS)
         return [outcome for outcome in outcomes if isinstance(outcome, Step)]
 
+    @property
+    def editor(self) -> Editor:
+        """The graph after the steps taken, for drafting a step that no rule finds."""
+        return self._timeline.editor()
+
+    def take(self, step: Step) -> Step:
+        """Take a step that was drafted on `editor`."""
+        return self._timeline.take(step)
+
     def what_if(self, changed: Graph, note: str) -> Step:
         """Step to a network that was derived from `network` by a deliberate mistake. It is marked as inexact."""
         return self._timeline.take(step_between(self.network, changed, note, self.original.shapes))
@@ -167,8 +176,9 @@ class Stepper(Generic[_Folded]):
     def script(self, only: Step | None = None) -> str:
         """Python that replays the steps taken, or `only` one and those it builds on. The result is in `folded`."""
         steps = _prerequisites(self.steps[: self.steps.index(only) + 1]) if only else self.taken
-        if any(step.definition.rule is None for step in steps):
-            raise FoldvizError("A what-if cannot be replayed as a script. Undo it first.")
+        if ruleless := [step for step in steps if step.definition.rule is None]:
+            what = "Equalising" if ruleless[0].exact else "A what-if"
+            raise FoldvizError(f"{what} cannot be replayed as a script. Undo it first.")
         original, source, target = self.original, self.original.source, self.target
         arguments = [repr(str(path.absolute())) for path in source.paths[:2]]
         arguments += [f"inputs={dict(source.example_shapes)!r}"] * bool(source.example_shapes)

@@ -17,6 +17,9 @@ from foldviz.drift.measuring.latency import Latency
 from foldviz.errors import FoldvizError
 from foldviz.graph import Graph
 from foldviz.mistakes import Mistake, applicable
+from foldviz.quantizing.ranges import Ranges
+from foldviz.quantizing.remedies import Remedies
+from foldviz.quantizing.sensitivity import Sensitivity
 from foldviz.runtime.data.dataset import Data
 from foldviz.runtime.data.feeds import rows_in
 from foldviz.widgets.background import Worker
@@ -84,6 +87,7 @@ class Measurements:
 
     def __init__(self, changed: Callable[[bool], None]) -> None:
         self.runs, self.matches = Worker(changed), Worker(changed)
+        self._ranges: Ranges | None = None
 
     def show(self, result: Comparison) -> None:
         self._start(lambda: result, lambda: result.weights, 0)
@@ -95,6 +99,7 @@ class Measurements:
     def close(self) -> None:
         self.runs.close()
         self.matches.close()
+        self._ranges = None
         self._start(_closed, _closed, 0)
 
     def _start(self, compare: Callable[[], Comparison], weights: Callable[[], Weights], pause: float) -> None:
@@ -146,6 +151,23 @@ class Measurements:
     def findings(self) -> Sequence[Finding]:
         comparison = self.comparison()
         return () if comparison.verdict.same else self.runs.need("findings", "Diagnosing", lambda: comparison.findings)
+
+    def remedies(self) -> Remedies:
+        comparison = self.comparison()
+        return self.runs.need("remedies", "Trying remedies", lambda: comparison.remedies)
+
+    def ranges(self) -> Ranges:
+        """They are the original's, so all steps share them."""
+        comparison = self.comparison(urgent=True)
+        if self._ranges is None or self._ranges.original is not comparison.original:
+            self._ranges = self.runs.need("ranges", "Equalising", lambda: comparison.ranges)
+        comparison.ranges = self._ranges
+        return self._ranges
+
+    def costliest(self) -> list[Sensitivity]:
+        self.ranges()
+        comparison = self.comparison()
+        return self.runs.need("costliest", "Rounding one tensor at a time", lambda: comparison.costliest)
 
     def repaired(self) -> Network:
         return self.runs.need("repaired", "Trying a repair", self.comparison().repaired)
