@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from foldviz.graph import Array, Draft, Graph, Node, Port
 from foldviz.quantizing.calibration import activations
 from foldviz.runtime.data.feeds import Feeds
-from foldviz.runtime.sessions.session import Session
+from foldviz.runtime.sessions.session import HALF_THE_CORES, Session
 
 TENSOR_BYTES = 2**27  # one tensor is held for all batches at once, which limits their number
 
@@ -44,9 +45,12 @@ class StagedRun:
         """Run the rest from changed values or with other weights, without moving on."""
         names = [port.name for port in self.network.outputs]
         missing = [name for name in names if name not in self.values[0]]
-        run = self._session(self._needed(missing), missing, draft).run if missing else dict
-        results = ((values := change(each)) | run(values) for each in self.values)
-        return [{name: values[name] for name in names} for values in results]
+        threads = HALF_THE_CORES if self.values[1:] else 0  # two batches run at a time
+        run = self._session(self._needed(missing), missing, draft, threads).run if missing else dict
+        changed = list(map(change, self.values))
+        with ThreadPoolExecutor(2) as pool:
+            results = (values | ends for values, ends in zip(changed, pool.map(run, changed), strict=True))
+            return [{name: values[name] for name in names} for values in results]
 
     def _needed(self, tensors: Iterable[str]) -> list[Node]:
         nodes: dict[str, Node] = {}
@@ -57,9 +61,9 @@ class StagedRun:
                 waiting += node.reads()
         return sorted(nodes.values(), key=lambda node: self._order[node.name])
 
-    def _session(self, nodes: list[Node], ends: list[str], draft: Draft | None) -> Session:
+    def _session(self, nodes: list[Node], ends: list[str], draft: Draft | None, threads: int = 0) -> Session:
         known = self.values[0]
         fed = dict.fromkeys(name for node in nodes for name in node.reads() if name in known)
         ports = (Port.of(name, known[name].dtype) for name in fed)
         part = self.network.part(nodes, ports, map(Port.of, dict.fromkeys(ends)))
-        return Session(draft.graph(part) if draft else part)
+        return Session(draft.graph(part) if draft else part, threads=threads)
