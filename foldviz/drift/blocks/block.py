@@ -141,7 +141,7 @@ class Block:
         own. So a quantised block that fails on those gets a second try, on the converted network's."""
         # Rounding the original's activations can also turn two scores into a tie, and change a label.
         retried = self.number_type is INT8 or (self.output.labels and self.number_type.is_coarse)
-        if not retried or first.overall <= self.limit or (first.overall == math.inf and not self.output.labels):
+        if not retried or self.is_rounding(first.overall) or (first.overall == math.inf and not self.output.labels):
             return first
         results = self.models.twin_values(self.output)
         try:
@@ -164,8 +164,14 @@ class Block:
         """The own error that rounding should cause on this data."""
         reference, exact = self.reference(), self.number_type.name == "float64"
         inner = 0.0 if exact else operator_error(self.nodes, self.original_feeds()[0], reference)
-        sides = (self.models.coarser * side.error(reference) for side in self._perturbations())
-        return math.hypot(inner, self._integer_error(), *sides)
+        sides = (self.models.coarser * side.error(reference) for side in [*self._perturbations()][:-1])
+        return math.hypot(inner, self._integer_error(), *sides, self._last_side_error)
+
+    @cached_property
+    def _last_side_error(self) -> float:
+        """The part of `expected` that comes from the converted side, or from the original if only that one runs."""
+        *_, side = self._perturbations()
+        return self.models.coarser * side.error(self.reference())
 
     @property
     def limit(self) -> float:
@@ -173,7 +179,10 @@ class Block:
         return self.number_type.floor + MARGIN * self.expected
 
     def is_rounding(self, error: float) -> bool:
-        return error <= self.number_type.floor or (error < math.inf and error <= self.limit)
+        """Whether it is within `limit`, of which only as much is measured as decides that."""
+        if error <= (floor := self.number_type.floor):
+            return True
+        return error < math.inf and (error <= floor + MARGIN * self._last_side_error or error <= self.limit)
 
     def _perturbations(self) -> Iterator[Perturbation]:
         backend = self.models.originals.backend
