@@ -104,12 +104,14 @@ def _ceiling(block: Block, high: float, step: float) -> float:
     return 6.0 if abs(high - 6) < step else math.inf  # that of a HardSwish that was spelled out
 
 
-def unclipped(block: Block) -> Graph | None:
-    """The converted block without the quantisers of its activations, or None if it has none."""
+def unclipped(block: Block, piece: Graph | None = None) -> Graph | None:
+    """The converted block, or an edited copy, without the quantisers of its activations, or None if it has none."""
     if not (found := {quantiser.node: quantiser for quantiser in quantisers(block)}):
         return None
-    draft = Draft(Editor(block.converted))
-    for node, quantiser in found.items():
+    draft = Draft(Editor(piece or block.converted))
+    for old, quantiser in found.items():
+        if (node := draft.editor.nodes.get(old.name)) is None:
+            continue
         scale = block.models.converted.constant(node.inputs[1])
         clamp(draft, node, node.inputs[0], np.array(quantiser.meant, scale.dtype if scale else np.float32))
         for reader in draft.editor.readers(node.outputs[0]):

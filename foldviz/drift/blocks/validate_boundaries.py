@@ -42,7 +42,13 @@ def validate_boundaries(models: ModelPair) -> None:
 
     def laid_out(boundary: Boundary) -> Boundary:
         x, y = models.originals[boundary.original][0], models.twins[boundary.converted][0]
-        return boundary.laid_out(models.matching, x.shape, y.shape, y.dtype)
+        fitted = boundary.laid_out(models.matching, x.shape, y.shape, y.dtype)
+        if not fitted.order or x.shape != y.shape:
+            return fitted
+        # Both layouts fit. Transposes are tracked poorly through a sequence model's Reshapes, so the values decide.
+        likely, other = (replace(fitted, order=()), fitted)[:: 1 if x.ndim == 3 else -1]
+        errors = [error_statistics([x], [each.to_original(y)]).overall for each in (likely, other)]
+        return other if errors[1] < errors[0] / 2 else likely
 
     def as_delivered(output: Boundary) -> Boundary:
         """An output gets no change of layout: its users would not make one."""

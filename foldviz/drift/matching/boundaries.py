@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from foldviz.drift.matching.canonical_graph import LEADING, ROUNDERS, CanonicalGraph
+from foldviz.drift.matching.canonical_graph import LEADING, PRODUCTS, ROUNDERS, CanonicalGraph
 from foldviz.drift.matching.matching import Matching
 from foldviz.errors import FoldvizError
 from foldviz.graph import Array, Graph, Node, Shape
@@ -141,6 +141,8 @@ def _read_by_partners(matching: Matching) -> Iterator[tuple[str, str]]:
         ordered = one.family not in ("sum", "Mul", "Max", "Min", "If", "Loop", "Scan")
         for pair in matching.operand_pairs(one.operands, other.operands, ordered):
             ends = list(map(_unprepared, sides, pair))
+            if one.family in PRODUCTS:
+                ends = list(map(_unscaled, sides, ends))
             bare = list(map(_before_maps, sides, ends))
             # A map that only one side still has was folded into the reader, and so belongs to the reader's block.
             if (bare[0] == ends[0]) != (bare[1] == ends[1]) and not any(map(_is_raw, sides, bare)):
@@ -149,9 +151,9 @@ def _read_by_partners(matching: Matching) -> Iterator[tuple[str, str]]:
 
 
 def _writer(canonical: CanonicalGraph, tensor: str) -> Node | None:
-    """The node that writes a tensor, unless it heads its stage."""
+    """The node that writes a tensor, unless it heads its stage or is part of a norm that does."""
     node = canonical.network.producers.get(tensor)
-    return None if node is canonical.stage_of[tensor].head else node
+    return None if node is canonical.stage_of[tensor].head or node in canonical.norm_of else node
 
 
 def _unprepared(canonical: CanonicalGraph, tensor: str) -> str:
@@ -172,6 +174,16 @@ def _unprepared(canonical: CanonicalGraph, tensor: str) -> str:
             break
         tensor = node.inputs[0]
     return kept
+
+
+def _unscaled(canonical: CanonicalGraph, tensor: str) -> str:
+    """A query or key before attention's scale, which exporters apply to either, to both, or to their product."""
+    node = _writer(canonical, tensor)
+    if node and node.op in ("Mul", "Div") and len(operands := canonical.data_operands(node)) == 1:
+        factor = canonical.constant(next(name for name in node.inputs if name not in operands))
+        if factor is None or factor.size == 1:  # it may be computed from a shape
+            return _unprepared(canonical, operands[0])
+    return tensor
 
 
 def _before_maps(canonical: CanonicalGraph, tensor: str) -> str:

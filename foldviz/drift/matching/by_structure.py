@@ -7,19 +7,21 @@ still gets its partner, because all around it have theirs, and only what structu
 import heapq
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import count, product
+from itertools import count, islice, product
 
 import numpy as np
 
-from foldviz.drift.matching.canonical_graph import CanonicalGraph, Stage
+from foldviz.drift.matching.canonical_graph import PRODUCTS, CanonicalGraph, Stage
 from foldviz.drift.matching.fingerprints import fingerprints
 from foldviz.drift.matching.matching import Matching, Pins
 from foldviz.errors import FoldvizError
+from foldviz.graph.channel_maps import ARITHMETIC
 from foldviz.text import counted
 
 # The scores of a pair, from the surest down. Likeness and the number of agreeing neighbours add less than 1.
 SAME_FILTERS, ALL_PARENTS, BOTH_SIDES, FILTERS_ALONE, ONE_NEIGHBOUR, WRONG_FILTERS = 12, 10, 8, 6, 4, 2
 ALIKE = 0.8  # the likeness above which two layers have the same filters
+FARTHEST = 32  # a search among a stage's descendants or siblings stops after so many
 MOST_CANDIDATES = 4096  # around one pair; past that, siblings are tried in the order of the files
 
 
@@ -45,6 +47,7 @@ class StructureMatching(Matching):
         for one, other in self._unique_by_filters():
             heapq.heappush(self._queue, (-FILTERS_ALONE, next(self._arrival), one, other))
         self._spread(down_to=0)
+        self._bridge()
         self.outputs = chosen + (in_place or self.operand_pairs(ends[0], ends[1], ordered=False))
         if not self.outputs:
             names = f"{original.network.name} and {converted.network.name}"
@@ -104,6 +107,34 @@ class StructureMatching(Matching):
             if one not in self.partner and other not in self.partner:
                 self._join(one, other)
 
+    def _bridge(self) -> None:
+        """Pair layers across the joins that only one side has, as where parallel branches became one Conv."""
+        for stage in self.original.stages:
+            if stage in self.partner and (near := self._next_single_layers(stage)):
+                for one, other in islice(product(near, self._next_single_layers(self.partner[stage])), MOST_CANDIDATES):
+                    if self._fingerprints[one].size == self._fingerprints[other].size:
+                        self._offer(one, other)
+                self._spread(down_to=0)
+
+    def _next_single_layers(self, start: Stage) -> list[Stage]:
+        reached = [start]
+        for stage in reached:
+            if (stage is start or not stage.linear) and len(reached) < FARTHEST:
+                reached += [child for child in stage.children if child not in self.partner and child not in reached]
+        return [stage for stage in reached[1:] if stage.linear]
+
+    def _changed_places(self, one: Stage, other: Stage) -> bool:
+        """Whether these filters serve another purpose on each side, and a sibling's the reverse: Q and K, say."""
+        these, those = (
+            [s for s in stage.parents[0].children if s.linear and s is not stage][:FARTHEST] for stage in (one, other)
+        )
+        if not (these and those) or (own := _role(one)) == (theirs := _role(other)):
+            return False
+        pairs = product((s for s in these if _role(s) == theirs), (s for s in those if _role(s) == own))
+        return self._fingerprints[one].size in (
+            self._fingerprints[a].size for a, b in pairs if self._fingerprints[a].likeness(self._fingerprints[b]) > ALIKE
+        )
+
     def _score(self, one: Stage, other: Stage) -> float:
         parents, children = (
             len({self.partner.get(stage) for stage in near}.intersection(far))
@@ -113,6 +144,8 @@ class StructureMatching(Matching):
         support = 0.01 * min(parents + children, 9) + sum(worth for own, theirs, worth in traits if own == theirs)
         if one.linear:
             likeness = self._fingerprints[one].likeness(self._fingerprints[other])
+            if likeness > ALIKE and self._changed_places(one, other):
+                return 0
             if likeness > ALIKE:
                 return SAME_FILTERS + likeness + support / 100
             enclosed = parents and (children or not one.children)
@@ -133,7 +166,20 @@ class StructureMatching(Matching):
                 distances = 1 - patterns @ self._fingerprints[stage].pattern
                 nearest = int(distances.argmin())
                 if distances[nearest] < 0.05 and (distances < 10 * distances[nearest] + 1e-5).sum() == 1:
-                    yield stage, those[nearest]
+                    yield from [(stage, those[nearest])] * (not self._changed_places(stage, those[nearest]))
+
+
+def _role(layer: Stage) -> object:
+    """Which operand of an attention product a layer gives, or whether it is the gate of a gated unit."""
+    if [child.family for child in layer.children] == ["Mul"]:
+        return "gate" if layer.tail - {*ARITHMETIC, "BatchNormalization"} else "value"
+    reached = [layer]
+    for stage in reached:
+        for child in stage.children:
+            if child.family in PRODUCTS:
+                return child.parents.index(stage) + (child.parents[0].family == "Softmax")
+            reached += [child] * (not child.linear and child not in reached and len(reached) < FARTHEST)
+    return None
 
 
 def _traits(canonical: CanonicalGraph, stage: Stage) -> tuple[object, object, object]:

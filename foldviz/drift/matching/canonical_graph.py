@@ -2,7 +2,8 @@
 
 Converters fold BatchNorms, spell activations out, and add Transposes, Casts and quantisers. None of that changes which
 linear layers, pools and joins there are, or which feeds which. Each of those heads a stage, and the operators that
-only touch its elements one by one, or rearrange them, trail behind it in the same stage.
+only touch its elements one by one, or rearrange them, trail behind it in the same stage. A norm that is spelt out
+is one stage, as it is when fused.
 """
 
 from collections.abc import Container, Hashable, Mapping
@@ -11,6 +12,7 @@ from functools import cached_property
 from typing import Any
 
 from foldviz.drift.matching.integer_operators import spelt_out
+from foldviz.drift.matching.norms import FUSED_NORMS, spelt_out_norms
 from foldviz.folding import Change, Stepper
 from foldviz.folding.affine.linear import Linear
 from foldviz.graph import Editor, Graph, Node, Tensor
@@ -35,7 +37,9 @@ FAMILIES = {
     **dict.fromkeys(("MaxPool", "GlobalMaxPool", "ReduceMax"), "maximum"),
     **dict.fromkeys(("Resize", "Upsample"), "resize"),
     **dict.fromkeys(("Add", "Sum"), "sum"),
+    **dict.fromkeys(FUSED_NORMS, "norm"),
 }
+PRODUCTS = ("MatMul", "FusedMatMul", "Attention", "MultiHeadAttention")  # the families that multiply data by data
 _PROBABILITIES = frozenset(("Sigmoid", "HardSigmoid", "Softmax", "Softplus", "Exp"))
 CHANNELS_FIRST = frozenset(("Conv", "ConvTranspose", "FusedConv", "AveragePool", "MaxPool", "GlobalAveragePool"))
 
@@ -65,6 +69,7 @@ class CanonicalGraph:
         self.first_copy: dict[str, str] = {}  # quantisers are often repeated for each reader
         self.fingerprints: dict[Hashable, Any] = {}  # of its last matching, since most hold for the next one too
         self._quantisers: dict[tuple[str, ...], str] = {}
+        self.norm_of = {node: n for n in spelt_out_norms(network, self.editor.is_constant) for node in n.nodes}
         inner = (port for node in network.nodes for body in node.bodies for port in body.inputs)
         for port in (*network.inputs, *inner):
             self._open(Stage(None, "input"), [port.name])
@@ -136,14 +141,18 @@ class CanonicalGraph:
             return
         outputs, parents = list(filter(None, node.outputs)), [self.stage_of[name] for name in operands]
         writer = self.network.producers.get(operands[0])
-        if node.op in TRAILING and len(set(parents)) == 1 and (writer is None or writer.scope == node.scope):
+        if (norm := self.norm_of.get(node)) and node is norm.nodes[0]:
+            self._open(Stage(node, "norm", (norm.source,), None, parents), outputs)
+        elif norm:
+            self.stage_of.update(dict.fromkeys(outputs, self.stage_of[norm.nodes[0].outputs[0]]))
+        elif node.op in TRAILING and len(set(parents)) == 1 and (writer is None or writer.scope == node.scope):
             self.stage_of.update(dict.fromkeys(outputs, parents[0]))
             parents[0].tail |= {node.op} - LEADING - ROUNDERS
         else:
             linear = self._linear(node)
             family = "linear" if linear else FAMILIES.get(node.op, node.op)
             self._open(Stage(node, family, (linear.data,) if linear else tuple(operands), linear, parents), outputs)
-        axes = self.axes.get(operands[0], ())
+        axes = max(self.axes.get(name, ()) for name in operands)
         if node.op == "Transpose" and (order := node.attrs.get("perm")):
             self.axes[outputs[0]] = tuple(axes[axis] for axis in order) if len(axes) == len(order) else tuple(order)
         elif axes and node.op not in CHANNELS_FIRST and node.op not in RESHAPES:
