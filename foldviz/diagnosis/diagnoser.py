@@ -7,6 +7,7 @@ from typing import Any
 
 from foldviz.diagnosis.causes.catalogued import Catalogued, InWeights
 from foldviz.diagnosis.causes.clipping import Clipped, Clipping, clippings
+from foldviz.diagnosis.causes.edited import Edited, edited
 from foldviz.diagnosis.causes.overflow import Overflow, Overflowed
 from foldviz.diagnosis.causes.rounded_weights import OnGrid, grid_of
 from foldviz.diagnosis.causes.unexplained import unexplained_block
@@ -14,6 +15,7 @@ from foldviz.diagnosis.differences import structural_difference
 from foldviz.diagnosis.faults import Errors, Fault, Observation
 from foldviz.diagnosis.hypotheses import Hypotheses, Hypothesis, patch_of
 from foldviz.diagnosis.localise import standing_for
+from foldviz.diagnosis.neighbours import joined, neighbourhoods
 from foldviz.diagnosis.reproduction import HypothesisTest, distance, length
 from foldviz.diagnosis.search import CLEARLY, explain
 from foldviz.drift import Block, ModelPair
@@ -34,6 +36,7 @@ class Diagnoser:
         self._known: dict[Mistake, Mapping[str, Any]] = {}
         self._made: dict[str, list[Hypothesis]] = defaultdict(list)  # the accepted ones, by each node they change
         self._clipped: set[Clipping] = set()
+        self._edited: dict[Block, list[Edited]] = {}
         self._unexplained: Counter[str] = Counter()
         self._blocks_of: dict[str, list[Block]] = defaultdict(list)  # by node
         for block in blocks:
@@ -58,9 +61,11 @@ class Diagnoser:
             suspects = [block for block in suspects if block not in rounded]
             unexplained = _first_and_far_worse([b for b in self.blocks if b in unexplained and b in suspects])
         else:
-            doubted = self._retract_drops_ahead_of(unexplained)
+            doubted = self._retract_drops_beside(unexplained)
             unexplained = self._examine_jointly(doubted + unexplained)
+            unexplained = self._edit_jointly(unexplained)
             unexplained = [block for block in unexplained if block not in doubted or not self._examine(block)]
+            unexplained = [b for b in track(unexplained, "Trying edits", len(unexplained)) if not self._edit(b)]
         if not unexplained and not self.observations:  # mild clipping is all that is left, so that is the fault
             for block in suspects:
                 self._add_clipped(HypothesisTest(block), clippings(block), ())
@@ -104,10 +109,12 @@ class Diagnoser:
             self.observations.append(OnGrid(grid.cause, block, nodes, (test.relative(residual),) * 2))
         return True
 
-    def _retract_drops_ahead_of(self, blocks: list[Block]) -> list[Block]:
-        """A BatchNorm that seems dropped may have been folded into the next block, if that one is unexplained."""
-        starts = {start for block in blocks for start in block.inputs}
-        drops = [seen for seen in self.observations if seen.cause == "bn-dropped" and seen.block.output in starts]
+    def _retract_drops_beside(self, blocks: list[Block]) -> list[Block]:
+        """A BatchNorm that seems dropped may have been folded into a neighbour, if that one is unexplained."""
+        dropped = [seen.block for seen in self.observations if seen.cause == "bn-dropped"]
+        runs = neighbourhoods(self.blocks, [*blocks, *dropped]) if blocks and dropped else []
+        near = {block for run in runs if not set(run).isdisjoint(blocks) for block in run}
+        drops = [seen for seen in self.observations if seen.cause == "bn-dropped" and seen.block in near]
         self.observations = [seen for seen in self.observations if seen not in drops]
         for hypotheses in self._made.values():
             hypotheses[:] = [made for made in hypotheses if all(made is not seen.hypothesis for seen in drops)]
@@ -123,6 +130,28 @@ class Diagnoser:
         for joint in blocks_between(self.models, boundaries):
             if joint.output in ends and joint.deviates and self._examine(joint):
                 blocks = [block for block in blocks if not set(block.nodes) <= set(joint.nodes)]
+        return blocks
+
+    def _edit(self, block: Block) -> bool:
+        found = [] if block.non_finite else self._edits(block)
+        self.observations += found
+        return bool(found)
+
+    def _edits(self, block: Block) -> list[Edited]:
+        if block not in self._edited:
+            self._edited[block] = edited(block, self._given(block))
+        return self._edited[block]
+
+    def _edit_jointly(self, blocks: list[Block]) -> list[Block]:
+        """One edit for neighbouring blocks goes before one for each. Returns the unexplained blocks."""
+        for run in neighbourhoods(self.blocks, [block for block in blocks if not block.non_finite]):
+            alone = [self._edits(block) for block in run if block in blocks]
+            if all(alone) and len({seen.group for found in alone for seen in found}) == 1:
+                continue
+            joints = [self._edits(joint) for joint in joined(self.models, self.blocks, run) if joint.deviates]
+            if joints and all(joints) and len({seen.group for found in joints for seen in found}) == 1:
+                self.observations += [seen for found in joints for seen in found]
+                blocks = [block for block in blocks if block not in run]
         return blocks
 
     def _add_overflow(self, block: Block, overflow: Overflow, errors: Errors | None) -> None:
@@ -151,6 +180,8 @@ class Diagnoser:
 
     def _grouped(self, observations: list[Observation]) -> list[Fault]:
         first = observations[0]
+        if isinstance(first, Edited) and not (len(observations) == 2 and self._are_apart(*observations)):
+            return [Fault(observations)]
         if (known := first.reproduction) and known.mistake.rounds_weights and self.models.linear:
             others = self._other_layers(first.cause, observations)
         else:
@@ -170,6 +201,11 @@ class Diagnoser:
             return [Fault(shown)]
         widespread = len(shown) > max(1, free)
         return [Fault(shown + unmeasured * widespread, everywhere=widespread and not free)]
+
+    def _are_apart(self, one: Observation, other: Observation) -> bool:
+        """Other values in two layers are two accidents, unless the layers are neighbours."""
+        near = one.block is other.block or neighbourhoods(self.blocks, [one.block, other.block])
+        return one.cause == "weights-differ" and not near
 
     def _other_sites(self, model: Hypothesis, observations: list[Observation]) -> Iterator[Observation | None]:
         """The same mistake wherever else it can be made; None where it was not made."""

@@ -7,6 +7,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from foldviz.diagnosis.contrast import Contrast
 from foldviz.diagnosis.hypotheses import Hypothesis
 from foldviz.drift import Block
 from foldviz.graph import Draft
@@ -49,6 +50,10 @@ class Observation(ABC):
         """The mistake that gives the original this fault, if the catalogue has one."""
         return self.hypothesis
 
+    @property
+    def contrast(self) -> Contrast | None:
+        return None
+
     @abstractmethod
     def describe(self, fault: "Fault") -> Words:
         """The whole fault, of which this is the first observation."""
@@ -77,13 +82,13 @@ class Fault:
         hypothesis = self.worst.hypothesis
         return {name: np.asarray(value).tolist() for name, value in hypothesis.parameters.items()} if hypothesis else {}
 
-    def located(self, sentence: str, *more: str) -> str:
+    def located(self, sentence: str, *more: str, lower: bool = True) -> str:
         """The sentence with the fault's places ahead of it, and further sentences behind it."""
         names = list(dict.fromkeys(seen.name for seen in self.observations))
         where = listed(names, 3) if len(names) <= 3 else f"{len(names)} blocks from {names[0]} on"
         if self.everywhere:
             where = f"all {len(names)} blocks where it can happen, from {names[0]} on"
-        return joined(f"In {where}, {sentence[0].lower()}{sentence[1:]}", *more)
+        return joined(f"In {where}, {sentence[0].lower() if lower else sentence[0]}{sentence[1:]}", *more)
 
 
 def joined(*sentences: str) -> str:

@@ -27,8 +27,8 @@ def repaired(models: ModelPair, faults: Iterable[Fault], others: Iterable[Fault]
     replaced = set()
     for fault in faults:
         replaced |= {seen.block for seen in fault.observations if seen.replaces_block}
-        if not [seen for seen in fault.observations if seen.repair(draft)]:
-            blocks |= dict.fromkeys(fault.blocks)
+        mended = {seen.block for seen in fault.observations if seen.repair(draft)}
+        blocks |= dict.fromkeys(block for block in fault.blocks if block not in mended)
     mistakes = (seen.reproduction for fault in others for seen in fault.observations)
     kept = patch_of(models.original.block_index, filter(None, mistakes))
     for block in blocks:
@@ -37,8 +37,9 @@ def repaired(models: ModelPair, faults: Iterable[Fault], others: Iterable[Fault]
         alignments = _alignments(block, right, folded)
         if block in replaced or not any(_copy_values(draft, block, right, *each) for each in alignments):
             replace_block(draft, block, folded)
-            # The writers of other formats edit their own layers, and cannot take new ones.
-            source = Source("onnx", source.paths, source.notes, source.has_weights, source.example_shapes)
+    if any(name not in twin.by_name or twin.by_name[name].op != node.op for name, node in draft.nodes.items()):
+        # The writers of other formats edit their own layers, and cannot take new ones.
+        source = Source("onnx", source.paths, source.notes, source.has_weights, source.example_shapes)
     header = onnx.ModelProto()
     header.CopyFrom(twin.header)
     del header.graph.value_info[:]  # a repaired pool changes the sizes after it
