@@ -8,7 +8,7 @@ from typing import Any
 from foldviz.diagnosis.causes.catalogued import Catalogued, InWeights
 from foldviz.diagnosis.causes.clipping import Clipped, Clipping, clippings
 from foldviz.diagnosis.causes.edited import Edited, edited
-from foldviz.diagnosis.causes.overflow import Overflow, Overflowed
+from foldviz.diagnosis.causes.overflow import Overflow, Overflowed, stretch_from
 from foldviz.diagnosis.causes.rounded_weights import OnGrid, grid_of
 from foldviz.diagnosis.causes.unexplained import unexplained_block
 from foldviz.diagnosis.differences import structural_difference
@@ -84,6 +84,8 @@ class Diagnoser:
         """Record what the block shows, and say whether that explains it."""
         if not block.exceeds_rounding() and block.own_error < math.inf:  # too few values are wrong to fit a cause to
             return False
+        if block.own_error == math.inf and self._is_in_stretch(block):
+            return True
         test, given = HypothesisTest(block), self._given(block)
         clipped = [clipping for clipping in clippings(block) if clipping.is_heavy]
         if clipped and test.residual(given) <= block.limit * length(test.right):
@@ -156,7 +158,13 @@ class Diagnoser:
 
     def _add_overflow(self, block: Block, overflow: Overflow, errors: Errors | None) -> None:
         nodes = standing_for(block, overflow.node)
-        self.observations.append(Overflowed("float16-overflow", block, nodes, errors, overflow=overflow))
+        stretch = stretch_from(self.models, overflow.node)
+        self.observations.append(Overflowed("float16-overflow", block, nodes, errors, overflow=overflow, stretch=stretch))
+
+    def _is_in_stretch(self, block: Block) -> bool:
+        """Whether it only passes on the infinities of an overflow that is known."""
+        stretches = (seen.stretch.nodes for seen in self.observations if isinstance(seen, Overflowed))
+        return any(not set(nodes).isdisjoint(block.converted_nodes) for nodes in stretches)
 
     def _add_clipped(self, test: HypothesisTest, clipped: list[Clipping], hypotheses: Hypotheses) -> None:
         for clipping in clipped:

@@ -17,7 +17,6 @@ from foldviz.drift.measuring.workers import measured
 from foldviz.drift.result import Measured
 from foldviz.errors import CannotRun, FoldvizError
 from foldviz.graph import Graph, Port
-from foldviz.graph.constants import RANDOM
 from foldviz.runtime.backends.backend import Backend
 from foldviz.runtime.data.dataset import Data, Part, has_fixed_rows
 from foldviz.runtime.data.feeds import Feeds, copied, require_no_nan
@@ -77,8 +76,7 @@ def deterministic(original: Graph) -> CanonicalGraph:
     """The canonical graph of an original. One that gives other results on every run is refused."""
     canonical = CanonicalGraph(original)
     for node in canonical.network.nodes:
-        training = node.is_op("Dropout") and (mode := canonical.constant(node.operand(2))) and mode.array().any()
-        if (training or node.is_op(*RANDOM)) and node in canonical.live:
+        if canonical.is_random(node) and node in canonical.live:
             raise CannotRun(
                 f"{original.name} draws random numbers in {node.title}, so no two runs of it agree. "
                 "Export it for inference, or make those numbers an input."

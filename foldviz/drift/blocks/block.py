@@ -178,7 +178,8 @@ class Block:
     def _perturbations(self) -> Iterator[Perturbation]:
         backend = self.models.originals.backend
         yield Perturbation(backend, self.original, self.original_feeds(), self.models.original.constant)
-        if self.models.twin.can_run:
+        # The chance in a live Dropout is no rounding.
+        if self.models.twin.can_run and not any(map(self.models.converted.is_random, self.converted_nodes)):
             yield Perturbation(backend, self.converted, self.converted_feeds(), self.models.converted.constant)
 
     def _rounding_changes(self, seed: int) -> Iterator[list[Array]]:

@@ -17,6 +17,7 @@ from foldviz.folding import Change, Stepper
 from foldviz.folding.affine.linear import Linear
 from foldviz.graph import Editor, Graph, Node, Tensor
 from foldviz.graph.channel_maps import ARITHMETIC
+from foldviz.graph.constants import RANDOM
 from foldviz.mistakes.block_index import BlockIndex
 
 FUSED = {"FusedConv": "Conv", "FusedGemm": "Gemm", "FusedMatMul": "MatMul"}  # ONNX Runtime's own operators
@@ -97,6 +98,10 @@ class CanonicalGraph:
 
     def on_data_path(self, node: Node) -> bool:
         return not self.stage_of.keys().isdisjoint(node.outputs)
+
+    def is_random(self, node: Node) -> bool:
+        training = node.is_op("Dropout") and (mode := self.constant(node.operand(2))) and mode.array().any()
+        return bool(training) or node.is_op(*RANDOM)
 
     def holds_probabilities(self, tensor: str) -> bool:
         """Whether some of its values come from a sigmoid or a softmax, with no linear layer since."""
