@@ -55,16 +55,21 @@ def exported(model, form):
 
 def mutant(model, feeds, expected, kind, seed, form):
     """The first mutant of this kind that runs, and gives other finite results of the same shapes."""
+
+    def differs(other):
+        pairs = list(zip(expected, run(other, feeds), strict=True))
+        sound = all(x.shape == y.shape and np.isfinite(y).all() for x, y in pairs)
+        return sound and max(np.linalg.norm(x - y) / np.linalg.norm(x) for x, y in pairs) > VISIBLE.get(form, 1e-3)
+
     generator = np.random.default_rng(seed)
     for _ in range(12):
         mutator = Mutator(model, generator)
         if not (mutation := mutator.mutate(kind)):
             return None
         try:
-            pairs = list(zip(expected, run(mutator.model, feeds), strict=True))
-            if all(x.shape == y.shape and np.isfinite(y).all() for x, y in pairs):
-                if max(np.linalg.norm(x - y) / np.linalg.norm(x) for x, y in pairs) > VISIBLE.get(form, 1e-3):
-                    return mutation, exported(mutator.model, form)
+            # An optimiser may fuse a fault away.
+            if differs(mutator.model) and differs(twin := exported(mutator.model, form)):
+                return mutation, twin
         except Exception:  # ONNX Runtime's errors have no common base
             continue
     return None

@@ -220,6 +220,8 @@ def _flatten_and_dense(blocks: BlockIndex, node: Node) -> Nodes:
     shape = blocks.editor.shape(node.inputs[0]) or ()
     if len(shape) != 4 or shape[1] == 1 or shape[2:] == (1, 1) or shape[1:3] == (1, 1):
         return ()
+    if len(blocks.editor.shape(node.outputs[0]) or "??") != 2:  # attention's heads are merged, and not flattened
+        return ()
     for reader in blocks.following(node):
         if reader.is_op("Gemm", "MatMul"):
             return (node, *blocks.block(reader))

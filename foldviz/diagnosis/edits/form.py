@@ -51,6 +51,11 @@ class Form:
             return stored.array()
         return value if isinstance(value, np.ndarray) else None
 
+    def required(self, tensor: str) -> Array:
+        if (value := self.value(tensor)) is None:
+            raise CannotRun(f"The value of {tensor!r} is not known.")
+        return value
+
     def shape(self, tensor: str) -> tuple[int, ...] | None:
         return None if (value := self.value(tensor)) is None else value.shape
 

@@ -38,7 +38,7 @@ class Speller:
         return self.made[-1].outputs[0]
 
     def constant(self, tensor: str) -> Array:
-        return np.asarray(self.form.value(tensor))
+        return self.form.required(tensor)
 
 
 def spelt_out(form: Form, other: Form | None = None) -> Graph:

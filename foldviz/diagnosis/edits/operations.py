@@ -59,7 +59,7 @@ def operations(form: Form, whole: bool) -> list[Operation]:
     taken: set[Node] = set()
     norms = spelt_out_norms(form.graph, lambda name: name not in form.data) if whole else ()
     composites = [_spelt_out_norm(form, norm) for norm in norms]
-    for recognise in (_layer, _group_norm, _product, _activation) if whole else (_layer,):
+    for recognise in (_layer, _group_norm, _product, _activation) if whole else (_bare_layer,):
         taken.update(node for each in composites for node in each.nodes)
         for node in form.nodes:
             if node not in taken and (operation := recognise(form, node, taken)):
@@ -193,13 +193,17 @@ def _layer(form: Form, node: Node, taken: set[Node]) -> Operation | None:
     layer, holder, bias = Linear(node, plain.kernel), node, form.constant(node.operand(2))
     if bias is None and (add := form.after(node)) and add.op == "Add" and (slot := form.constant_slot(add)) is not None:
         added = form.constant(add.inputs[slot])
-        if added is not None and added.size == layer.kernel.outputs:
+        if add not in taken and added is not None and added.size == layer.kernel.outputs:
             holder, bias = add, added
     settings = {name: each for name, each in _attributes(form, node).items() if name not in ("kernel_shape", "transB")}
     settings["weight"] = Setting(weight.T if weight.ndim == 2 and not layer.kernel.out_first else weight, node, None, True)
     settings["bias"] = Setting(np.zeros(layer.kernel.outputs) if bias is None else bias.ravel(), holder, None, True)
     nodes = tuple(dict.fromkeys((node, holder)))
     return Operation("layer", nodes, tuple(form.operands(node)), holder.outputs[0], settings, layer)
+
+
+def _bare_layer(form: Form, node: Node, taken: set[Node]) -> Operation | None:
+    return _layer(form, node, set(form.nodes))
 
 
 def _spelt_out_norm(form: Form, norm: Norm) -> Operation:

@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping
 
-import numpy as np
-
 from foldviz.diagnosis.edits.form import Form
 from foldviz.diagnosis.edits.fused import spelt_out
 from foldviz.drift.matching.opsets import at_opset, is_same_at
@@ -22,7 +20,7 @@ def bypass(draft: Draft, form: Form, tensor: str, source: str) -> None:
 
 def excerpt(form: Form, output: str, inputs: list[str]) -> Graph:
     """The part between these tensors, which takes any shapes."""
-    ports = [Port.of(name, np.asarray(form.value(name)).dtype) for name in inputs]
+    ports = [Port.of(name, form.required(name).dtype) for name in inputs]
     part = form.graph.piece([output], ports)
     return part.derive(inputs=tuple(port for port in part.inputs if port.name in part.readers))
 
@@ -36,7 +34,7 @@ def graft(form: Form, tensor: str, donor: Form, output: str, inputs: Mapping[str
     if not is_same_at(part, opset) or any(node.domain for node in part.nodes):
         part = spelt_out(Form(form.block, part, donor.batches))
         part = part if is_same_at(part, opset) else at_opset(part, opset)
-    old, dtype = form.graph.producers.get(tensor), np.asarray(form.value(tensor)).dtype
+    old, dtype = form.graph.producers.get(tensor), form.required(tensor).dtype
     names = {name: draft.new_name(name) for name in (*part.weights, *part.producers)} | {"": ""}
     if old:  # the new nodes take over the tensor's name
         former, names[output] = draft.new_name(tensor), tensor

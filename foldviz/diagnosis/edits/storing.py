@@ -71,7 +71,7 @@ def store_layer(draft: Draft, form: Form, layer: Linear, holder: Node, weight: A
         if "kernel_shape" in node.attrs:
             draft.set_attrs(node, kernel_shape=list(weight.shape[2:]))
     if bias is not None and holder.op == "MatMul":
-        draft.append(node, "Add", bias.astype(np.asarray(form.constant(node.inputs[1])).dtype))
+        draft.append(node, "Add", bias.astype(form.required(node.inputs[1]).dtype))
     elif bias is not None:
         store(draft, form, holder, slot, bias)
 

@@ -9,10 +9,11 @@ from foldviz.diagnosis.contrast import Contrast
 from foldviz.diagnosis.edits.form import Form
 from foldviz.diagnosis.hypotheses import Hypotheses, patch_of
 from foldviz.diagnosis.reproduction import HypothesisTest, distance, length
+from foldviz.drift.blocks.rounding_error import Perturbation
 from foldviz.errors import FoldvizError
 from foldviz.graph import Array, Graph, Node, Port
 from foldviz.runtime.data.feeds import Feeds
-from foldviz.runtime.tolerances import MAX_RESIDUAL
+from foldviz.runtime.tolerances import MARGIN, MAX_RESIDUAL
 
 MOST_TRIALS = 150  # for one block
 Make = Callable[[], Graph]
@@ -55,7 +56,12 @@ class Trial:
             results = results and [self.block.output.to_original(y) for y in results]
         except ValueError:  # another shape
             return None
-        return graph if self._agree(self.right, results, self.block.limit * length(self.right)) else None
+        limit, size = self.block.limit, length(self.right)
+        if graph and limit * size < distance(self.right, results) < MAX_RESIDUAL * self.error and not feeds:
+            # The fault may have damped the rounding from which the block's limit was measured.
+            rounding = Perturbation(self.block.models.originals.backend, graph, list(self.twin.feeds), None)
+            limit += MARGIN * rounding.error(self.right)
+        return graph if self._agree(self.right, results, limit * size) else None
 
     def original_agrees(self, make: Make) -> Graph | None:
         """The edited original block, if it gives the converted one's result."""

@@ -32,7 +32,7 @@ class Perturbation(NamedTuple):
     backend: Backend
     piece: Graph
     feeds: list[Feeds]
-    constant: Callable[[str], Tensor | None]
+    constant: Callable[[str], Tensor | None] | None
 
     def error(self, reference: Sequence[Array]) -> float:
         try:

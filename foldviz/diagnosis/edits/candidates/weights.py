@@ -84,7 +84,7 @@ def _order(pairing: Pairing, one: Operation, x: Array, y: Array, tolerance: floa
     if order := order_of(x, y, tolerance, axes if len(axes) == x.ndim else ()):
         return order
     # The weight may have been rearranged before its BatchNorm was folded in.
-    changes = pairing.trial.block.models.original.folds.get(one.head.name, ()) if axes and x.shape == y.shape else ()
+    changes = pairing.trial.block.models.original.folds.get(one.head.name, ()) if one.layer and x.shape == y.shape else ()
     if scales := [change.scale for change in changes if change.side == "output"]:
         scale = np.prod(scales, axis=0).reshape(-1, *[1] * (x.ndim - 1))
         return order_of(x / scale, y / scale, tolerance, axes if len(axes) == x.ndim else ())

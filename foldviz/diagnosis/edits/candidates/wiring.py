@@ -46,7 +46,7 @@ def other_source(pairing: Pairing) -> Iterator[list[Correction]]:
     needed = [start for start in block.inputs if any(start.original in node.inputs for node in pairing.original.nodes)]
     ours = {start.converted: start.original for start in needed if start.converted in twin.data}
     unread, extra = [name for name in ours if name not in read], [name for name in read if name in theirs.keys() - ours]
-    wrong = sorted(extra) or [name for node in twin.nodes if len(twin.operands(node)) > 1 for name in twin.operands(node)]
+    wrong = sorted(extra) + [name for node in twin.nodes if len(twin.operands(node)) > 1 for name in twin.operands(node)]
     for old, new in dict.fromkeys(product(wrong, unread or (list(ours) if extra else []))):
         readers = twin.readers(old)
         for nodes in dict.fromkeys([tuple(readers), *((reader,) for reader in readers)]):
