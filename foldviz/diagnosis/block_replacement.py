@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import onnx
 
+from foldviz.diagnosis.edits.form import Form
+from foldviz.diagnosis.edits.rewriting import for_opset
 from foldviz.drift import Block, Boundary
-from foldviz.drift.matching.opsets import at_opset, is_same_at
 from foldviz.errors import FoldvizError
 from foldviz.graph import Array, Body, Draft, Editor, Graph, Node
 
@@ -18,7 +19,7 @@ Adapter = tuple[str, tuple[Array, ...], dict[str, Any]]  # an operator, its cons
 def replace_block(draft: Draft, block: Block, model: Graph) -> None:
     """`model` has the original's layout and number type, so it gets the Transposes and Casts that it needs."""
     twin, end, model = block.models.converted.network, block.output, _without_hardswish(model)
-    model = model if is_same_at(model, twin.opset) else at_opset(model, twin.opset)
+    model = for_opset(Form(block, model, block.original_feeds()), twin.opset)
     if end.converted not in twin.producers:
         raise FoldvizError(f"The block '{block.name}' has no nodes in {twin.name} to replace.")
     bodies = [body for node in model.nodes for body in node.bodies]

@@ -3,11 +3,11 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from foldviz.diagnosis.causes.catalogued import Catalogued, InWeights
 from foldviz.diagnosis.causes.clipping import Clipped, Clipping, clippings
-from foldviz.diagnosis.causes.edited import Edited, edited
+from foldviz.diagnosis.causes.edited import Edited, as_one_rearrangement, edited, faint_repeats
 from foldviz.diagnosis.causes.overflow import Overflow, Overflowed, stretch_from
 from foldviz.diagnosis.causes.rounded_weights import OnGrid, grid_of
 from foldviz.diagnosis.causes.unexplained import unexplained_block
@@ -36,7 +36,7 @@ class Diagnoser:
         self._known: dict[Mistake, Mapping[str, Any]] = {}
         self._made: dict[str, list[Hypothesis]] = defaultdict(list)  # the accepted ones, by each node they change
         self._clipped: set[Clipping] = set()
-        self._edited: dict[Block, list[Edited]] = {}
+        self._edited: dict[Block, Edited | None] = {}
         self._unexplained: Counter[str] = Counter()
         self._blocks_of: dict[str, list[Block]] = defaultdict(list)  # by node
         for block in blocks:
@@ -65,7 +65,7 @@ class Diagnoser:
             unexplained = self._examine_jointly(doubted + unexplained)
             unexplained = self._edit_jointly(unexplained)
             unexplained = [block for block in unexplained if block not in doubted or not self._examine(block)]
-            unexplained = [b for b in track(unexplained, "Trying edits", len(unexplained)) if not self._edit(b)]
+            unexplained = self._edit_each(unexplained)
         if not unexplained and not self.observations:  # mild clipping is all that is left, so that is the fault
             for block in suspects:
                 self._add_clipped(HypothesisTest(block), clippings(block), ())
@@ -134,27 +134,39 @@ class Diagnoser:
                 blocks = [block for block in blocks if not set(block.nodes) <= set(joint.nodes)]
         return blocks
 
-    def _edit(self, block: Block) -> bool:
-        found = [] if block.non_finite else self._edits(block)
-        self.observations += found
-        return bool(found)
-
-    def _edits(self, block: Block) -> list[Edited]:
+    def _edit(self, block: Block) -> Edited | None:
         if block not in self._edited:
             self._edited[block] = edited(block, self._given(block))
         return self._edited[block]
 
+    def _edit_each(self, blocks: list[Block]) -> list[Block]:
+        """Returns the unexplained blocks."""
+        found = {block: self._edit(block) for block in track(blocks, "Trying edits", len(blocks))}
+        self.observations += filter(None, found.values())
+        return [block for block, seen in found.items() if not seen]
+
     def _edit_jointly(self, blocks: list[Block]) -> list[Block]:
         """One edit for neighbouring blocks goes before one for each. Returns the unexplained blocks."""
-        for run in neighbourhoods(self.blocks, [block for block in blocks if not block.non_finite]):
-            alone = [self._edits(block) for block in run if block in blocks]
-            if all(alone) and len({seen.group for found in alone for seen in found}) == 1:
+        for run in neighbourhoods(self.blocks, blocks):
+            suspects = [block for block in run if block in blocks]
+            if self._one_edit(suspects):
                 continue
-            joints = [self._edits(joint) for joint in joined(self.models, self.blocks, run) if joint.deviates]
-            if joints and all(joints) and len({seen.group for found in joints for seen in found}) == 1:
-                self.observations += [seen for found in joints for seen in found]
+            found = self._one_edit([joint for joint in joined(self.models, self.blocks, run) if joint.deviates])
+            if not found and len(alone := list(filter(None, map(self._edit, suspects)))) == len(suspects):
+                found = as_one_rearrangement(alone)
+            if found:
+                self.observations += found
                 blocks = [block for block in blocks if block not in run]
         return blocks
+
+    def _one_edit(self, blocks: list[Block]) -> list[Edited]:
+        """What each block shows, if all show the same."""
+        found: list[Edited] = []
+        for seen in map(self._edit, blocks):
+            if not seen or (found and seen.group != found[0].group):
+                return []
+            found.append(seen)
+        return found
 
     def _add_overflow(self, block: Block, overflow: Overflow, errors: Errors | None) -> None:
         nodes = standing_for(block, overflow.node)
@@ -189,7 +201,7 @@ class Diagnoser:
     def _grouped(self, observations: list[Observation]) -> list[Fault]:
         first = observations[0]
         if isinstance(first, Edited) and not (len(observations) == 2 and self._are_apart(*observations)):
-            return [Fault(observations)]
+            return [Fault([*observations, *faint_repeats(cast(list[Edited], observations), self.blocks)])]
         if (known := first.reproduction) and known.mistake.rounds_weights and self.models.linear:
             others = self._other_layers(first.cause, observations)
         else:

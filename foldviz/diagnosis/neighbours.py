@@ -27,7 +27,7 @@ def neighbourhoods(blocks: Sequence[Block], suspects: Collection[Block]) -> list
 
 def joined(models: ModelPair, blocks: Sequence[Block], run: Sequence[Block]) -> Iterator[Block]:
     """The blocks that the run makes without the boundaries inside it."""
-    outputs = {block.output for block in run}
-    inner = outputs & {start for block in run for start in (*block.inputs, *block.converted_inputs)}
+    inner = {block.output for block in run} & {start for b in run for start in (*b.inputs, *b.converted_inputs)}
+    changed = {b.output for b in blocks if b in run or not inner.isdisjoint((*b.inputs, *b.converted_inputs))}
     boundaries = [block.output for block in blocks if block.output not in inner]
-    return (block for block in blocks_between(models, boundaries) if block.output in outputs)
+    return (block for block in blocks_between(models, boundaries) if block.output in changed)

@@ -39,6 +39,7 @@ MARGIN = 6  # times the expected error: that is an average, and another order of
 GRID_MARGIN = 2.5  # times what moving rounded weights by half a step does, which already is their worst case
 MAX_RESIDUAL = 1 / 3  # a cause must remove two thirds of a block's error, besides leaving only rounding
 GROWTH = 3  # inherited rounding error grows by less than this factor across a correct block, as a rule
+EIGHT_BITS = 2**-6  # the relative error of a bell-shaped weight that has one 8-bit scale
 FACTOR_ROUNDING = 5e-7  # a fold in float32 rounds each channel's factor a handful of times
 
 # Whole networks

@@ -1,12 +1,15 @@
 """A general cause: the smallest edit that makes the block agree."""
 
 import math
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import takewhile
+from typing import Any
 
 from foldviz.diagnosis.contrast import Contrast
+from foldviz.diagnosis.edits.form import SHUFFLES
 from foldviz.diagnosis.edits.rewriting import splice
-from foldviz.diagnosis.edits.search import smallest_edit
+from foldviz.diagnosis.edits.search import plainest_edit, smallest_edit
 from foldviz.diagnosis.edits.trial import Correction, Trial
 from foldviz.diagnosis.faults import Fault, Observation, Words
 from foldviz.diagnosis.hypotheses import Hypotheses
@@ -14,6 +17,10 @@ from foldviz.diagnosis.reproduction import HypothesisTest
 from foldviz.drift import Block
 from foldviz.drift.matching.canonical_graph import LEADING
 from foldviz.graph import Draft, Node
+from foldviz.text import capitalised
+
+REARRANGED = "values-rearranged"
+REPEATED = ("attribute-differs", "constant-differs", "activation-differs")  # a converter makes these everywhere
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -37,20 +44,47 @@ class Edited(Observation):
         if len(fault.observations) > 1 or self.name not in explanation:
             explanation = fault.located(explanation, lower=False)
         fix = self.correction.fix + " Do the same in the other places." * (len(fault.observations) > 1)
-        return Words(explanation[0].upper() + explanation[1:], f"{evidence}{f'{after:.1e}' if after else 0}.", fix)
+        return Words(capitalised(explanation), f"{evidence}{f'{after:.1e}' if after else 0}.", fix)
 
     def repair(self, draft: Draft) -> bool:
         twin = self.correction.twin
         return twin is not None and splice(draft, self.block.converted, twin)
 
 
-def edited(block: Block, given: Hypotheses) -> list[Edited]:
-    if not block.converted_nodes and not block.nodes:
-        return []
+def edited(block: Block, given: Hypotheses, search: Callable[[Trial], Correction | None] = smallest_edit) -> Edited | None:
+    if block.non_finite == "original":
+        return None
     trial = Trial(test := HypothesisTest(block), given)
-    corrections = smallest_edit(trial)
+    if not (found := search(trial)):
+        return None
     errors = test.relative(trial.error), test.relative(trial.residual)
-    return [Edited(each.cause, block, _nodes(block, each.node), errors, correction=each) for each in corrections]
+    return Edited(found.cause, block, _nodes(block, found.node), errors, correction=found)
+
+
+def faint_repeats(seen: Sequence[Edited], blocks: Sequence[Block]) -> Iterator[Edited]:
+    """The same setting or activation in blocks that are built alike, where it changes no more than rounding could."""
+
+    def operators(block: Block) -> object:
+        return [[node.op for node in side if node.op not in LEADING] for side in (block.nodes, block.converted_nodes)]
+
+    if seen[0].cause not in REPEATED:
+        return
+    alike = [operators(each.block) for each in seen]
+    # For a fault that shows only once, it is enough to know where it starts.
+    for block in blocks if seen[1:] else takewhile(lambda block: block is not seen[0].block, blocks):
+        if not block.suspect and operators(block) in alike and block.own_error > 0:
+            found = edited(block, (), plainest_edit)
+            yield from [found] if found and found.group == seen[0].group else []
+
+
+def as_one_rearrangement(neighbours: Sequence[Edited]) -> list[Edited]:
+    """Slices, Reshapes and a Concat that all differ are one other order, as in interleaved rotary embeddings."""
+    if not all(seen.cause == REARRANGED or seen.nodes[0].op in SHUFFLES for seen in neighbours):
+        return []
+    sentences = dict.fromkeys(seen.correction.explanation for seen in neighbours)
+    explanation = " ".join(["the values are taken apart and joined in another order.", *map(capitalised, sentences)])
+    fields: dict[str, Any] = {"cause": REARRANGED, "explanation": explanation, "signature": "several operators"}
+    return [replace(seen, cause=REARRANGED, correction=replace(seen.correction, **fields)) for seen in neighbours]
 
 
 def _nodes(block: Block, start: Node | str) -> tuple[Node, ...]:

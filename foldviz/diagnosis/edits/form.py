@@ -14,6 +14,7 @@ from foldviz.graph.tensor import is_float
 from foldviz.runtime.data.feeds import Feeds
 
 MOVERS = RESHAPES | {"Transpose"}
+SHUFFLES = MOVERS | {"DepthToSpace", "SpaceToDepth", "Gather", "Slice", "Split", "Concat"}  # these only move values
 CARRIERS = MOVERS | ROUNDERS | {"Identity"}  # these change no value, but for rounding
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from foldviz.diagnosis.edits.form import Form
+from foldviz.drift.matching.norms import FUSED_NORMS
 from foldviz.graph import Array, Attributes, Graph, Layer, Node
 from foldviz.graph.channel_maps import is_training
 from foldviz.graph.tensor import is_float
@@ -27,7 +28,7 @@ class Speller:
             return
         self.node, self.dtype = node.replaced(layer=node.layer or Layer(node.name, node.kind)), given.dtype
         self.made: list[Node] = []
-        if SPELLINGS[node.op](self, node, *node.inputs):
+        if (SPELLINGS | NORM_SPELLINGS)[node.op](self, node, *node.inputs):
             last = self.made.pop()
             self.draft.replace(node, *self.made, last.replaced(outputs=node.outputs[:1] + last.outputs[1:]))
 
@@ -42,11 +43,11 @@ class Speller:
 
 
 def spelt_out(form: Form, other: Form | None = None) -> Graph:
-    """Where it has a choice, it follows the `other` side."""
+    """For comparing with the `other` side, which it follows where it has a choice; or without one, for an older opset."""
     layers = [node for node in other.nodes if node.op in ("MatMul", "Gemm")] if other else []
     speller = Speller(form, sum(other.constant(node.inputs[1]) is not None for node in layers if other) < 3)
     for node in form.nodes:
-        if node.op in SPELLINGS:
+        if node.op in SPELLINGS or (node.op in NORM_SPELLINGS and not other):
             speller.spell(node)
     return speller.draft.graph()
 
@@ -91,6 +92,18 @@ def _batchnorm(s: Speller, node: Node, x: str, *operands: str) -> str:
     gamma, beta, mean, variance = (s.constant(name).astype(float) for name in operands)
     scale, shape = gamma / np.sqrt(variance + node.attrs.get("epsilon", 1e-5)), (-1,) + (1,) * (s.constant(x).ndim - 2)
     return s("Add", s("Mul", x, scale.reshape(shape)), (beta - mean * scale).reshape(shape))
+
+
+def _norm(s: Speller, node: Node, x: str, scale: str, bias: str = "") -> str:
+    rank = s.constant(x).ndim
+    axes = list(range(node.attrs.get("axis", -1) % rank - rank, 0))
+
+    def mean(tensor: str) -> str:
+        return s("ReduceMean", tensor, axes=axes) if s.form.graph.opset < 18 else s("ReduceMean", tensor, np.array(axes))
+
+    x = s("Sub", x, mean(x)) if node.op == "LayerNormalization" else x
+    y = s("Mul", s("Div", x, s("Sqrt", s("Add", mean(s("Mul", x, x)), node.attrs.get("epsilon", 1e-5)))), scale)
+    return s("Add", y, bias) if bias else y
 
 
 def _skip_norm(s: Speller, node: Node, x: str, skip: str, *weights: str) -> str:
@@ -150,6 +163,8 @@ def _integer_lstm(s: Speller, node: Node, x: str, *rest: str) -> str:
     return s.form.output
 
 
+INTEGER_SPELLINGS = ("DynamicQuantizeLSTM",)  # their weights come out as floats
+NORM_SPELLINGS: dict[str, Callable[..., str]] = dict.fromkeys(FUSED_NORMS, _norm)
 SPELLINGS: dict[str, Callable[..., str]] = {
     **dict.fromkeys(("FusedConv", "FusedGemm"), _fused_layer),
     **dict.fromkeys(("Gelu", "FastGelu", "BiasGelu"), _gelu),

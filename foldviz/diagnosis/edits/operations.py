@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from foldviz.diagnosis.edits.form import CARRIERS, MOVERS, Form
-from foldviz.diagnosis.edits.storing import store, store_layer
+from foldviz.diagnosis.edits.storing import quantised_table, store, store_layer, store_table
 from foldviz.drift.matching.canonical_graph import FUSED, LEADING, ROUNDERS, TRAILING
 from foldviz.drift.matching.norms import FUSED_NORMS, Norm, spelt_out_norms
 from foldviz.folding.affine.linear import LINEAR_OPS, Linear
@@ -93,9 +93,11 @@ def _single(form: Form, node: Node) -> Operation:
         kind = "LayerNorm" if node.op == "LayerNormalization" else "RMSNorm"
         axes = list(range(settings["axis"].meaning or -1, 0))
         settings["axis"] = settings["axis"]._replace(meaning=axes)
-    elif node.op == "Reshape" and "shape" in settings:
-        shape = list(form.shape(node.outputs[0]) or settings["shape"].value)
-        settings["shape"] = Setting(shape, node, lambda draft, new: _reshape(draft, form, node, new), True)
+    elif node.op == "Reshape" and (shape := form.shape(node.outputs[0])):
+        settings["shape"] = Setting(list(shape), node, lambda draft, new: _reshape(draft, form, node, new), True)
+    elif node.op == "Gather" and (table := quantised_table(form, node)):
+        values = (table.levels.astype(np.float32) - table.zero) * table.step
+        settings["table"] = Setting(values, node, lambda draft, new: store_table(draft, node, table, new), True)
     elif node.op == "Split":
         used = [index for index, name in enumerate(node.outputs) if form.readers(name) or name == form.output]
         settings["output"] = Setting(used, node, lambda draft, new: _exchange_outputs(draft, node, used[0], new[0]))
@@ -221,7 +223,11 @@ def _spelt_out_norm(form: Form, norm: Norm) -> Operation:
 def _group_norm(form: Form, node: Node, taken: set[Node]) -> Operation | None:
     """Exporters spell it as an InstanceNormalization of a tensor that is reshaped to a row for each group."""
     reshape = form.graph.producers.get(node.inputs[0]) if node.op == "InstanceNormalization" else None
-    if not reshape or reshape.op != "Reshape" or (scale := form.constant(node.inputs[1])) is None or (scale != 1).any():
+    while reshape and reshape.op in ROUNDERS:
+        reshape = form.graph.producers.get(reshape.inputs[0])
+    if not reshape or reshape.op != "Reshape" or (scale := form.constant(node.inputs[1])) is None:
+        return None
+    if not np.allclose(scale, 1, 0.01):
         return None
 
     def write(draft: Draft, groups: int) -> None:

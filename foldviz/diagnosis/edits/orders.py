@@ -21,8 +21,11 @@ class Order(NamedTuple):
     slices: Array | None = None  # for each place, the slice that it holds
 
 
-def order_of(x: Array, y: Array, tolerance: float, axes: Sequence[str] = ()) -> Order | None:
-    """`tolerance` is the relative error that rounding may cause, and `axes` has the axes' names."""
+def order_of(x: Array, y: Array, tolerance: float, axes: Sequence[str] = (), moved: bool = False) -> Order | None:
+    """`tolerance` is the relative error that rounding may cause, and `axes` has the axes' names.
+
+    With `moved`, it is known that the two were made from the same values.
+    """
     if x.size != y.size or x.size < 2:
         return None
     x, y = (np.nan_to_num(np.asarray(array, np.float32)) for array in (x, y))
@@ -31,11 +34,11 @@ def order_of(x: Array, y: Array, tolerance: float, axes: Sequence[str] = ()) -> 
         return None
     if np.linalg.norm(np.sort(x, None) - np.sort(y, None)) > limit:
         return None
-    for order, moved in _orders(x, y, names):
-        if np.linalg.norm(moved.ravel() - y.ravel()) <= limit:
+    for order, values in _orders(x, y, names):
+        if np.linalg.norm(values.ravel() - y.ravel()) <= limit:
             return order
     # Two draws from one distribution have nearly the same sorted values too.
-    return Order("in another order") if tolerance < 0.1 / math.sqrt(x.size) else None
+    return Order("in another order") if moved or tolerance < 0.1 / math.sqrt(x.size) else None
 
 
 def _orders(x: Array, y: Array, names: list[str]) -> Iterator[tuple[Order, Array]]:

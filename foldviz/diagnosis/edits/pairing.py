@@ -8,13 +8,14 @@ import numpy as np
 
 from foldviz.diagnosis.edits.curves import Curve, curve_of
 from foldviz.diagnosis.edits.form import Form
+from foldviz.diagnosis.edits.fused import INTEGER_SPELLINGS
 from foldviz.diagnosis.edits.operations import Operation, Setting, operations
-from foldviz.diagnosis.edits.storing import quantised
+from foldviz.diagnosis.edits.storing import quantised, quantised_table
 from foldviz.diagnosis.edits.trial import Trial
 from foldviz.drift.measuring import relative_error
 from foldviz.graph import Array
 from foldviz.graph.tensor import is_float
-from foldviz.runtime.tolerances import FLOAT16, FLOAT32, STEPS_PER_ERROR
+from foldviz.runtime.tolerances import EIGHT_BITS, FLOAT16, FLOAT32, STEPS_PER_ERROR
 
 Pair = tuple[Operation, Operation]
 _NEUTRAL = {"scale": 1, "bias": 0, "B": 0, "initial_h": 0, "initial_c": 0, "P": 0, "constant_value": 0, "steps": 1}
@@ -68,8 +69,8 @@ class Pairing:
                 levels = grid.levels.astype(np.float32) - grid.zero
                 steps = np.broadcast_to(grid.step, levels.shape) * levels.any(tuple(range(1, levels.ndim)), keepdims=True)
                 return float(2 * np.linalg.norm(steps) / STEPS_PER_ERROR / (np.linalg.norm(levels * grid.step) or 1))
-        if setting.node.kind == "DynamicQuantizeLSTM":
-            return 2**-6
+        if setting.node.kind in INTEGER_SPELLINGS or (name == "table" and quantised_table(self.twin, setting.node)):
+            return EIGHT_BITS
         return FLOAT16.floor if self.trial.block.number_type.is_coarse else FLOAT32.floor / 3
 
     @cached_property

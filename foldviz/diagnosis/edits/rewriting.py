@@ -1,10 +1,14 @@
 """Changing a side's structure, and putting an edited block back into its network."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+
+import onnx
 
 from foldviz.diagnosis.edits.form import Form
 from foldviz.diagnosis.edits.fused import spelt_out
 from foldviz.drift.matching.opsets import at_opset, is_same_at
+from foldviz.errors import FoldvizError
 from foldviz.graph import Draft, Graph, Node, Port, Tensor
 from foldviz.graph.tensor import is_float
 
@@ -25,15 +29,23 @@ def excerpt(form: Form, output: str, inputs: list[str]) -> Graph:
     return part.derive(inputs=tuple(port for port in part.inputs if port.name in part.readers))
 
 
+def for_opset(form: Form, opset: int) -> Graph:
+    """In standard operators of that opset. ONNX's converter cannot take back those that an older one lacks."""
+    graph = form.graph
+    if any(node.domain or not onnx.defs.has(node.op, opset) for node in graph.nodes):
+        graph = spelt_out(form)
+    with suppress(FoldvizError):  # most versions only add number types, and every graft is run before it is kept
+        return graph if is_same_at(graph, opset) else at_opset(graph, opset)
+    return graph
+
+
 def graft(form: Form, tensor: str, donor: Form, output: str, inputs: Mapping[str, str]) -> Graph:
     """The side with `tensor` computed as the donor computes `output`. `inputs` takes the donor's tensors to its own.
 
     Among those, `tensor` stands for its old values.
     """
-    part, opset, draft = excerpt(donor, output, list(inputs)), form.graph.opset, form.draft()
-    if not is_same_at(part, opset) or any(node.domain for node in part.nodes):
-        part = spelt_out(Form(form.block, part, donor.batches))
-        part = part if is_same_at(part, opset) else at_opset(part, opset)
+    part, draft = excerpt(donor, output, list(inputs)), form.draft()
+    part = for_opset(Form(form.block, part, donor.batches), form.graph.opset)
     old, dtype = form.graph.producers.get(tensor), form.required(tensor).dtype
     names = {name: draft.new_name(name) for name in (*part.weights, *part.producers)} | {"": ""}
     if old:  # the new nodes take over the tensor's name
@@ -59,10 +71,10 @@ def splice(draft: Draft, before: Graph, after: Graph) -> bool:
     """Make in a network the changes that took one of its blocks from `before` to `after`, if their order allows it."""
     editor = draft.editor
     changed = [node for node in after.nodes if before.by_name.get(node.name) is not node]
-    if any(node.name in draft.nodes for node in changed if node.name in before.by_name):
-        return True  # several blocks hold these nodes, and another has changed them
     places: dict[str, Node] = {}  # each changed node runs in the place of an old one, or just ahead of it
     written = {name: before.producers[name] for node in changed for name in node.outputs if name in before.producers}
+    if any(node.name in draft.nodes for node in written.values()):
+        return True  # several blocks hold these nodes, and another has changed them
     for node in reversed(changed):
         old = before.by_name.get(node.name) or next((written[name] for name in node.outputs if name in written), None)
         readers = (places[reader.name] for name in node.outputs for reader in after.readers.get(name, ()))
@@ -85,6 +97,6 @@ def splice(draft: Draft, before: Graph, after: Graph) -> bool:
         else:
             draft.insert_before(place, new)
     for node in written.values():
-        if node.name not in after.by_name:
-            draft.remove(node)
+        if node.name not in after.by_name:  # it stays for its other results, if it has any
+            draft.put(node.replaced(outputs=tuple(draft.new_name(x) if x in written else x for x in node.outputs)))
     return True

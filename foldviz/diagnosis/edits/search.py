@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 
-from foldviz.diagnosis.edits.candidates.activations import other_activation
+from foldviz.diagnosis.edits.candidates.activations import absorbed_relu, other_activation
 from foldviz.diagnosis.edits.candidates.operators import (
     added_operator,
     missing_operator,
@@ -28,17 +29,23 @@ from foldviz.drift.matching.canonical_graph import WEIGHT_FOLDS
 from foldviz.errors import CannotRun
 from foldviz.folding import fold
 
-Candidates = Callable[[Pairing], Iterator[list[Correction]]]
+Candidates = Callable[[Pairing], Iterator[Correction]]
 FIRST: list[Candidates] = [repeated_activation, other_activation, other_settings, batch_statistics, swapped_operands]
 FIRST += [folded_across_activation, missing_operator, added_operator, other_source, exchanged_layers]
 BY_NODE: list[Candidates] = [other_settings, missing_operator, added_operator]
-LAST: list[Candidates] = [partial(other_activation, any_curve=True), other_operator, rearranged_values]
+LAST: list[Candidates] = [partial(other_activation, any_curve=True), absorbed_relu, other_operator, rearranged_values]
+TWICE: list[Candidates] = [partial(missing_operator, twice=True), partial(added_operator, twice=True)]
 
 
-def smallest_edit(trial: Trial) -> list[Correction]:
-    """Nothing if no edit explains the block, and several corrections if it has several faults."""
-    found = (corrections for pairing, kinds in _stages(trial) for kind in kinds for corrections in kind(pairing))
-    return next(found, [])
+def smallest_edit(trial: Trial) -> Correction | None:
+    return next((found for pairing, kinds in _stages(trial) for kind in kinds for found in kind(pairing)), None)
+
+
+def plainest_edit(trial: Trial) -> Correction | None:
+    """Only another setting or activation is looked for, in the sides as they are written."""
+    pairing = Pairing(trial, trial.original, trial.twin, whole=True)
+    pairing.changed = [(one, other) for one, other in pairing.changed if not one.layer]
+    return next(chain(other_activation(pairing), other_settings(pairing)), None)
 
 
 def _stages(trial: Trial) -> Iterator[tuple[Pairing, list[Candidates]]]:
@@ -58,6 +65,7 @@ def _stages(trial: Trial) -> Iterator[tuple[Pairing, list[Candidates]]]:
     yield by_node, BY_NODE
     yield from ((pairing, LAST) for pairing in pairings)
     yield by_node, [other_operator]
+    yield from ((pairing, TWICE) for pairing in (pairings[0], by_node))
 
 
 def _spelt_out(form: Form, other: Form) -> Form:

@@ -30,6 +30,23 @@ def quantised(form: Form, tensor: str) -> Quantised | None:
     return Quantised(node, levels, step.reshape(shape), np.zeros(shape, int) if zero is None else zero.reshape(shape))
 
 
+def quantised_table(form: Form, gather: Node) -> Quantised | None:
+    """An embedding whose rows are dequantised only after they have been looked up."""
+    levels, readers = form.constant(gather.inputs[0]), form.readers(gather.outputs[0])
+    if levels is None or [node.op for node in readers] != ["DequantizeLinear"]:
+        return None
+    step, zero = (form.constant(readers[0].operand(slot)) for slot in (1, 2))
+    if step is None or zero is None or step.size > 1:
+        return None
+    return Quantised(readers[0], levels, *(x.reshape([1] * levels.ndim) for x in (step, zero)))
+
+
+def store_table(draft: Draft, gather: Node, grid: Quantised, values: Array) -> None:
+    operands = _operands(grid, values, *_fitted_grid(grid, values, 0))
+    for slot, (node, array) in enumerate(zip((gather, grid.node, grid.node), operands, strict=True)):
+        draft.set_constant(node, slot, Tensor(array))
+
+
 def store(draft: Draft, form: Form, node: Node, slot: int, values: Array | None, least_step: Array | float = 0) -> Array:
     """Returns by how much the step of a quantised constant grew."""
     if values is None:
@@ -89,9 +106,14 @@ def _fitted_grid(grid: Quantised, values: Array, least_step: Array | float) -> t
     return step, np.round(limits.min - low / step)
 
 
-def _store_levels(draft: Draft, node: Node, slot: int, grid: Quantised, values: Array, step: Array, zero: Array) -> None:
+def _operands(grid: Quantised, values: Array, step: Array, zero: Array) -> tuple[Array, Array, Array]:
+    """Those of a DequantizeLinear that gives these values."""
     dtype, shape = grid.levels.dtype, (-1,) if step.size > 1 else ()
     levels = np.clip(np.round(values / step) + zero, np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
-    operands = levels, step.astype(grid.step.dtype).reshape(shape), zero.astype(dtype).reshape(shape)
-    new = draft.new_node(node, "DequantizeLinear", *operands).replaced(attrs=grid.node.attrs, domain=grid.node.domain)
+    return levels, step.astype(grid.step.dtype).reshape(shape), zero.astype(dtype).reshape(shape)
+
+
+def _store_levels(draft: Draft, node: Node, slot: int, grid: Quantised, values: Array, step: Array, zero: Array) -> None:
+    new = draft.new_node(node, "DequantizeLinear", *_operands(grid, values, step, zero))
+    new = new.replaced(attrs=grid.node.attrs, domain=grid.node.domain)
     draft.set_input(node, slot, draft.insert_before(node, new).outputs[0])

@@ -15,7 +15,7 @@ from foldviz.graph import Array, Graph, Node, Port
 from foldviz.runtime.data.feeds import Feeds
 from foldviz.runtime.tolerances import MARGIN, MAX_RESIDUAL
 
-MOST_TRIALS = 150  # for one block
+MOST_TRIALS = 250  # for one block
 Make = Callable[[], Graph]
 
 

@@ -148,7 +148,8 @@ def _has_activation(block: Block) -> bool:
 
 def _lost_a_map(block: Block) -> bool:
     """Whether one side has a BatchNorm that the other lacks, with no layer in the block that could have taken it."""
-    these, those = (any(node.op in SCALING for node in nodes) for nodes in (block.nodes, block.converted_nodes))
+    sides = (block.models.original, block.nodes), (block.models.converted, block.converted_nodes)
+    these, those = (any(node.op in SCALING and node not in side.norm_of for node in nodes) for side, nodes in sides)
     return not block.linear and these != those
 
 

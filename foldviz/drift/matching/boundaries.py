@@ -143,6 +143,8 @@ def _read_by_partners(matching: Matching) -> Iterator[tuple[str, str]]:
             ends = list(map(_unprepared, sides, pair))
             if one.family in PRODUCTS:
                 ends = list(map(_unscaled, sides, ends))
+            elif one.family == "Softmax":
+                ends = list(map(_unmasked, sides, ends))
             bare = list(map(_before_maps, sides, ends))
             # A map that only one side still has was folded into the reader, and so belongs to the reader's block.
             if (bare[0] == ends[0]) != (bare[1] == ends[1]) and not any(map(_is_raw, sides, bare)):
@@ -183,6 +185,14 @@ def _unscaled(canonical: CanonicalGraph, tensor: str) -> str:
         factor = canonical.constant(next(name for name in node.inputs if name not in operands))
         if factor is None or factor.size == 1:  # it may be computed from a shape
             return _unprepared(canonical, operands[0])
+    return tensor
+
+
+def _unmasked(canonical: CanonicalGraph, tensor: str) -> str:
+    """Attention's scores before a fixed mask. Its values differ between exporters, and would hide the scores' error."""
+    node = _writer(canonical, tensor)
+    if node and node.op in ("Add", "Where") and canonical.stage_of[tensor].family in PRODUCTS:
+        return _unprepared(canonical, canonical.data_operands(node)[-1])
     return tensor
 
 

@@ -39,6 +39,7 @@ FAMILIES = {
     **dict.fromkeys(("Resize", "Upsample"), "resize"),
     **dict.fromkeys(("Add", "Sum"), "sum"),
     **dict.fromkeys(FUSED_NORMS, "norm"),
+    **{"DynamicQuantizeLSTM": "LSTM", "QAttention": "Attention"},
 }
 PRODUCTS = ("MatMul", "FusedMatMul", "Attention", "MultiHeadAttention")  # the families that multiply data by data
 _PROBABILITIES = frozenset(("Sigmoid", "HardSigmoid", "Softmax", "Softplus", "Exp"))

@@ -24,7 +24,7 @@ def training_mode(node: Node, twin: Graph | None, in_twin: bool = True, behind: 
     return Correction("training-mode", behind or node, explanation, fix, "training-mode", twin, contrast)
 
 
-def batch_statistics(pairing: Pairing) -> Iterator[list[Correction]]:
+def batch_statistics(pairing: Pairing) -> Iterator[Correction]:
     """However the converted network spells that."""
     form = pairing.original
     norms = [each for each in pairing.these if each.kind == "BatchNormalization"]
@@ -36,10 +36,10 @@ def batch_statistics(pairing: Pairing) -> Iterator[list[Correction]]:
         return draft.graph()
 
     if norms and form.graph.opset >= TRAINING_OPSET and pairing.trial.original_agrees(in_training):
-        yield [training_mode(norms[0].head, None)]
+        yield training_mode(norms[0].head, None)
 
 
-def folded_across_activation(pairing: Pairing) -> Iterator[list[Correction]]:
+def folded_across_activation(pairing: Pairing) -> Iterator[Correction]:
     form = pairing.original
     reader = {each.inputs[0]: each for each in pairing.these if len(form.readers(each.inputs[0])) == 1}
     writer = {each.output: each for each in pairing.these}
@@ -58,7 +58,7 @@ def folded_across_activation(pairing: Pairing) -> Iterator[list[Correction]]:
                 )
                 fix = f"Keep {norm.title}, or fold it into the layer on its other side where that is exact."
                 start = order[0][0].head
-                yield [Correction("folded-across-activation", start, explanation, fix, "folded-across-activation")]
+                yield Correction("folded-across-activation", start, explanation, fix, "folded-across-activation")
 
 
 def _exchanged(form: Form, first: list[Operation], second: list[Operation]) -> Graph:

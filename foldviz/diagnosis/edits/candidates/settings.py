@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from foldviz.diagnosis.edits.pairing import Pairing
 from foldviz.diagnosis.edits.trial import Correction
 from foldviz.graph import Graph
 from foldviz.graph.tensor import is_float
-from foldviz.text import listed
+from foldviz.text import capitalised, listed
 
 MOST_LISTED = 8  # an operand with more values is a weight
 _SIZES = ("scales", "roi")  # floats that are settings, and no weights
@@ -47,7 +48,7 @@ def value_text(value: Any) -> str:
     return texts[0] if len(texts) == 1 else f"[{', '.join(texts + ['…'] * (len(values) > MOST_LISTED))}]"
 
 
-def other_settings(pairing: Pairing) -> Iterator[list[Correction]]:
+def other_settings(pairing: Pairing) -> Iterator[Correction]:
     for changes in _groups(pairing):
         if not (twin := pairing.trial.twin_agrees(partial(_copied, pairing, changes))):
             continue
@@ -56,9 +57,13 @@ def other_settings(pairing: Pairing) -> Iterator[list[Correction]]:
             if fewer and (smaller := pairing.trial.twin_agrees(partial(_copied, pairing, fewer))):
                 changes, twin = fewer, smaller
         by_layer = defaultdict(list)
-        for change in changes:
+        for change in sorted(changes, key=lambda change: pairing.these.index(change.one)):
             by_layer[change.one.head.label].append(change)
-        yield [_correction(pairing, some, twin) for some in by_layer.values()]
+        first, *others = (_correction(pairing, some, twin) for some in by_layer.values())
+        # Changes that are needed together have one origin as a rule: another number of heads changes the scale too.
+        more = {each.signature: each for each in others if each.signature != first.signature}.values()
+        explanation = " ".join([first.explanation, *(capitalised(each.explanation) for each in more)])
+        yield replace(first, explanation=explanation, fix=" ".join([first.fix, *(each.fix for each in others)]))
 
 
 def _groups(pairing: Pairing) -> Iterator[list[Change]]:
@@ -99,6 +104,9 @@ def _correction(pairing: Pairing, changes: list[Change], twin: Graph) -> Correct
     what = setting.node.title if len(one.nodes) == 1 else f"{what} at {setting.node.title}"
     explanation = f"{what} has {found} in the converted network, and {wanted} in the original."
     if cause == "values-rearranged":
+        x, y = np.ravel(setting.value), np.ravel(holder.value)
+        if name == "shape" and len(x) == len(y) > 3 and (x[:-2] == y[:-2]).all():
+            explanation += f" That makes {y[-2]} heads or groups of {y[-1]} instead of {x[-2]} of {x[-1]}."
         explanation += " So the right values come in another order of axes."
     fix = f"Set {wanted} in the converted {holder.node.title}."
     contrast = Contrast("settings", setting.node.title, own, theirs)

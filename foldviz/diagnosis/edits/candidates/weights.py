@@ -11,6 +11,7 @@ from foldviz.diagnosis.edits.pairing import Pairing
 from foldviz.diagnosis.edits.storing import quantised
 from foldviz.diagnosis.edits.trial import Correction
 from foldviz.drift.matching.fingerprints import CHANNELS, first_filters
+from foldviz.drift.measuring import relative_error
 from foldviz.graph import Array, Graph
 from foldviz.text import counted, listed, percent, shape_text
 
@@ -37,6 +38,9 @@ def weight_correction(pairing: Pairing, changes: Sequence[WeightChange], twin: G
             "input's times the weight's, and their weights are next to zero."
         )
         return correction("bias-int32-clipped", explanation, "Widen those channels' weight scales until the bias fits.", "")
+    if len(changes) == 2 and relative_error(_arrays(*changes[1])[0], y) <= tolerance:
+        explanation = f"{subject} changed places."
+        return correction("weights-rearranged", explanation, f"Give {target} the two in the other order.", "operands")
     if order := _order(pairing, one, x, y, tolerance):
         explanation = f"{subject} {has} the right values, but {_in_gates(one, order) or order.text}."
         fix = f"Undo that order where the converter copies {it} into {target}."

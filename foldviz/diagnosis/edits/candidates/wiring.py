@@ -7,7 +7,7 @@ from itertools import combinations, islice, permutations, product
 import numpy as np
 
 from foldviz.diagnosis.contrast import Contrast
-from foldviz.diagnosis.edits.form import MOVERS, Form
+from foldviz.diagnosis.edits.form import SHUFFLES, Form
 from foldviz.diagnosis.edits.operations import Operation
 from foldviz.diagnosis.edits.orders import order_of
 from foldviz.diagnosis.edits.pairing import Pairing
@@ -17,10 +17,9 @@ from foldviz.graph import Graph, Node
 from foldviz.text import listed
 
 _COMMUTATIVE = ("Add", "Mul", "Sum", "Max", "Min", "And", "Or", "Equal")
-_SHUFFLES = (*MOVERS, "DepthToSpace", "SpaceToDepth", "Gather", "Slice", "Concat")
 
 
-def swapped_operands(pairing: Pairing) -> Iterator[list[Correction]]:
+def swapped_operands(pairing: Pairing) -> Iterator[Correction]:
     twin = pairing.twin
     for node in twin.nodes:
         partners = [one for one, other in pairing.equal + pairing.changed if node in other.nodes]
@@ -35,10 +34,10 @@ def swapped_operands(pairing: Pairing) -> Iterator[list[Correction]]:
             cause = "values-rearranged" if node.op == "Concat" else "operands-swapped"
             contrast = Contrast("settings", own.title, {"operands": wanted}, {"operands": found})
             fix = f"Give the converted {node.title} its operands in the original's order."
-            yield [Correction(cause, own, explanation, fix, (cause, node.op), edited, contrast)]
+            yield Correction(cause, own, explanation, fix, (cause, node.op), edited, contrast)
 
 
-def other_source(pairing: Pairing) -> Iterator[list[Correction]]:
+def other_source(pairing: Pairing) -> Iterator[Correction]:
     """The two blocks do not start from the same tensors."""
     block, twin = pairing.trial.block, pairing.twin
     read = {name for node in twin.nodes for name in node.inputs}
@@ -61,10 +60,10 @@ def other_source(pairing: Pairing) -> Iterator[list[Correction]]:
                 explanation += " The two inputs are swapped."
                 fix = "List the inputs' names in the order in which the model takes them when you export it."
             contrast = Contrast("settings", own.title, {"reads": ours[new]}, {"reads": found})
-            yield [Correction("operands-swapped", own, explanation, fix, frozenset((old, new)), edited, contrast)]
+            yield Correction("operands-swapped", own, explanation, fix, frozenset((old, new)), edited, contrast)
 
 
-def exchanged_layers(pairing: Pairing) -> Iterator[list[Correction]]:
+def exchanged_layers(pairing: Pairing) -> Iterator[Correction]:
     """Two layers of one block, each with the other's weights, cancel in the pairing."""
     layers = [(one, other) for one, other in pairing.equal if one.layer]
     for (one, first), (other, second) in islice(combinations(layers, 2), 6):
@@ -73,10 +72,10 @@ def exchanged_layers(pairing: Pairing) -> Iterator[list[Correction]]:
         if edited := pairing.trial.twin_agrees(partial(_with_exchanged_weights, pairing.twin, first, second)):
             explanation = f"the weights of {one.head.title} and {other.head.title} changed places."
             fix = "Check which name, or which part of a joint weight, each of the two is loaded from."
-            yield [Correction("weights-rearranged", one.head, explanation, fix, ("weights-rearranged", "exchanged"), edited)]
+            yield Correction("weights-rearranged", one.head, explanation, fix, ("weights-rearranged", "exchanged"), edited)
 
 
-def rearranged_values(pairing: Pairing) -> Iterator[list[Correction]]:
+def rearranged_values(pairing: Pairing) -> Iterator[Correction]:
     """An operand or the result holds the right values in other places, whichever operators moved them."""
     original, twin, trial = pairing.original, pairing.twin, pairing.trial
     places = [pair for one, other in pairing.equal for pair in zip(one.inputs, other.inputs, strict=False)]
@@ -86,7 +85,9 @@ def rearranged_values(pairing: Pairing) -> Iterator[list[Correction]]:
             continue
         y = trial.block.output.to_original(y) if is_result else y
         axes = ("the batch", "the channels", "height", "width") if x.ndim == 4 and trial.block.output.axis == 1 else ()
-        if not (order := order_of(x, y, trial.block.limit, axes)):
+        movers = _movers(original, ours)
+        moved = bool(movers) and movers[0].inputs[0] in pairing.common
+        if not (order := order_of(x, y, trial.block.limit, axes, moved)):
             continue
         inputs = {name: own for name, own in pairing.common.items() if name != ours}
         edited = trial.twin_agrees(partial(graft, twin, theirs, original, ours, inputs))
@@ -97,7 +98,6 @@ def rearranged_values(pairing: Pairing) -> Iterator[list[Correction]]:
             feeds = [given | {theirs: a[ours].reshape(b[theirs].shape).astype(y.dtype)} for given, a, b in batches]
             if not trial.twin_agrees(partial(excerpt, twin, twin.output, [theirs]), feeds):
                 continue
-        movers = _movers(original, ours)
         these, those = (listed(map(_spelling, nodes)) or "nothing" for nodes in (movers, _movers(twin, theirs)))
         explanation = (
             f"{ours!r} has the right values, but {order.text}. The original orders them with {these}, and the converted "
@@ -105,7 +105,7 @@ def rearranged_values(pairing: Pairing) -> Iterator[list[Correction]]:
         )
         contrast = Contrast("settings", repr(ours), {"ordered by": these}, {"ordered by": those})
         fix = f"Order the values as the original does, with {these}."
-        yield [Correction("values-rearranged", movers[0] if movers else ours, explanation, fix, those, edited, contrast)]
+        yield Correction("values-rearranged", movers[0] if movers else ours, explanation, fix, those, edited, contrast)
 
 
 def _other_orders(pairing: Pairing, node: Node, partner: Operation) -> list[tuple[str, ...]]:
@@ -137,8 +137,8 @@ def _with_exchanged_weights(form: Form, one: Operation, other: Operation) -> Gra
 def _movers(form: Form, tensor: str) -> list[Node]:
     """The last run of nodes ahead of a tensor that only move values."""
     nodes: list[Node] = []
-    while (node := form.graph.producers.get(tensor)) and not (nodes and node.op not in _SHUFFLES):
-        nodes[:0] = [node] * (node.op in _SHUFFLES)
+    while (node := form.graph.producers.get(tensor)) and not (nodes and node.op not in SHUFFLES):
+        nodes[:0] = [node] * (node.op in SHUFFLES)
         tensor = form.operands(node)[0]
     return nodes
 
