@@ -15,8 +15,7 @@ def neighbourhoods(blocks: Sequence[Block], suspects: Collection[Block]) -> list
     for block in (block for block in blocks if block in suspects):
         run, paths = {block}, [[block]]
         for path in paths:
-            starts = dict.fromkeys((*path[-1].inputs, *path[-1].converted_inputs))
-            for earlier in filter(None, map(writers.get, starts)):
+            for earlier in filter(None, map(writers.get, path[-1].value_inputs)):
                 if earlier in suspects:
                     run.update((*path, earlier))
                 elif not earlier.linear and len(path) <= MOST_BETWEEN:
@@ -27,7 +26,7 @@ def neighbourhoods(blocks: Sequence[Block], suspects: Collection[Block]) -> list
 
 def joined(models: ModelPair, blocks: Sequence[Block], run: Sequence[Block]) -> Iterator[Block]:
     """The blocks that the run makes without the boundaries inside it."""
-    inner = {block.output for block in run} & {start for b in run for start in (*b.inputs, *b.converted_inputs)}
-    changed = {b.output for b in blocks if b in run or not inner.isdisjoint((*b.inputs, *b.converted_inputs))}
+    inner = {block.output for block in run} & {start for block in run for start in block.value_inputs}
+    changed = {b.output for b in blocks if b in run or not inner.isdisjoint(b.value_inputs)}
     boundaries = [block.output for block in blocks if block.output not in inner]
     return (block for block in blocks_between(models, boundaries) if block.output in changed)

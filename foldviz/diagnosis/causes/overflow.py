@@ -11,6 +11,7 @@ from foldviz.diagnosis.causes.catalogued import Catalogued
 from foldviz.diagnosis.faults import Fault, Words, joined
 from foldviz.drift import Block, ModelPair, numbers
 from foldviz.drift.measuring import Activations
+from foldviz.errors import CannotRun
 from foldviz.graph import Draft, Editor, Graph, Node, Port, Tensor
 from foldviz.graph.tensor import is_float
 from foldviz.runtime.number_types import HALVES
@@ -120,7 +121,10 @@ def overflow(block: Block, wide: Graph) -> Overflow | None:
     for node in block.converted_nodes:
         if block.models.converted.network.shapes.dtype(node.outputs[0]) == np.float32:
             continue
-        results = block.run(wide.piece(node.outputs[:1]), block.converted_feeds())
+        try:
+            results = block.run(wide.piece(node.outputs[:1]), block.converted_feeds())
+        except CannotRun:  # the original's activations do not fit it
+            return None
         sizes = np.abs(np.concatenate([numbers(result).ravel() for result in results]))
         if FLOAT16_MAX < sizes.max(initial=0) < math.inf:
             return Overflow(node, float(sizes.max()), float(np.mean(sizes > FLOAT16_MAX)))

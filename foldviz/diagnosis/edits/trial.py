@@ -66,7 +66,8 @@ class Trial:
     def original_agrees(self, make: Make) -> Graph | None:
         """The edited original block, if it gives the converted one's result."""
         graph, results = self._run(make, self.original.feeds, lambda piece: piece)
-        return graph if self.test.size and self._agree(results, self.test.observed, self.test.rounding) else None
+        tolerance = max(self.test.rounding, self.block.limit * self.test.size)
+        return graph if self.test.size and self._agree(results, self.test.observed, tolerance) else None
 
     def _run(
         self, make: Make, feeds: Sequence[Feeds], prepare: Callable[[Graph], Graph]

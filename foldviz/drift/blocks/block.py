@@ -33,6 +33,8 @@ class Side:
         self._whole, self._starts = canonical.between(end, stops)
         self.nodes = tuple(filter(canonical.on_data_path, self._whole))
         self.inputs = tuple(stops[canonical.first_copy.get(name, name)] for name in self._starts)
+        read = {end, *(name for node in self.nodes for name in node.reads())}  # of the others, only the shape counts
+        self.value_inputs = tuple(start for name, start in zip(self._starts, self.inputs, strict=True) if name in read)
         stage = canonical.stage_of.get(end)
         self.head = stage.head if stage and stage.head in self.nodes else next(iter(self.nodes), None)
         self.name = self.head.label if self.head else end
@@ -68,7 +70,8 @@ class Block:
         self.converted_inputs = converted.inputs
         pairs, theirs = (models.linear.get(node.name) for node in self.nodes), set(converted.nodes)
         self.linear = tuple(pair for pair in pairs if pair and pair.converted.node in theirs)
-        self.tried_inputs = converted.inputs  # of the side that runs on the other's activations
+        self.value_inputs = {*original.value_inputs, *converted.value_inputs}
+        self.tried_inputs = converted.value_inputs  # of the side that runs on the other's activations
         self.passes_maps = not self.linear  # whether a per-channel map on its inputs may come out as one
 
     # Running
