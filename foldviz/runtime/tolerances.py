@@ -41,6 +41,7 @@ MAX_RESIDUAL = 1 / 3  # a cause must remove two thirds of a block's error, besid
 GROWTH = 3  # inherited rounding error grows by less than this factor across a correct block, as a rule
 EIGHT_BITS = 2**-6  # the relative error of a bell-shaped weight that has one 8-bit scale
 FACTOR_ROUNDING = 5e-7  # a fold in float32 rounds each channel's factor a handful of times
+PARAMETER_CHANGE = 1e-4  # a factor this near 1 is listed as unchanged, and a bias this near the exact one as right
 
 # Whole networks
 BAND = 3  # times the typical rounding error from the input on: the top of the band that plots show

@@ -2,23 +2,25 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
 import anywidget
+import msgspec
 import traitlets
 from IPython.core.getipython import get_ipython
 
 from foldviz.api.comparison import Comparison
-from foldviz.drawing.viewer.snapshot import Snapshot, SnapshotWidget, close_on_rerun
+from foldviz.drawing.viewer.snapshot import KERNEL_CSS, KERNEL_SCRIPT, Snapshot, SnapshotWidget, close_on_rerun
 from foldviz.drawing.viewer.widget import GraphView
 from foldviz.errors import FoldvizError
 from foldviz.folding import Step, Stepper
 from foldviz.formats.files.reading import require_file
 from foldviz.progress import one_bar
-from foldviz.report import sections
+from foldviz.report.page import read, stylesheet
 from foldviz.runtime.data.folders import ARRAY_SUFFIXES
 from foldviz.saving import expanded
 from foldviz.text import printable
@@ -28,26 +30,35 @@ from foldviz.widgets.linked_graphs import LinkedGraphs
 from foldviz.widgets.panels.page import Page
 from foldviz.widgets.state import ExplorerState
 
+_SCRIPTS = ("pictures.js", "explorer.js")
 PROGRESS_INTERVAL = 0.1  # seconds
 FIRST_PLOTS_TIMEOUT = 5.0  # seconds that a cell waits for the plots of the first snapshot
+
+
+def _plain(value: Any, _: object) -> Any:
+    """With `Html` as plain strings, since marimo sends a subclass of str as an object."""
+    return msgspec.to_builtins(value, enc_hook=str.__str__)
 
 
 class Explorer(ExplorerState, SnapshotWidget, anywidget.AnyWidget):
     """Made by `fv.explore`. Setting one of its traits does what the matching click does."""
 
-    _esm = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
-    _css = sections.stylesheet() + Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
+    _esm = "".join(
+        [KERNEL_SCRIPT, read("plots.js"), *(Path(__file__).with_name(x).read_text("utf-8") for x in _SCRIPTS)]
+    )
+    _css = KERNEL_CSS + stylesheet() + Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
 
-    _frame = traitlets.Dict().tag(sync=True)
-    _status = traitlets.Unicode().tag(sync=True)
+    _frame = traitlets.Dict().tag(sync=True, to_json=_plain)
+    _status = traitlets.Unicode().tag(sync=True, to_json=_plain)
     _pictures = traitlets.Dict().tag(sync=True)
     _graphs = traitlets.List(traitlets.Unicode()).tag(sync=True)
 
-    def __init__(self, subject: Any, target: str | None, height: int, theme: str, data: Mapping[str, Any]) -> None:
-        """`data` holds the arguments for `fv.compare`."""
+    def __init__(
+        self, subject: Any, start: Mapping[str, Any], height: int, theme: str, data: Mapping[str, Any]
+    ) -> None:
+        """`start` holds the target, tab and layer to open with, and `data` the arguments for `fv.compare`."""
         self._look, self._reported = {"height": height, "theme": theme}, 0.0
         self._linked: LinkedGraphs | None = None
-        self._last_plots: dict[str, str] = {}  # the snapshot keeps them on a tab that has none
         super().__init__(**data)
         self.on_msg(self._receive)
         close_on_rerun(self)
@@ -56,13 +67,13 @@ class Explorer(ExplorerState, SnapshotWidget, anywidget.AnyWidget):
             self._shell.events.register("post_run_cell", self._cell_ran)
         with self.changing():
             try:
-                self.load(subject, target)
+                self.load(subject, start["target"])
             except FoldvizError as error:
                 if not isinstance(subject, str | PathLike | tuple):
                     self.close()
                     raise
-                # The last of a pair is its weights. The definition alone could open with others from its folder.
-                self.options["path"] = str(subject[-1] if isinstance(subject, tuple) else subject)
+                paths = subject if isinstance(subject, tuple) else (subject,)
+                self.options["opening"] = {**start, **dict(zip(("path", "weights"), paths, strict=False))}
                 self.notify(str(error), "bad")
 
     @property
@@ -89,9 +100,9 @@ class Explorer(ExplorerState, SnapshotWidget, anywidget.AnyWidget):
     def snapshot(self) -> Snapshot | None:
         with self._lock:
             if not self._linked:
-                return None
+                return Snapshot(self.notice.text, {}) if self.notice else None
             graphs = zip(("The graph", "The converted graph"), self._linked.views, strict=False)
-            return Snapshot(caption(self), {title: view.svg() for title, view in graphs}, self._last_plots)
+            return Snapshot(caption(self), {title: view.svg() for title, view in graphs}, self.plots.urls())
 
     def close(self) -> None:
         """Stop all work and release the networks."""
@@ -104,7 +115,7 @@ class Explorer(ExplorerState, SnapshotWidget, anywidget.AnyWidget):
                     self._linked.close()
                 if self._shell:
                     self._shell.events.unregister("post_run_cell", self._cell_ran)
-                self._linked, self._frame, self._pictures, self._last_plots = None, {}, {}, {}
+                self._linked, self._frame, self._pictures = None, {}, {}
 
     def __repr__(self) -> str:
         return printable(f"<Explorer of {self.original.name if self.subject else 'nothing'}>")
@@ -122,9 +133,7 @@ class Explorer(ExplorerState, SnapshotWidget, anywidget.AnyWidget):
             self.refresh()
 
     def _fold(self, step: Step) -> None:
-        with self.changing():
-            if step in self.stepper.pending:
-                self.act("take", number=self.stepper.steps.index(step) + 1)
+        self.act("take", layer=step.subject[0].name, kind=step.kind)
 
     # Rendering.
 
@@ -132,7 +141,12 @@ class Explorer(ExplorerState, SnapshotWidget, anywidget.AnyWidget):
     def _opening(self, subject: Stepper | Comparison) -> Iterator[None]:
         """Draw the new graphs without the lock, and swap them in unless opening is stopped."""
         spare: LinkedGraphs | None = LinkedGraphs(
-            subject, self._fold, lambda layer: self.set_trait("layer", layer), self.refresh, **self._look
+            subject,
+            partial(self.set_trait, "layer"),
+            self.refresh,
+            on_fold=self._fold,
+            on_back=partial(self.act, "back"),
+            **self._look,
         )
         with self.changing():
             try:
@@ -152,7 +166,9 @@ class Explorer(ExplorerState, SnapshotWidget, anywidget.AnyWidget):
         page = Page(self)
         shown = frame(page, self._frame) | {"height": self._look["height"]}
         self._suggest_channel(page.channel)
-        self.plots.show(page.plots, linked.original.resolved_theme if linked else "light", self.options["scale"])
+        self.plots.show(
+            page.plots, linked.original.resolved_theme if linked else "light", self.options["scale"], page.about
+        )
         with self.hold_sync():
             self._frame, self._status = shown, status(self)
             self._render_plots()
@@ -166,8 +182,6 @@ class Explorer(ExplorerState, SnapshotWidget, anywidget.AnyWidget):
         with self._lock:
             if self._linked:
                 self._pictures = self.plots.pictures()
-                drawn = {title: picture["url"] for title, picture in self._pictures.items() if "url" in picture}
-                self._last_plots = drawn or self._last_plots
                 self._update_snapshot()
 
     def _prepare_snapshot(self) -> None:
@@ -207,7 +221,7 @@ def explore(
         raise FoldvizError("A stepper has its target already. Give target= to fv.Stepper.")
     if theme not in ("auto", "light", "dark") or height < 160:
         raise FoldvizError('The theme is "auto", "light" or "dark", and the height at least 160 pixels.')
-    explorer = Explorer(subject, target, height, theme, data)
+    explorer = Explorer(subject, {"target": target, "tab": tab, "layer": layer}, height, theme, data)
     explorer.act("option", name="classes", value=tuple(classes))
     if explorer.tabs:
         explorer.layer, explorer.tab = layer or explorer.layer, tab or explorer.tab

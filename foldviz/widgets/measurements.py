@@ -6,8 +6,10 @@ from itertools import islice, tee
 from typing import Any, NoReturn
 
 from foldviz.api.comparison import Comparison, compare, compare_first
+from foldviz.api.network import Network
 from foldviz.diagnosis.findings import Finding
 from foldviz.drift import CanonicalGraph
+from foldviz.drift.channels import Channels
 from foldviz.drift.matching import StructureMatching
 from foldviz.drift.measuring import Weights
 from foldviz.drift.measuring.batching import AS_GIVEN
@@ -132,9 +134,21 @@ class Measurements:
 
         return self.runs.need(("own errors", sample), "Trying each block alone", measured)
 
+    def channels(self, sample: int | None = None) -> Channels:
+        comparison = self.layers(sample)
+
+        def ranked() -> Channels:
+            _ = comparison.channels.changed
+            return comparison.channels
+
+        return self.runs.need(("channels", sample), "Ranking the channels", ranked)
+
     def findings(self) -> Sequence[Finding]:
         comparison = self.comparison()
         return () if comparison.verdict.same else self.runs.need("findings", "Diagnosing", lambda: comparison.findings)
+
+    def repaired(self) -> Network:
+        return self.runs.need("repaired", "Trying a repair", self.comparison().repaired)
 
     def latency(self) -> Latency:
         return self.runs.need("latency", "Timing", self.comparison().latency)

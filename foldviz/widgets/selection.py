@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-import numpy as np
-
 from foldviz.api.comparison import Comparison
 from foldviz.diagnosis.findings import Finding
 from foldviz.errors import FoldvizError
 from foldviz.folding import Refusal, Step, Stepper
+from foldviz.folding.timeline import Bookmark
 from foldviz.report import sections
+from foldviz.report.steps import first_channel
 
 LONG_JUMP = 8  # steps; a longer move to either end leaves the selection where it was
 
@@ -20,13 +20,15 @@ def layer_named(subject: Stepper | Comparison, name: str) -> str:
         if node := network.by_name.get(name) or network.by_label.get(name):
             return node.label
     if isinstance(subject, Comparison):
-        return sections.label_of(subject.layer(name))
+        return subject.layer(name).label
     return subject.original.node(name).label
 
 
-def after_move(stepper: Stepper, before: Sequence[Step], has_selection: bool) -> Step | Refusal | None:
+def after_move(stepper: Stepper, start: Bookmark | None, has_selection: bool) -> Step | Refusal | None:
     """The step that was just taken, or just taken back. None leaves the selection alone."""
-    position, steps = stepper.position, stepper.steps
+    position, steps, before = stepper.position, stepper.steps, start.taken if start else []
+    if start and (start.target != stepper.target or steps[: min(position, len(before))] != before[:position]):
+        return None  # other steps have taken the place of those before
     if has_selection and abs(position - len(before)) > LONG_JUMP and position in (0, len(steps)):
         return None
     if position < len(before):
@@ -49,7 +51,7 @@ def first_finding(result: Comparison, findings: Sequence[Finding]) -> tuple[str,
     if findings:
         layer, channels = sections.main_layer_of(result, findings[0]), findings[0].channels
     else:
-        layer, channels = sections.label_of(max(result.layers, key=lambda row: row.error)), ()
+        layer, channels = max(result.layers, key=lambda row: row.error).label, ()
     return layer, int(channels[0]) if len(channels) else default_channel(result, layer)
 
 
@@ -61,5 +63,5 @@ def default_channel(subject: Stepper | Comparison | None, layer: str) -> int:
     elif subject:
         for pattern in subject.patterns_at(layer):
             if isinstance(pattern, Step) and "gamma" in pattern.numbers:
-                return int(np.abs(pattern.numbers["gamma"]).argmax())
+                return first_channel(pattern)
     return 0
