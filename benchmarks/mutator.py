@@ -58,7 +58,9 @@ class Mutator:
         return options[self.random.integers(len(options))]
 
     def floats(self, node, wanted):
-        arrays = ((i, numpy_helper.to_array(self.constants[x])) for i, x in enumerate(node.input) if x in self.constants)
+        arrays = (
+            (i, numpy_helper.to_array(self.constants[x])) for i, x in enumerate(node.input) if x in self.constants
+        )
         return [(slot, x) for slot, x in arrays if x.dtype.kind == "f" and wanted(x)]
 
     def set(self, node, slot, values):
@@ -69,7 +71,9 @@ class Mutator:
         opset = next(entry.version for entry in self.model.opset_import if entry.domain in ("", "ai.onnx"))
         schema = onnx.defs.get_schema(node.op_type, opset).attributes if onnx.defs.has(node.op_type, opset) else {}
         values = {name: each.default_value for name, each in schema.items() if each.default_value.type}
-        values = {name: helper.get_attribute_value(x) for name, x in (values | {a.name: a for a in node.attribute}).items()}
+        values = {
+            name: helper.get_attribute_value(x) for name, x in (values | {a.name: a for a in node.attribute}).items()
+        }
         options = []
         for name, value in values.items():
             if isinstance(value, float) and name != "momentum":
@@ -160,14 +164,21 @@ class Mutator:
             return "swapped", "operands-swapped values-rearranged weights-rearranged"
         slot, earlier = self.pick(slots), self.nodes[: self.nodes.index(node)]
         node.input[slot] = self.pick(earlier[-12:]).output[0]
-        return f"operand {slot} is {node.input[slot]}", "operands-swapped operator-missing operator-added activation-differs"
+        return (
+            f"operand {slot} is {node.input[slot]}",
+            "operands-swapped operator-missing operator-added activation-differs",
+        )
 
     def removal(self, node):
         if node.op_type in ("Identity", "Reshape", "Cast", "Squeeze", "Unsqueeze") or len(node.output) > 1:
             return None
         old, source = node.op_type, self.pick([name for name in node.input if name in self.data])
         node.CopyFrom(helper.make_node("Identity", [source], node.output, node.name))
-        also = {"BatchNormalization": "bn-dropped", "Add": "weights-differ conv-bias-dropped", "Transpose": "values-rearranged"}
+        also = {
+            "BatchNormalization": "bn-dropped",
+            "Add": "weights-differ conv-bias-dropped",
+            "Transpose": "values-rearranged",
+        }
         return f"was {old}", f"operator-missing activation-differs {also.get(old, '')}"
 
     def insertion(self, node):
@@ -175,5 +186,7 @@ class Mutator:
             return None
         op, result = self.pick(["Relu", "Tanh", "Softmax", "Sigmoid"]), node.output[0]
         node.output[0] = f"{result}.before"
-        self.graph.node.insert(list(self.graph.node).index(node) + 1, helper.make_node(op, node.output[:1], [result], "new"))
+        self.graph.node.insert(
+            list(self.graph.node).index(node) + 1, helper.make_node(op, node.output[:1], [result], "new")
+        )
         return op, "operator-added activation-differs"

@@ -10,6 +10,7 @@ from foldviz.drift import Pins
 from foldviz.drift.measuring import Metric
 from foldviz.drift.pipeline import first_batches, measure
 from foldviz.drift.recording_pipeline import measure_recording
+from foldviz.errors import FoldvizError
 from foldviz.formats.recordings import is_recording, read_recording
 from foldviz.progress import one_bar
 from foldviz.runtime.backends.backend import Backend
@@ -68,6 +69,14 @@ class Comparison(Diagnosis):
     def plot_map(self, layer: str, channel: int = 0, ax: Any = None, **options: Any) -> Any:
         """Where in the image one channel differs."""
         return self._plot("error_map", layer, channel, ax=ax, **options)
+
+    def plot_difference(self, finding: int = 0, ax: Any = None, **options: Any) -> Any:
+        """The two activation curves or the two weights of a finding, by its place in `findings`."""
+        from foldviz import plots
+
+        if not -len(self.findings) <= finding < len(self.findings):
+            raise FoldvizError(f"There is no finding {finding}: this comparison has {len(self.findings)}.")
+        return plots.difference(self.findings[finding], ax, **options)
 
     def _plot(self, name: str, *arguments: Any, **options: Any) -> Any:
         from foldviz import plots

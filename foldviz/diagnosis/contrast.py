@@ -1,14 +1,16 @@
 """`Contrast`: the very thing that differs between the two networks, for showing side by side."""
 
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Literal
 
 from foldviz.graph import Array
 
 
-class Contrast(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Contrast:
     kind: Literal["settings", "curves", "weights"]
     title: str
-    original: Any  # texts by name; a curve's values; or a matrix
+    original: Any  # texts by name; a curve's values; or a weight as a matrix, thinned out if it is large
     converted: Any
-    labels: tuple[str, str] = ("original", "converted")
     positions: Array | None = None  # a curve's inputs; or for each converted row, the original's row that it holds
+    rows: int = 0  # of the whole weight

@@ -171,7 +171,9 @@ class Diagnoser:
     def _add_overflow(self, block: Block, overflow: Overflow, errors: Errors | None) -> None:
         nodes = standing_for(block, overflow.node)
         stretch = stretch_from(self.models, overflow.node)
-        self.observations.append(Overflowed("float16-overflow", block, nodes, errors, overflow=overflow, stretch=stretch))
+        self.observations.append(
+            Overflowed("float16-overflow", block, nodes, errors, overflow=overflow, stretch=stretch)
+        )
 
     def _is_in_stretch(self, block: Block) -> bool:
         """Whether it only passes on the infinities of an overflow that is known."""

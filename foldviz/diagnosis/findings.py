@@ -1,14 +1,16 @@
 """One fault, as users see it."""
 
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from foldviz.diagnosis.contrast import Contrast
 from foldviz.table import Table
 from foldviz.text import counted, html_text, listed, printable
 
 COLUMNS = ("cause", "layer", "nodes", "converted_nodes", "channels", "explanation", "evidence", "share", "fix")
+COSTLY = 0.5  # a finding is marked if its share is at least this part of the largest one
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,6 +26,8 @@ class Finding:
     parameters: Mapping[str, Any] = field(default_factory=dict)  # the fitted values
     output_errors: tuple[float, float] | None = None  # as it is, and with this fault alone put right
     samples: int = 0  # how many those were measured on
+    contrast: Contrast | None = None  # the two settings, curves or weights that differ
+    costliest: bool = False  # whether it is among those of several findings that cost most at the outputs
 
     @property
     def share(self) -> float | None:
@@ -48,13 +52,24 @@ class Finding:
     @property
     def details(self) -> str:
         worst = f"Worst channels in '{self.layer}': {listed(map(str, self.channels), 9)}." if self.channels else ""
-        return " ".join(filter(None, [self.evidence, worst, self.effect]))
+        return " ".join(filter(None, [self.evidence, worst, self.effect, "It costs most." * self.costliest]))
 
     def __str__(self) -> str:
         return " ".join(filter(None, [f"{self.cause}:", self.explanation, self.details, "Fix:", self.fix]))
 
     def __repr__(self) -> str:
         return f"<Finding {self.cause} at {self.layer!r}>"
+
+
+def with_costliest_marked(findings: Sequence[Finding]) -> list[Finding]:
+    least = COSTLY * max((finding.share or 0 for finding in findings), default=0)
+    marks = (len(findings) > 1 and 0 < least <= (finding.share or 0) for finding in findings)
+    return [replace(finding, costliest=mark) for finding, mark in zip(findings, marks, strict=True)]
+
+
+def costliest(findings: Iterable[Finding]) -> Finding | None:
+    """The one to look at first. If none has a share, that is the earliest."""
+    return max(findings, key=lambda finding: finding.share or 0, default=None)
 
 
 class Findings(Table[Finding]):

@@ -11,7 +11,7 @@ from foldviz.diagnosis.causes.collapse import COLLAPSE, collapse
 from foldviz.diagnosis.causes.shared_quantiser import shared_quantisers
 from foldviz.diagnosis.diagnoser import Diagnoser
 from foldviz.diagnosis.faults import Fault
-from foldviz.diagnosis.findings import Finding, Findings
+from foldviz.diagnosis.findings import Finding, Findings, with_costliest_marked
 from foldviz.diagnosis.repair import repaired
 from foldviz.drift import Block, Measurement, ModelPair, Outcome
 from foldviz.drift.rows import LAYER_COLUMNS
@@ -49,9 +49,10 @@ class Diagnosis(Measurement):
                     fault.parameters,
                     None if error is None else (error, _error_without(models, fault, faults)),
                     models.samples,
+                    fault.observations[0].contrast,
                 )
             )
-        return Findings([*findings, *self._beyond_blocks()]).protecting(self.read_from)
+        return Findings(with_costliest_marked([*findings, *self._beyond_blocks()])).protecting(self.read_from)
 
     @np.errstate(all="ignore")
     def repaired(self) -> Graph:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from foldviz.diagnosis.findings import Finding
+from foldviz.diagnosis.findings import Finding, costliest
 from foldviz.diagnosis.result import Diagnosis
 from foldviz.drawing import draw
 from foldviz.drawing.heat import Heat
@@ -18,6 +18,7 @@ from foldviz.report.page import document, read
 from foldviz.saving import PathLike, require_writable, write_file
 from foldviz.text import counted, listed
 
+CARD_PLOT = 640  # pixels
 DETAILED_LAYERS = 3  # those with findings first, then those with the largest own error
 MAX_DETAILED, MAX_ROWS = 6, 2000
 RANKED_CHANNELS = 10
@@ -36,7 +37,7 @@ def page(result: Diagnosis, classes: Sequence[str]) -> str:
     found = () if result.verdict.same else result.findings
     _ = result.ranking  # measures the own errors, with a progress bar
     own = {row.name: row.own_error for row in result.layers}
-    first = next((sections.main_layer_of(result, finding) for finding in found), "")
+    first = sections.main_layer_of(result, worst) if (worst := costliest(found)) else ""
     inexact = getattr(result.converted, "inexact", ())
     detailed, ranked = _detailed(result, found, own), result.channels
     plotted = {row.label for row in detailed}
@@ -47,7 +48,7 @@ def page(result: Diagnosis, classes: Sequence[str]) -> str:
         sections.verdict(result),
         note(f"The converted network is inexact on purpose: {listed(inexact)}.", tone="warning") if inexact else None,
         _facts(result),
-        (tag("h2", "Findings"), sections.findings(result, found, plotted=plotted)) if found else None,
+        (tag("h2", "Findings"), sections.findings(result, found, _in_card, plotted=plotted)) if found else None,
         sections.accuracy(result, classes=classes),
         tag("h2", "The graphs, by each block's own error"),
         _graphs(result, own, first),
@@ -102,6 +103,10 @@ def _graphs(result: Diagnosis, own: dict[str, float], selected: str) -> Html:
             panes.append(tag("div.graph", tag("h3", side.capitalize()), viewer, id=side))
     rows = [(r.label, r.labels, r.converted_label, r.converted_labels) for r in result.layers]
     return tag("div.graphs", panes, data_rows=json.dumps(rows), data_selected=selected)
+
+
+def _in_card(plot: figures.Plot) -> Html:
+    return tag("div.figures", plot.for_file(CARD_PLOT), style=f"--columns:1;max-width:{CARD_PLOT}px")
 
 
 def _detailed(result: Diagnosis, found: Iterable[Finding], own: dict[str, float]) -> list[LayerDrift]:

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from foldviz.diagnosis.findings import Finding
 from foldviz.diagnosis.result import Diagnosis
 from foldviz.drift import WeightDrift
 from foldviz.report.markup import Html, tag
@@ -47,6 +48,10 @@ class Plot(NamedTuple):
 
     def for_file(self, width: int, theme: str = "light") -> Html:
         return self.figure(self.render(width, theme, FILE_SCALE, small=True))
+
+
+def difference(finding: Finding, number: int) -> Plot:
+    return Plot(f"What differs in finding {number}", "difference", (finding,), selects=False, height=190)
 
 
 def depth(result: Diagnosis, layer: str | None = None) -> Plot:

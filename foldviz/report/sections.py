@@ -1,7 +1,7 @@
 """A comparison as HTML, for the report and the explorer. What can be clicked asks for the action "select"."""
 
 import io
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 
 import numpy as np
 from PIL import Image
@@ -12,10 +12,11 @@ from foldviz.drift import LayerDrift, Outcome, WeightDrift
 from foldviz.drift.measuring import Flip
 from foldviz.errors import FoldvizError
 from foldviz.graph import Array
+from foldviz.report.figures import Plot, difference
 from foldviz.report.markup import Html, action, facts, join, link, note, row, table, tag
 from foldviz.text import counted, data_url
 
-MAX_LINKS, MAX_UNMATCHED = 8, 200
+MAX_LINKS, MAX_UNMATCHED, MAX_PLOTTED = 8, 200, 6
 TONES = {Outcome.SAME: "good", Outcome.LOSSY: "lossy", Outcome.DIFFERENT: "bad", Outcome.CANNOT_TELL: "unsure"}
 THUMBNAIL = 128  # pixels
 
@@ -25,10 +26,15 @@ def verdict(result: Diagnosis) -> Html:
 
 
 def findings(
-    result: Diagnosis, found: Iterable[Finding], selected: str = "", plotted: Container[str] | None = None
+    result: Diagnosis,
+    found: Iterable[Finding],
+    draw: Callable[[Plot], Html],
+    selected: str = "",
+    plotted: Container[str] | None = None,
 ) -> Html:
     """`plotted` names the layers that have plots to link to. By default, all do."""
-    return join(_finding(result, finding, selected, plotted) for finding in found)
+    contrasts = ((finding, _contrast(finding, number, draw)) for number, finding in enumerate(found, 1))
+    return join(_finding(result, finding, contrast, selected, plotted) for finding, contrast in contrasts)
 
 
 def layers_of(result: Diagnosis, finding: Finding) -> list[str]:
@@ -52,7 +58,18 @@ def weights_of(result: Diagnosis, layer: str) -> WeightDrift | None:
         return None
 
 
-def _finding(result: Diagnosis, finding: Finding, selected: str, plotted: Container[str] | None) -> Html:
+def _contrast(finding: Finding, number: int, draw: Callable[[Plot], Html]) -> Html | None:
+    if (contrast := finding.contrast) is None:
+        return None
+    if contrast.kind != "settings":
+        return draw(difference(finding, number)) if number <= MAX_PLOTTED or finding.costliest else None
+    rows = (row(name, value, contrast.converted[name]) for name, value in contrast.original.items())
+    return table((contrast.title, "original", "converted"), rows, "contrast")
+
+
+def _finding(
+    result: Diagnosis, finding: Finding, contrast: Html | None, selected: str, plotted: Container[str] | None
+) -> Html:
     layers, channels = layers_of(result, finding), [int(channel) for channel in finding.channels]
     first = main_layer_of(result, finding)
     tabs = ["Activations", *["Weights"] * (weights_of(result, first) is not None)]
@@ -60,8 +77,14 @@ def _finding(result: Diagnosis, finding: Finding, selected: str, plotted: Contai
     plots = [link(tab.lower(), "select", layer=first, tab=tab, **worst) for tab in tabs]
     return tag(
         "article.card",
-        tag("h3", tag("span.badge.bad", finding.cause), first),
+        tag(
+            "h3",
+            tag("span.badge.bad", finding.cause),
+            tag("span.badge", "costs most") if finding.costliest else None,
+            first,
+        ),
         tag("p", finding.explanation),
+        contrast,
         facts(
             ("Where", _some([link(layer, "select", layer=layer) for layer in layers])),
             ("Channels", _some([link(str(c), "select", layer=first, channel=c, tab="Activations") for c in channels])),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from foldviz.api.comparison import Comparison
-from foldviz.diagnosis.findings import Finding
+from foldviz.diagnosis.findings import Finding, costliest
 from foldviz.errors import FoldvizError
 from foldviz.folding import Refusal, Step, Stepper
 from foldviz.folding.timeline import Bookmark
@@ -46,10 +46,10 @@ def layer_of(stepper: Stepper, pattern: Step | Refusal) -> str:
     return (targets or pattern.subject)[0].label
 
 
-def first_finding(result: Comparison, findings: Sequence[Finding]) -> tuple[str, int]:
+def costliest_finding(result: Comparison, findings: Sequence[Finding]) -> tuple[str, int]:
     """Its layer and worst channel. With no finding, those of the largest error."""
-    if findings:
-        layer, channels = sections.main_layer_of(result, findings[0]), findings[0].channels
+    if finding := costliest(findings):
+        layer, channels = sections.main_layer_of(result, finding), finding.channels
     else:
         layer, channels = max(result.layers, key=lambda row: row.error).label, ()
     return layer, int(channels[0]) if len(channels) else default_channel(result, layer)

@@ -56,7 +56,7 @@ class ExplorerState(traitlets.HasTraits):
         self._lock, self._depth = RLock(), 0
         self._data = {"inputs": inputs, "labels": labels, "metric": metric, "providers": providers}
         self._shown: Bookmark | None = None  # the stepper at the last update
-        self._awaits_finding = False  # a comparison opens on its first finding, unless the user selects first
+        self._awaits_finding = False  # a comparison opens on its costliest finding, unless the user selects first
         self._channel_chosen, self._suggested = False, 0  # until the user chooses, each layer has a default channel
         self.subject: Stepper | Comparison | None = None
         self.notice: Notice | None = None
@@ -250,7 +250,7 @@ class ExplorerState(traitlets.HasTraits):
         """Select where the fault is, once the drift is known, unless the user has made a selection."""
         with suppress(Exception):  # it is pending, or the header shows the error
             if self._awaits_finding:
-                self.layer, channel = selection.first_finding(self.drift.comparison(), self.drift.findings())
+                self.layer, channel = selection.costliest_finding(self.drift.comparison(), self.drift.findings())
                 self._suggest_channel(channel)
             elif self.folding and self.network.inexact and not self._channel_chosen:
                 self._suggest_channel(selection.default_channel(self.drift.comparison(), self.layer))

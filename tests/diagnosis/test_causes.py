@@ -112,22 +112,21 @@ def test_a_fault_shows_through_a_coarse_number_type(cause, form):
 
 
 @pytest.mark.parametrize(
-    ("place", "fault", "first", "words"),
+    ("place", "fault", "cause", "first", "words"),
     [
-        ("conv3", "kernel-flipped", "conv3", "The weights of Conv 'conv3' differ in 6 of 6 channels."),
-        ("conv3", "filter-zeroed", "conv3", "differ in 1 of 6 channels"),
-        ("conv4", "weights-noisy", "conv4", "The weights of Conv 'conv4' differ"),
-        ("bn5", "beta-negated", "conv4", "The results differ by a constant in 6 of 6 channels."),
-        ("relu1", "activation-dropped", "conv1", "The converted block has no Relu."),
-        ("leakyrelu1", "activation-swapped", "conv2", "has Elu where the original has LeakyRelu"),
-        ("maxpool1", "pool-swapped", "maxpool1", "has AveragePool where the original has MaxPool"),
+        ("conv3", "kernel-flipped", "weights-rearranged", "conv3", "flipped, in reverse order along"),
+        ("conv3", "filter-zeroed", "weights-differ", "conv3", "is zero in 1 of 6 channels"),
+        ("conv4", "weights-noisy", "weights-differ", "conv4", "The weight of Conv 'conv4' differs"),
+        ("bn5", "beta-negated", "weights-differ", "conv4", "The bias of Conv 'conv4' differs"),
+        ("relu1", "activation-dropped", "operator-missing", "relu1", "lacks Relu 'relu1'"),
+        ("leakyrelu1", "activation-swapped", "activation-differs", "leakyrelu1", "the original applies LeakyRelu"),
+        ("maxpool1", "pool-swapped", "operator-missing", "maxpool1", "has AveragePool"),
     ],
 )
-def test_what_the_catalogue_lacks_is_unknown_at_the_right_block(place, fault, first, words):
+def test_what_the_catalogue_lacks_gets_a_general_cause(place, fault, cause, first, words):
     result = compared({place: fault})
     (finding,) = result.findings
-    assert finding.cause == "unknown"
-    assert first in finding.nodes[:3]
+    assert (finding.cause, finding.nodes[0]) == (cause, first)
     assert words in finding.explanation
     assert_repairs(result)
 

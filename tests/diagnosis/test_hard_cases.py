@@ -40,14 +40,15 @@ def test_a_fold_in_float32_is_no_slip(tmp_path):
 
 @pytest.mark.parametrize(
     ("place", "fault", "first"),
-    [("relu2", "activation-dropped", "bn1"), ("bn1", "beta-negated", "bn1"), ("bn3", "beta-negated", "bn3")],
+    [("relu2", "activation-dropped", "relu2"), ("bn1", "beta-negated", "bn1"), ("bn3", "beta-negated", "bn3")],
 )
-def test_an_unknown_fault_is_placed_behind_what_is_right(place, fault, first):
+def test_a_fault_is_placed_behind_what_is_right(place, fault, first):
     m = Model()
     x = m.op("Relu", m.conv(m.input(2, 3, 8, 8), 3, 4))
     x = m.op("Relu", m.bn(m.op("Concat", x, m.conv(x, 4, 4), axis=1), 8))
     model = m.proto(m.bn(m.op("Tanh", m.bn(m.conv(x, 8, 4), 4)), 4))
-    assert named(fv.compare(model, convert(model, {place: fault}), m.feeds)) == [("unknown", first)]
+    cause = "weights-differ" if fault == "beta-negated" else "operator-missing"
+    assert named(fv.compare(model, convert(model, {place: fault}), m.feeds)) == [(cause, first)]
 
 
 def test_a_narrow_range_behind_a_concat_is_placed_at_its_batchnorm():
@@ -90,18 +91,18 @@ def test_no_sample_counts_twice_in_a_share(tmp_path):
 @pytest.mark.parametrize("form", ["float32", "int8"])
 @pytest.mark.parametrize("gain", [0.9, 1.1])
 @pytest.mark.parametrize("layer", ["stem.conv", "block1.pw.conv"])
-def test_weights_that_are_merely_scaled_get_no_cause(layer, gain, form):
+def test_weights_that_are_merely_scaled_get_no_cause_of_the_catalogue(layer, gain, form):
     tiny, images = fv.examples.tiny(), fv.examples.samples()[0][:16]
     twin = edited(fv.fold(tiny).to_onnx(), layer, 1, lambda weight: weight * gain)
     twin = quantised(twin, {"image": images}) if form == "int8" else twin
-    assert {finding.cause for finding in fv.compare(tiny, twin, images).findings} <= {"unknown"}
+    assert {finding.cause for finding in fv.compare(tiny, twin, images).findings} <= {"weights-differ"}
 
 
 def test_an_untrained_batchnorm_does_not_turn_a_gain_into_an_epsilon():
     m, ones, zeros = Model(), np.ones(4, "f"), np.zeros(4, "f")
     model = m.proto(m.op("BatchNormalization", m.conv(m.input(1, 3, 6, 6), 3, 4, bias=False), ones, zeros, zeros, ones))
     result = fv.compare(model, edited(model, "conv1", 1, lambda weight: weight * 0.9))
-    assert [finding.cause for finding in result.findings] == ["unknown"]
+    assert [finding.cause for finding in result.findings] == ["weights-differ"]
 
 
 def test_a_share_counts_its_own_fault_alone():

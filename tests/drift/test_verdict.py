@@ -104,7 +104,7 @@ def test_a_mask_does_not_hide_the_logits(mask):
     original, twin = (model(text, w=w, mask=np.float32(mask)) for w in (weight, weight * np.float32(1.002)))
     assert outcome(original, original, feeds) == "same"
     result = fv.compare(original, twin, feeds)
-    assert causes(result) == [("unknown", "l")]
+    assert causes(result) == [("weights-differ", "l")]
     assert outcome(original, result.repaired(), feeds) == "same"
 
 
@@ -120,8 +120,8 @@ def test_a_small_inner_channel_that_is_magnified_later_is_located():
 @pytest.mark.parametrize(
     ("end", "words"),
     [
-        ("Transpose<perm=[0,2,3,1]>(r)", "axes in the order (0, 2, 3, 1)"),
-        ("Transpose<perm=[0,1,3,2]>(r)", "axes in the order (0, 1, 3, 2)"),
+        ("Transpose<perm=[0,2,3,1]>(r)", "axes come in the order (0, 2, 3, 1)"),
+        ("Transpose<perm=[0,1,3,2]>(r)", "axis 2 and axis 3 changed places"),
         ("Flatten(r)", "1×64 instead of 1×4×4×4"),
         ("Unsqueeze(r, first)", "1×1×4×4×4 instead of"),
     ],
@@ -285,7 +285,7 @@ def test_integer_operators_are_checked_layer_by_layer(form, opset, tmp_path):
     assert [node.op for node in result.repaired().nodes] == [node.op for node in fv.load(twin).nodes]
 
     flipped = integer_twin(form, edited(folded, "conv4", 1, lambda w: w[..., ::-1, ::-1]), feeds, tmp_path)
-    assert causes(fv.compare(original, flipped, feeds)) == [("unknown", "conv4")]
+    assert causes(fv.compare(original, flipped, feeds)) == [("weights-rearranged", "conv4")]
 
 
 def test_with_few_layers_checked_no_block_is_cleared(tmp_path):
@@ -361,7 +361,7 @@ def test_a_filter_of_zeros_does_not_widen_the_limit_of_its_layer(tmp_path):
     original, feeds = residual(1)
     pruned = edited(optimised(original, tmp_path), "conv2", 1, lambda w: w * (np.arange(8) > 0).reshape(8, 1, 1, 1))
     twin = quantised(edited(pruned, "conv2", 1, lambda w: w * 1.3), feeds, tmp_path)
-    assert causes(fv.compare(pruned, twin, feeds)) == [("unknown", "conv2")]
+    assert causes(fv.compare(pruned, twin, feeds)) == [("weights-differ", "conv2")]
 
 
 def test_a_twin_that_joins_the_rows_of_its_output_is_different():

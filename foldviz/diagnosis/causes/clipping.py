@@ -84,7 +84,10 @@ def quantisers(block: Block) -> list[Quantiser]:
                 step, limits = scale.exact().item(), np.iinfo(zero.dtype)
                 low, high = ((level - zero.item()) * step for level in (limits.min, limits.max))
                 # Calibration ends a range at zero only behind a Relu, even one that the original lacks.
-                meant = (0.0 if low == 0 else -math.inf), _ceiling(block, high, step) if low == 0 and rectifies else math.inf
+                meant = (
+                    (0.0 if low == 0 else -math.inf),
+                    _ceiling(block, high, step) if low == 0 and rectifies else math.inf,
+                )
                 found.append(Quantiser(node, step, (low, high), meant))
     return found
 

@@ -51,7 +51,9 @@ class Edited(Observation):
         return twin is not None and splice(draft, self.block.converted, twin)
 
 
-def edited(block: Block, given: Hypotheses, search: Callable[[Trial], Correction | None] = smallest_edit) -> Edited | None:
+def edited(
+    block: Block, given: Hypotheses, search: Callable[[Trial], Correction | None] = smallest_edit
+) -> Edited | None:
     if block.non_finite == "original":
         return None
     trial = Trial(test := HypothesisTest(block), given)

@@ -47,7 +47,9 @@ class Overflowed(Catalogued):
         explanation, evidence, fix = super().describe(fault)
         if not titles:
             return Words(explanation, evidence, fix)
-        return Words(f"{explanation} The stretch that needs float32 is {titles}.", evidence, f"Keep {titles} in float32.")
+        return Words(
+            f"{explanation} The stretch that needs float32 is {titles}.", evidence, f"Keep {titles} in float32."
+        )
 
     def values(self) -> str:
         return f"The result of the converted {self.overflow.node.title} reaches {self.overflow.peak:.3g}."

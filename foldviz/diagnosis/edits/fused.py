@@ -99,7 +99,9 @@ def _norm(s: Speller, node: Node, x: str, scale: str, bias: str = "") -> str:
     axes = list(range(node.attrs.get("axis", -1) % rank - rank, 0))
 
     def mean(tensor: str) -> str:
-        return s("ReduceMean", tensor, axes=axes) if s.form.graph.opset < 18 else s("ReduceMean", tensor, np.array(axes))
+        return (
+            s("ReduceMean", tensor, axes=axes) if s.form.graph.opset < 18 else s("ReduceMean", tensor, np.array(axes))
+        )
 
     x = s("Sub", x, mean(x)) if node.op == "LayerNormalization" else x
     y = s("Mul", s("Div", x, s("Sqrt", s("Add", mean(s("Mul", x, x)), node.attrs.get("epsilon", 1e-5)))), scale)
@@ -155,7 +157,9 @@ def _multi_head(s: Speller, node: Node, *inputs: str) -> str:
 
 def _integer_lstm(s: Speller, node: Node, x: str, *rest: str) -> str:
     def matrix(levels: str, scale: str, zero: str) -> Array:
-        step, origin = (s.constant(name).astype(float).reshape(len(s.constant(levels)), 1, -1) for name in (scale, zero))
+        step, origin = (
+            s.constant(name).astype(float).reshape(len(s.constant(levels)), 1, -1) for name in (scale, zero)
+        )
         return np.asarray((s.constant(levels) - origin) * step).swapaxes(1, 2)
 
     s("LSTM", x, matrix(rest[0], *rest[7:9]), matrix(rest[1], *rest[9:11]), *rest[2:7])

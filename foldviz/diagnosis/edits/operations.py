@@ -198,7 +198,9 @@ def _layer(form: Form, node: Node, taken: set[Node]) -> Operation | None:
         if add not in taken and added is not None and added.size == layer.kernel.outputs:
             holder, bias = add, added
     settings = {name: each for name, each in _attributes(form, node).items() if name not in ("kernel_shape", "transB")}
-    settings["weight"] = Setting(weight.T if weight.ndim == 2 and not layer.kernel.out_first else weight, node, None, True)
+    settings["weight"] = Setting(
+        weight.T if weight.ndim == 2 and not layer.kernel.out_first else weight, node, None, True
+    )
     settings["bias"] = Setting(np.zeros(layer.kernel.outputs) if bias is None else bias.ravel(), holder, None, True)
     nodes = tuple(dict.fromkeys((node, holder)))
     return Operation("layer", nodes, tuple(form.operands(node)), holder.outputs[0], settings, layer)
@@ -217,7 +219,9 @@ def _spelt_out_norm(form: Form, norm: Norm) -> Operation:
     for name, node in (("scale", norm.scale), ("bias", norm.bias)):
         if node and (slot := form.constant_slot(node)) is not None:
             settings[name] = _operand(form, node, slot)
-    return Operation("LayerNorm" if norm.mean else "RMSNorm", norm.nodes, (norm.source,), norm.nodes[-1].outputs[0], settings)
+    return Operation(
+        "LayerNorm" if norm.mean else "RMSNorm", norm.nodes, (norm.source,), norm.nodes[-1].outputs[0], settings
+    )
 
 
 def _group_norm(form: Form, node: Node, taken: set[Node]) -> Operation | None:
@@ -250,7 +254,9 @@ def _product(form: Form, node: Node, taken: set[Node]) -> Operation | None:
         return Operation("product", (node,), node.inputs, node.outputs[0], {"scale": Setting(1.0, node)})
     scale, (value, holder, write, *_) = math.prod(each.value.item() for each in factors), factors[-1]
     setting = Setting(scale, holder, lambda draft, new: write and write(draft, value * new / scale), True)
-    return Operation("product", (node, *(each.node for each in factors)), node.inputs, node.outputs[0], {"scale": setting})
+    return Operation(
+        "product", (node, *(each.node for each in factors)), node.inputs, node.outputs[0], {"scale": setting}
+    )
 
 
 def _activation(form: Form, first: Node, taken: set[Node]) -> Operation | None:

@@ -47,12 +47,19 @@ def _orders(x: Array, y: Array, names: list[str]) -> Iterator[tuple[Order, Array
     orders.sort(key=lambda order: sum(axis != place for place, axis in enumerate(order)))
     for order in orders:
         moved = [names[axis] for place, axis in enumerate(order) if axis != place]
-        how = f"{listed(sorted(moved, key=names.index))} changed places" if len(moved) == 2 else f"axes in order {order}"
+        how = (
+            f"{listed(sorted(moved, key=names.index))} changed places"
+            if len(moved) == 2
+            else f"the axes come in the order {order}"
+        )
         if (turned := x.transpose(order)).shape == y.shape:
             yield Order(f"transposed: {how}"), turned
         elif x.shape == y.shape:
             yield Order(f"in transposed order, reshaped to fit: {how}"), turned
-            yield Order(f"reshaped where they should be transposed: {how}"), x.reshape(turned.shape).transpose(np.argsort(order))
+            yield (
+                Order(f"reshaped where they should be transposed: {how}"),
+                x.reshape(turned.shape).transpose(np.argsort(order)),
+            )
     if x.shape != y.shape:
         return
     for count in range(1, min(len(long), 3) + 1):

@@ -67,7 +67,9 @@ class Pairing:
             grid = quantised(self.twin, tensor)
             if grid and grid.levels.size == np.size(setting.value) and grid.levels.itemsize == 1:
                 levels = grid.levels.astype(np.float32) - grid.zero
-                steps = np.broadcast_to(grid.step, levels.shape) * levels.any(tuple(range(1, levels.ndim)), keepdims=True)
+                steps = np.broadcast_to(grid.step, levels.shape) * levels.any(
+                    tuple(range(1, levels.ndim)), keepdims=True
+                )
                 return float(2 * np.linalg.norm(steps) / STEPS_PER_ERROR / (np.linalg.norm(levels * grid.step) or 1))
         if setting.node.kind in INTEGER_SPELLINGS or (name == "table" and quantised_table(self.twin, setting.node)):
             return EIGHT_BITS

@@ -47,7 +47,9 @@ def store_table(draft: Draft, gather: Node, grid: Quantised, values: Array) -> N
         draft.set_constant(node, slot, Tensor(array))
 
 
-def store(draft: Draft, form: Form, node: Node, slot: int, values: Array | None, least_step: Array | float = 0) -> Array:
+def store(
+    draft: Draft, form: Form, node: Node, slot: int, values: Array | None, least_step: Array | float = 0
+) -> Array:
     """Returns by how much the step of a quantised constant grew."""
     if values is None:
         draft.set_input(node, slot, "")
@@ -65,7 +67,9 @@ def store(draft: Draft, form: Form, node: Node, slot: int, values: Array | None,
     return np.ones(1)
 
 
-def store_layer(draft: Draft, form: Form, layer: Linear, holder: Node, weight: Array | None, bias: Array | None) -> None:
+def store_layer(
+    draft: Draft, form: Form, layer: Linear, holder: Node, weight: Array | None, bias: Array | None
+) -> None:
     """`holder` is the node with the bias. None keeps the weight or the bias."""
     node, slot = layer.node, 2 if holder is layer.node else form.constant_slot(holder) or 0
     if weight is not None and weight.ndim == 2 and not layer.kernel.out_first:
@@ -75,7 +79,9 @@ def store_layer(draft: Draft, form: Form, layer: Linear, holder: Node, weight: A
     weights, biases = quantised(form, node.inputs[1]), quantised(form, holder.operand(slot))
     if weights and biases and biases.levels.dtype == np.int32 and biases.step.size == weights.step.size:
         # Integer kernels take the bias's step to be the input's times the weight's, so both change together.
-        bias = np.asarray(form.constant(holder.inputs[slot]) if bias is None else bias, float).reshape(biases.levels.shape)
+        bias = np.asarray(form.constant(holder.inputs[slot]) if bias is None else bias, float).reshape(
+            biases.levels.shape
+        )
         needed = np.abs(bias) / BIAS_LEVELS / biases.step
         least = weights.step * (needed.reshape(weights.step.shape) if weights.step.size > 1 else needed.max())
         growth = np.ones(1)
@@ -113,7 +119,9 @@ def _operands(grid: Quantised, values: Array, step: Array, zero: Array) -> tuple
     return levels, step.astype(grid.step.dtype).reshape(shape), zero.astype(dtype).reshape(shape)
 
 
-def _store_levels(draft: Draft, node: Node, slot: int, grid: Quantised, values: Array, step: Array, zero: Array) -> None:
+def _store_levels(
+    draft: Draft, node: Node, slot: int, grid: Quantised, values: Array, step: Array, zero: Array
+) -> None:
     new = draft.new_node(node, "DequantizeLinear", *_operands(grid, values, step, zero))
     new = new.replaced(attrs=grid.node.attrs, domain=grid.node.domain)
     draft.set_input(node, slot, draft.insert_before(node, new).outputs[0])

@@ -132,7 +132,9 @@ class StructureMatching(Matching):
             return False
         pairs = product((s for s in these if _role(s) == theirs), (s for s in those if _role(s) == own))
         return self._fingerprints[one].size in (
-            self._fingerprints[a].size for a, b in pairs if self._fingerprints[a].likeness(self._fingerprints[b]) > ALIKE
+            self._fingerprints[a].size
+            for a, b in pairs
+            if self._fingerprints[a].likeness(self._fingerprints[b]) > ALIKE
         )
 
     def _score(self, one: Stage, other: Stage) -> float:

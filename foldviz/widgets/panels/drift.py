@@ -104,7 +104,7 @@ def findings(page: Page) -> Html:
     state = page.state
     result = state.drift.comparison()
     try:
-        found = sections.findings(result, state.drift.findings(), state.layer)
+        found = sections.findings(result, state.drift.findings(), page.figures, state.layer)
     except Pending:
         found = tag("p.muted", "Looking for the cause…")
     accuracy = sections.accuracy(result, state.sample, clickable=True, classes=page.options.get("classes", ()))

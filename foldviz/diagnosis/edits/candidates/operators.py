@@ -69,7 +69,9 @@ def repeated_activation(pairing: Pairing) -> Iterator[Correction]:
     spellings = [[[node.op for node in each.nodes if node.op not in CARRIERS] for each in pair] for pair in changed]
     for these, those in spellings:
         short, long = sorted((these, those), key=len)
-        extra = long[len(short) :] if long[: len(short)] == short else long[: -len(short)] * (long[-len(short) :] == short)
+        extra = (
+            long[len(short) :] if long[: len(short)] == short else long[: -len(short)] * (long[-len(short) :] == short)
+        )
         if len(extra) == 1 and extra[0] not in _CAPS:
             by_node = Pairing(pairing.trial, pairing.original, pairing.twin, whole=False)
             side = by_node.original if long is these else by_node.twin
@@ -81,7 +83,11 @@ def other_operator(pairing: Pairing) -> Iterator[Correction]:
     original, twin, trial = pairing.original, pairing.twin, pairing.trial
     lost, gained = (pairing.surplus(side) for side in (True, False))
     for one, other in product(lost, gained):
-        if len(one.inputs) != len(other.inputs) or _is_namesake(one, other) or not MOVERS.isdisjoint((one.kind, other.kind)):
+        if (
+            len(one.inputs) != len(other.inputs)
+            or _is_namesake(one, other)
+            or not MOVERS.isdisjoint((one.kind, other.kind))
+        ):
             continue
         for operands in (other.inputs, other.inputs[::-1])[: len(other.inputs)]:
             inputs = dict(zip(one.inputs, operands, strict=True))
@@ -118,7 +124,9 @@ def _shortcuts(form: Form, surplus: Sequence[Operation]) -> Iterator[Shortcut]:
         reached = dict.fromkeys(last.inputs, 0)
         for tensor in (waiting := list(reached)):
             node = form.graph.producers.get(tensor)
-            earlier = writers[tensor].inputs if tensor in writers else node.inputs[:1] if node and node.op in CARRIERS else ()
+            earlier = (
+                writers[tensor].inputs if tensor in writers else node.inputs[:1] if node and node.op in CARRIERS else ()
+            )
             for name in earlier:
                 if name not in reached:
                     reached[name] = reached[tensor] + 1
@@ -180,7 +188,9 @@ def _described(pairing: Pairing, form: Form, last: Operation, gone: list[Node], 
 
 
 def _contrast(gone: list[Node], in_original: bool) -> Contrast:
-    sides = [{node.title: "present" if has else "absent" for node in gone[:8]} for has in (in_original, not in_original)]
+    sides = [
+        {node.title: "present" if has else "absent" for node in gone[:8]} for has in (in_original, not in_original)
+    ]
     return Contrast("settings", "operators", sides[0], sides[1])
 
 

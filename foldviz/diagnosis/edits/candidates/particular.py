@@ -16,10 +16,14 @@ TRAINING_OPSET = 14  # from here on, BatchNormalization has the attribute traini
 
 def training_mode(node: Node, twin: Graph | None, in_twin: bool = True, behind: str = "") -> Correction:
     """With `behind`, the node is a Dropout that only the converted network has, behind that tensor of the original."""
-    does = "still drops values at random" if node.op == "Dropout" else "uses each batch's statistics, not the stored ones"
+    does = (
+        "still drops values at random" if node.op == "Dropout" else "uses each batch's statistics, not the stored ones"
+    )
     side = "converted network" if in_twin else "original"
     explanation = f"{node.title} is in training mode in the {side}: it {does}."
-    contrast = Contrast("settings", node.title, {"training_mode": f"{not in_twin:d}"}, {"training_mode": f"{in_twin:d}"})
+    contrast = Contrast(
+        "settings", node.title, {"training_mode": f"{not in_twin:d}"}, {"training_mode": f"{in_twin:d}"}
+    )
     fix = "Put the model in evaluation mode before exporting it: model.eval(), and training_mode=0."
     return Correction("training-mode", behind or node, explanation, fix, "training-mode", twin, contrast)
 
@@ -63,7 +67,9 @@ def folded_across_activation(pairing: Pairing) -> Iterator[Correction]:
 
 def _exchanged(form: Form, first: list[Operation], second: list[Operation]) -> Graph:
     draft, source, between, result = form.draft(), first[0].inputs[0], first[-1].output, second[-1].output
-    early, late = ([node for node in form.nodes if any(node in each.nodes for each in part)] for part in (second, first))
+    early, late = (
+        [node for node in form.nodes if any(node in each.nodes for each in part)] for part in (second, first)
+    )
     for node in early:
         draft.remove(node)
     moves = (early, {between: source, result: between}), (late, {source: between, between: result})

@@ -112,4 +112,6 @@ def _correction(pairing: Pairing, changes: list[Change], twin: Graph) -> Correct
     contrast = Contrast("settings", setting.node.title, own, theirs)
     # Where the layers differ in size, so do their constants.
     signature = (one.kind, name) if name in ("scale", "shape", "perm") else (one.kind, name, theirs[name])
-    return Correction(cause, setting.node if len(one.nodes) == 1 else one.head, explanation, fix, signature, twin, contrast)
+    return Correction(
+        cause, setting.node if len(one.nodes) == 1 else one.head, explanation, fix, signature, twin, contrast
+    )

@@ -37,7 +37,9 @@ def weight_correction(pairing: Pairing, changes: Sequence[WeightChange], twin: G
             f"the quantised bias of {one.head.title} saturates int32 in {counted(clipped, 'channel')}. Its scale is the "
             "input's times the weight's, and their weights are next to zero."
         )
-        return correction("bias-int32-clipped", explanation, "Widen those channels' weight scales until the bias fits.", "")
+        return correction(
+            "bias-int32-clipped", explanation, "Widen those channels' weight scales until the bias fits.", ""
+        )
     if len(changes) == 2 and relative_error(_arrays(*changes[1])[0], y) <= tolerance:
         explanation = f"{subject} changed places."
         return correction("weights-rearranged", explanation, f"Give {target} the two in the other order.", "operands")
@@ -51,7 +53,9 @@ def weight_correction(pairing: Pairing, changes: Sequence[WeightChange], twin: G
         cause = "weights-rearranged" if exchanged else "weights-differ"
         return correction(cause, explanation, "Check which name each of the two is loaded from.", "exchanged")
     hows = [(each, *_how(*_arrays(a, b, each), 2 * pairing.rounding(b, each))) for a, b, each in changes]
-    explanation = f"the {name} of {one.head.title} {hows[0][2]}." + "".join(f" Its {n} {text}." for n, _, text in hows[1:])
+    explanation = f"the {name} of {one.head.title} {hows[0][2]}." + "".join(
+        f" Its {n} {text}." for n, _, text in hows[1:]
+    )
     fix = f"Copy the original's {listed(names)} into {target}, and look for names that loading skipped."
     if norms := [node for node in pairing.trial.block.nodes if node.op == "BatchNormalization"]:
         if hows[0][1] in ("factors", "factor") or names == ["bias"]:
@@ -88,7 +92,9 @@ def _order(pairing: Pairing, one: Operation, x: Array, y: Array, tolerance: floa
     if order := order_of(x, y, tolerance, axes if len(axes) == x.ndim else ()):
         return order
     # The weight may have been rearranged before its BatchNorm was folded in.
-    changes = pairing.trial.block.models.original.folds.get(one.head.name, ()) if one.layer and x.shape == y.shape else ()
+    changes = (
+        pairing.trial.block.models.original.folds.get(one.head.name, ()) if one.layer and x.shape == y.shape else ()
+    )
     if scales := [change.scale for change in changes if change.side == "output"]:
         scale = np.prod(scales, axis=0).reshape(-1, *[1] * (x.ndim - 1))
         return order_of(x / scale, y / scale, tolerance, axes if len(axes) == x.ndim else ())
@@ -99,7 +105,9 @@ def _in_gates(one: Operation, order: Order) -> str:
     gates, parts = GATES.get(one.kind, ()), parts_of(order.slices) if order.slices is not None else []
     if not gates or sorted(parts) != list(range(len(gates))):
         return ""
-    return f"with the gates in the order {', '.join(gates[part] for part in parts)}, where ONNX reads {', '.join(gates)}"
+    return (
+        f"with the gates in the order {', '.join(gates[part] for part in parts)}, where ONNX reads {', '.join(gates)}"
+    )
 
 
 def _owner(pairing: Pairing, one: Operation, other: Operation) -> tuple[str, bool] | None:
@@ -130,7 +138,10 @@ def _how(x: Array, y: Array, tolerance: float) -> tuple[str, str]:
     if x.shape != y.shape:
         return "shape", f"is {shape_text(y.shape)} instead of {shape_text(x.shape)}"
     if (y == y.flat[0]).all():
-        return "constant", "is all zeros, or missing" if not y.any() else f"is {y.flat[0]:.4g} throughout, as if never loaded"
+        return (
+            "constant",
+            "is all zeros, or missing" if not y.any() else f"is {y.flat[0]:.4g} throughout, as if never loaded",
+        )
     x, y = (np.nan_to_num(array.reshape(len(array), -1)).clip(-1e9, 1e9) for array in (x, y))
     limit, errors = tolerance * np.linalg.norm(y), np.linalg.norm(y - x, axis=1)
     wrong = np.flatnonzero(errors > 3 * np.maximum(limit / np.sqrt(len(x)), tolerance * np.linalg.norm(x, axis=1)))
@@ -161,4 +172,4 @@ def _contrast(title: str, x: Array, y: Array, order: Order | None) -> Contrast:
             return matrix[:: -(-len(matrix) // SHOWN), :SHOWN].copy()
         return matrix[:: -(-len(matrix) // SHOWN), :: -(-matrix.shape[1] // SHOWN)].copy()
 
-    return Contrast("weights", title, shown(x), shown(y), positions=positions)
+    return Contrast("weights", title, shown(x), shown(y), positions=positions, rows=len(x))

@@ -45,7 +45,9 @@ def other_source(pairing: Pairing) -> Iterator[Correction]:
     needed = [start for start in block.inputs if any(start.original in node.inputs for node in pairing.original.nodes)]
     ours = {start.converted: start.original for start in needed if start.converted in twin.data}
     unread, extra = [name for name in ours if name not in read], [name for name in read if name in theirs.keys() - ours]
-    wrong = sorted(extra) + [name for node in twin.nodes if len(twin.operands(node)) > 1 for name in twin.operands(node)]
+    wrong = sorted(extra) + [
+        name for node in twin.nodes if len(twin.operands(node)) > 1 for name in twin.operands(node)
+    ]
     for old, new in dict.fromkeys(product(wrong, unread or (list(ours) if extra else []))):
         readers = twin.readers(old)
         for nodes in dict.fromkeys([tuple(readers), *((reader,) for reader in readers)]):
@@ -54,7 +56,9 @@ def other_source(pairing: Pairing) -> Iterator[Correction]:
                 continue
             own = pairing.original.readers(ours[new])[0]
             found = theirs.get(old) or next((name for name, same in pairing.common.items() if same == old), old)
-            explanation = f"{own.title} reads {found!r} in the converted network, where the original reads {ours[new]!r}."
+            explanation = (
+                f"{own.title} reads {found!r} in the converted network, where the original reads {ours[new]!r}."
+            )
             fix = f"Feed {ours[new]!r} to the converted {nodes[0].title}."
             if {old, new} <= {start.converted for start in block.models.inputs}:
                 explanation += " The two inputs are swapped."
@@ -72,7 +76,9 @@ def exchanged_layers(pairing: Pairing) -> Iterator[Correction]:
         if edited := pairing.trial.twin_agrees(partial(_with_exchanged_weights, pairing.twin, first, second)):
             explanation = f"the weights of {one.head.title} and {other.head.title} changed places."
             fix = "Check which name, or which part of a joint weight, each of the two is loaded from."
-            yield Correction("weights-rearranged", one.head, explanation, fix, ("weights-rearranged", "exchanged"), edited)
+            yield Correction(
+                "weights-rearranged", one.head, explanation, fix, ("weights-rearranged", "exchanged"), edited
+            )
 
 
 def rearranged_values(pairing: Pairing) -> Iterator[Correction]:
@@ -114,7 +120,9 @@ def _other_orders(pairing: Pairing, node: Node, partner: Operation) -> list[tupl
     is_data = [name in pairing.twin.data or node.op in ("Sub", "Div", "Pow", "Where", "Concat") for name in node.inputs]
     slots = [slot for slot in range(node.op == "Where", len(node.inputs)) if is_data[slot]]
     orders = permutations(slots) if len(slots) <= 4 else [slots[::-1]]
-    found = [tuple(node.inputs[dict(zip(slots, o, strict=True)).get(i, i)] for i in range(len(node.inputs))) for o in orders]
+    found = [
+        tuple(node.inputs[dict(zip(slots, o, strict=True)).get(i, i)] for i in range(len(node.inputs))) for o in orders
+    ]
     if len(slots) > 4:  # too many to try, so their values tell
         found.insert(0, tuple(pairing.common.get(name, "") for name in partner.head.inputs))
     return [inputs for inputs in dict.fromkeys(found) if inputs != node.inputs]
