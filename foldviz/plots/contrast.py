@@ -12,7 +12,7 @@ from foldviz.plots import style
 
 GAP = 0.3  # between the two weights, as a share of the width of one
 MOST_LINKS = 48
-VISIBLE = 0.02  # curves that are closer than this share of their range get a line for their magnified difference
+VISIBLE = 0.05  # curves that are closer than this share of their range get a line for their magnified difference
 
 
 def difference(finding: Finding, ax: Axes | None = None, *, theme: str = "light") -> Axes:

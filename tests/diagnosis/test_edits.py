@@ -70,7 +70,13 @@ def test_spelling_is_no_difference_and_a_norm_keeps_its_own_row():
             "n",
             "epsilon 0.01 in the converted network, and epsilon 1e-05",
         ),
-        ((), {"root": np.float32(4)}, "constant-differs", "s", "scale 0.25 in the converted network, and scale 0.3536"),
+        (
+            (),
+            {"root": np.float32(4)},
+            "constant-differs",
+            "s1",
+            "scale 0.25 in the converted network, and scale 0.3536",
+        ),
         (
             ("g = Mul(g4, half)", "g = Relu(u)"),
             {},
@@ -89,7 +95,7 @@ def test_spelling_is_no_difference_and_a_norm_keeps_its_own_row():
         ),
         ((), {"gamma": np.ones(16, "f")}, "weights-differ", "n", "is 1 throughout"),
         ((), {"heads": WEIGHTS["four"]}, "values-rearranged", "q1", "4 heads or groups of 4 instead of 2 of 8"),
-        (("<perm=[0,2,1,3]>(a)", "<perm=[0,1,2,3]>(a)"), {}, "values-rearranged", "a1", "perm [0, 1, 2, 3]"),
+        (("<perm=[0,2,1,3]>(a)", "<perm=[0,2,3,1]>(a)"), {}, "values-rearranged", "a1", "perm [0, 2, 3, 1]"),
         (("Sub(d, z)", "Sub(z, d)"), {}, "operands-swapped", "y", "'z', 'd' instead of 'd', 'z'"),
         (("Add(o, x)", "Add(o, n)"), {}, "operands-swapped", "r", "reads 'n' in the converted network"),
         (("r = Add(o, x)", "r = Identity(o)"), {}, "operator-missing", "r", "residual connection from 'x'"),

@@ -114,7 +114,7 @@ def test_a_small_inner_channel_that_is_magnified_later_is_located():
     weight = normal(4, 3, 1, 1) * sizes[..., None]
     wrong = weight * np.float32([1, 1, 1.01, 1]).reshape(4, 1, 1, 1)
     result = fv.compare(model(text, w=weight, k=1 / sizes), model(text, w=wrong, k=1 / sizes))
-    assert (causes(result), result.findings[0].channels[0]) == ([("unknown", "c")], 2)
+    assert (causes(result), result.findings[0].channels[0]) == ([("weights-differ", "c")], 2)
 
 
 @pytest.mark.parametrize(

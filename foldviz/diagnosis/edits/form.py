@@ -1,7 +1,6 @@
 """`Form`: one side of a block, with the value of each of its tensors."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -37,13 +36,18 @@ class Form:
 
     @cached_property
     def batches(self) -> list[Feeds]:
-        """Every tensor. If the graph does not run, only its inputs."""
+        """Every tensor. If the graph does not run, those ahead of the node that fails."""
         names = [name for node in self.graph.nodes if not node.scope for name in node.outputs if name]
-        with suppress(CannotRun):
-            if names:
-                run = self.block.models.originals.backend.of(self.graph).runner(names, threads=1)
-                return [batch | run(batch) for batch in self.feeds]
-        return list(self.feeds)
+        backend, batches = self.block.models.originals.backend.of(self.graph), list(self.feeds)
+        known, unknown, count = 0, len(names) + 1, len(names)
+        while known < count:
+            try:
+                run = backend.runner(names[:count], threads=1)
+                batches, known = [batch | run(batch) for batch in self.feeds], count
+            except CannotRun:
+                unknown = count
+            count = (known + unknown) // 2
+        return batches
 
     def value(self, tensor: str) -> Array | None:
         """On the first batch."""

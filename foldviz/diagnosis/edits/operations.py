@@ -95,6 +95,8 @@ def _single(form: Form, node: Node) -> Operation:
         settings["axis"] = settings["axis"]._replace(meaning=axes)
     elif node.op == "Reshape" and (shape := form.shape(node.outputs[0])):
         settings["shape"] = Setting(list(shape), node, lambda draft, new: _reshape(draft, form, node, new), True)
+    elif node.op == "Reshape":  # without its result, open sizes cannot be told from fixed ones
+        settings = {}
     elif node.op == "Gather" and (table := quantised_table(form, node)):
         values = (table.levels.astype(np.float32) - table.zero) * table.step
         settings["table"] = Setting(values, node, lambda draft, new: store_table(draft, node, table, new), True)
@@ -162,7 +164,7 @@ def _from_the_end(name: str, value: Any, rank: int) -> Any:
 
 def _arithmetic(form: Form, node: Node, slot: int) -> Setting:
     """A Sub is the Add of the negative, and a Div the Mul by the reciprocal."""
-    inverse: Callable[[Any], Array] = {"Sub": np.negative, "Div": np.reciprocal}.get(node.op, np.asarray)  # type: ignore[assignment]
+    inverse: Callable[[Any], Array] = {"Sub": np.negative, "Div": np.reciprocal}.get(node.op, np.asarray)
     value = inverse(np.asarray(form.constant(node.inputs[slot]), np.float64))
     return Setting(value, node, lambda draft, new: store(draft, form, node, slot, inverse(np.float64(new))), True)
 
@@ -260,7 +262,7 @@ def _product(form: Form, node: Node, taken: set[Node]) -> Operation | None:
 
 
 def _activation(form: Form, first: Node, taken: set[Node]) -> Operation | None:
-    """The longest run of elementwise nodes that is a function of one tensor, unless that is only a scale and a shift."""
+    """The longest run of elementwise nodes that is a function of one tensor, unless it only scales and shifts."""
     if not _is_elementwise(form, first) or len(set(form.operands(first))) != 1:
         return None
     source = form.operands(first)[0]

@@ -45,29 +45,25 @@ def _orders(x: Array, y: Array, names: list[str]) -> Iterator[tuple[Order, Array
     long = [axis for axis, size in enumerate(x.shape) if size > 1]
     orders = list(islice(permutations(range(x.ndim)), 1, None)) if x.ndim <= MOST_AXES else []
     orders.sort(key=lambda order: sum(axis != place for place, axis in enumerate(order)))
-    for order in orders:
-        moved = [names[axis] for place, axis in enumerate(order) if axis != place]
-        how = (
-            f"{listed(sorted(moved, key=names.index))} changed places"
-            if len(moved) == 2
-            else f"the axes come in the order {order}"
-        )
-        if (turned := x.transpose(order)).shape == y.shape:
-            yield Order(f"transposed: {how}"), turned
-        elif x.shape == y.shape:
-            yield Order(f"in transposed order, reshaped to fit: {how}"), turned
-            yield (
-                Order(f"reshaped where they should be transposed: {how}"),
-                x.reshape(turned.shape).transpose(np.argsort(order)),
-            )
+    for order in (order for order in orders if x.transpose(order).shape == y.shape):
+        yield Order(f"transposed: {_axes_text(order, names)}"), x.transpose(order)
     if x.shape != y.shape:
         return
+    for order in (order for order in orders if x.transpose(order).shape != y.shape):
+        turned, how = x.transpose(order), _axes_text(order, names)
+        yield Order(f"in transposed order, reshaped to fit: {how}"), turned
+        yield Order(f"reshaped, not transposed: {how}"), x.reshape(turned.shape).transpose(np.argsort(order))
     for count in range(1, min(len(long), 3) + 1):
         for some in combinations(long, count):
             yield Order(f"flipped, in reverse order along {listed(names[axis] for axis in some)}"), np.flip(x, some)
     for axis in (axis for axis in long if x.shape[axis] <= MOST_SLICES):
         slices = _nearest_slices(x, y, axis)
         yield Order(f"in another order along {names[axis]}: {_pattern(slices)}", axis, slices), x.take(slices, axis)
+
+
+def _axes_text(order: tuple[int, ...], names: list[str]) -> str:
+    moved = [names[place] for place, axis in enumerate(order) if axis != place]
+    return f"{listed(moved)} changed places" if len(moved) == 2 else f"the axes come in the order {order}"
 
 
 def _nearest_slices(x: Array, y: Array, axis: int) -> Array:

@@ -27,7 +27,7 @@ def other_activation(pairing: Pairing, any_curve: bool = False) -> Iterator[Corr
         reverse = partial(graft, original, one.output, twin, other.output, {other.inputs[0]: one.inputs[0]})
         if edited or trial.original_agrees(reverse):
             explanation = f"the converted network applies {that.name}, where the original applies {this.name}."
-            fix = f"Use {this.name} from the converted {other.head.title} on."
+            fix = f"Use {this.name} for the converted activation that starts at {other.head.title}."
             contrast = Contrast("curves", one.head.title, this.values[1:-1], that.values[1:-1], INPUTS[1:-1])
             yield Correction("activation-differs", one.head, explanation, fix, that.name, edited, contrast)
 

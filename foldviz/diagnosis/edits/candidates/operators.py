@@ -57,7 +57,7 @@ def added_operator(pairing: Pairing, twice: bool = False) -> Iterator[Correction
         if last.kind == "Dropout":
             yield training_mode(last.head, edited, behind=place)
         extra = _described(pairing, form, last, gone, source)
-        explanation = f"the converted network goes on with an extra operator, which the original lacks: {extra}."
+        explanation = f"the converted network has an extra step, which the original lacks: {extra}."
         fix = f"Remove {listed(each.last.head.title for each in shortcuts)}."
         correction = Correction("operator-added", place, explanation, fix, last.kind, edited, _contrast(gone, False))
         yield _as_rearrangement(form, shortcuts[0], gone, correction)
@@ -171,7 +171,8 @@ def _name(pairing: Pairing, operation: Operation) -> str:
     if operation.kind in ("scale", "shift") and (value := next(iter(operation.settings.values())).value).size == 1:
         return f"{head.title} (a {operation.kind} by {value_text(value)})"
     if operation.kind in ("scale", "shift"):
-        return f"{head.title} (a {operation.kind} by the weight {listed(repr(x) for x in head.inputs if x not in operation.inputs)})"
+        weight = next(name for name in head.inputs if name not in operation.inputs)
+        return f"{head.title} (a {operation.kind} by {weight!r}, a weight or a mask)"
     return f"the {operation.kind} at '{head.label}'" if operation.kind.endswith("Norm") else head.title
 
 

@@ -63,7 +63,7 @@ def other_settings(pairing: Pairing) -> Iterator[Correction]:
         # Changes that are needed together have one origin as a rule: another number of heads changes the scale too.
         more = {each.signature: each for each in others if each.signature != first.signature}.values()
         explanation = " ".join([first.explanation, *(capitalised(each.explanation) for each in more)])
-        yield replace(first, explanation=explanation, fix=" ".join([first.fix, *(each.fix for each in others)]))
+        yield replace(first, explanation=explanation, fix=" ".join([first.fix, *(each.fix for each in more)]))
 
 
 def _groups(pairing: Pairing) -> Iterator[list[Change]]:
@@ -109,9 +109,9 @@ def _correction(pairing: Pairing, changes: list[Change], twin: Graph) -> Correct
             explanation += f" That makes {y[-2]} heads or groups of {y[-1]} instead of {x[-2]} of {x[-1]}."
         explanation += " So the right values come in another order of axes."
     fix = f"Set {wanted} in the converted {holder.node.title}."
+    if one.kind == "product":
+        fix = f"Change the converted {holder.node.title}, so that the product is scaled by {own[name]} in all."
     contrast = Contrast("settings", setting.node.title, own, theirs)
     # Where the layers differ in size, so do their constants.
     signature = (one.kind, name) if name in ("scale", "shape", "perm") else (one.kind, name, theirs[name])
-    return Correction(
-        cause, setting.node if len(one.nodes) == 1 else one.head, explanation, fix, signature, twin, contrast
-    )
+    return Correction(cause, setting.node, explanation, fix, signature, twin, contrast)

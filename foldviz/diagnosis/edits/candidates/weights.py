@@ -34,8 +34,8 @@ def weight_correction(pairing: Pairing, changes: Sequence[WeightChange], twin: G
 
     if "bias" in names and (clipped := _saturated(pairing, other)):
         explanation = (
-            f"the quantised bias of {one.head.title} saturates int32 in {counted(clipped, 'channel')}. Its scale is the "
-            "input's times the weight's, and their weights are next to zero."
+            f"the quantised bias of {one.head.title} saturates int32 in {counted(clipped, 'channel')}. Its scale is "
+            "the input's times the weight's, and their weights are next to zero."
         )
         return correction(
             "bias-int32-clipped", explanation, "Widen those channels' weight scales until the bias fits.", ""
@@ -160,7 +160,10 @@ def _how(x: Array, y: Array, tolerance: float) -> tuple[str, str]:
             f"is unrelated to the original's (correlation {correlation:.2f}, standard deviation {y.std():.2g} against "
             f"{x.std():.2g}), like initial values that were never loaded"
         )
-    return "other", f"differs from the original's by {percent(np.linalg.norm(errors) / (np.linalg.norm(x) or 1))}"
+    return (
+        "other",
+        f"differs from the original's by {percent(float(np.linalg.norm(errors) / (np.linalg.norm(x) or 1)))}",
+    )
 
 
 def _contrast(title: str, x: Array, y: Array, order: Order | None) -> Contrast:

@@ -87,7 +87,8 @@ def rearranged_values(pairing: Pairing) -> Iterator[Correction]:
     places = [pair for one, other in pairing.equal for pair in zip(one.inputs, other.inputs, strict=False)]
     for ours, theirs in dict.fromkeys([*places, (original.output, twin.output)]):
         x, y = original.value(ours), twin.value(theirs)
-        if x is None or y is None or (is_result := theirs == twin.output) + (theirs in twin.graph.producers) == 0:
+        is_result = theirs == twin.output
+        if x is None or y is None or not (is_result or theirs in twin.graph.producers):
             continue
         y = trial.block.output.to_original(y) if is_result else y
         axes = ("the batch", "the channels", "height", "width") if x.ndim == 4 and trial.block.output.axis == 1 else ()
@@ -106,8 +107,8 @@ def rearranged_values(pairing: Pairing) -> Iterator[Correction]:
                 continue
         these, those = (listed(map(_spelling, nodes)) or "nothing" for nodes in (movers, _movers(twin, theirs)))
         explanation = (
-            f"{ours!r} has the right values, but {order.text}. The original orders them with {these}, and the converted "
-            f"network with {those}."
+            f"{ours!r} has the right values, but {order.text}. The original orders them with {these}, and the "
+            f"converted network with {those}."
         )
         contrast = Contrast("settings", repr(ours), {"ordered by": these}, {"ordered by": those})
         fix = f"Order the values as the original does, with {these}."
