@@ -124,7 +124,7 @@ def test_a_fault_just_ahead_of_a_moved_map_keeps_its_own_block():
     x = m.op("Add", m.conv(m.input(2, 4, 8, 8), 4, 4), "x1")
     pooled = m.op("AveragePool", m.conv(x, 4, 4), kernel_shape=[2, 2])
     model = m.proto(m.op("Relu", m.bn(pooled, 4)))
-    twin = fv.fold(fv.load(edited(model, "conv1", 1, lambda w: w * 1.001)))
+    twin = fv.fold(fv.load(edited(model, "conv1", 1, lambda w: w * 1.001)), kinds="backward")
     assert [[node.name for node in b.nodes] for b in fv.compare(model, twin).blocks if b.suspect] == [["conv1"]]
 
 

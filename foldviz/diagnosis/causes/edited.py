@@ -15,6 +15,7 @@ from foldviz.diagnosis.faults import Fault, Observation, Words
 from foldviz.diagnosis.hypotheses import Hypotheses
 from foldviz.diagnosis.reproduction import HypothesisTest
 from foldviz.drift import Block
+from foldviz.drift.judge.non_finite import bad_constants
 from foldviz.drift.matching.canonical_graph import LEADING
 from foldviz.graph import Draft, Node
 from foldviz.text import capitalised
@@ -54,7 +55,8 @@ class Edited(Observation):
 def edited(
     block: Block, given: Hypotheses, search: Callable[[Trial], Correction | None] = smallest_edit
 ) -> Edited | None:
-    if block.non_finite == "original":
+    stored = bad_constants(block.models.converted.editor, block.converted_nodes)
+    if block.non_finite == "original" or (block.non_finite and any(stored)):  # `non-finite` says more
         return None
     trial = Trial(test := HypothesisTest(block), given)
     if not (found := search(trial)):

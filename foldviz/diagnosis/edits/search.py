@@ -26,13 +26,14 @@ from foldviz.diagnosis.edits.pairing import Pairing
 from foldviz.diagnosis.edits.trial import Correction, Trial
 from foldviz.diagnosis.reproduction import distance, length
 from foldviz.drift.matching.canonical_graph import WEIGHT_FOLDS
+from foldviz.drift.matching.norms import FUSED_NORMS
 from foldviz.errors import CannotRun
 from foldviz.folding import fold
 
 Candidates = Callable[[Pairing], Iterator[Correction]]
 FIRST: list[Candidates] = [repeated_activation, other_activation, other_settings, batch_statistics, swapped_operands]
 FIRST += [folded_across_activation, missing_operator, added_operator, other_source, exchanged_layers]
-BY_NODE: list[Candidates] = [other_settings, missing_operator, added_operator]
+BY_NODE: list[Candidates] = [other_settings, swapped_operands, missing_operator, added_operator]
 LAST: list[Candidates] = [partial(other_activation, any_curve=True), absorbed_relu, other_operator, rearranged_values]
 TWICE: list[Candidates] = [partial(missing_operator, twice=True), partial(added_operator, twice=True)]
 
@@ -61,6 +62,8 @@ def _stages(trial: Trial) -> Iterator[tuple[Pairing, list[Candidates]]]:
         yield pairings[-1], FIRST
         if spelt[1] is not twin and pairings[1:-1]:
             yield Pairing(trial, pairings[1].original, spelt[1], whole=True), [other_settings]
+    if len({any(node.op in FUSED_NORMS for node in form.nodes) for form in spelt}) > 1:
+        spelt = _spelt_out(spelt[0]), _spelt_out(spelt[1])
     by_node = Pairing(trial, *spelt, whole=False)
     yield by_node, BY_NODE
     yield from ((pairing, LAST) for pairing in pairings)
@@ -68,7 +71,7 @@ def _stages(trial: Trial) -> Iterator[tuple[Pairing, list[Candidates]]]:
     yield from ((pairing, TWICE) for pairing in (pairings[0], by_node))
 
 
-def _spelt_out(form: Form, other: Form) -> Form:
+def _spelt_out(form: Form, other: Form | None = None) -> Form:
     """The form itself, unless it has fused operators and their spelling computes the same."""
     block = form.block
     with suppress(CannotRun, ValueError, IndexError):  # a variant of an operator that its spelling does not cover
