@@ -5,7 +5,7 @@ from functools import reduce
 
 from msgspec import Struct
 
-from foldviz.folding.affine.maps import LONGEST_CHAIN, Map, batchnorm_map, constant_map
+from foldviz.folding.affine.maps import LONGEST_CHAIN, Map, batchnorm_map, constant_map, spelt_map
 from foldviz.folding.step_draft import StepDraft
 from foldviz.folding.steps import Blocked
 from foldviz.graph import Editor, Node
@@ -43,7 +43,7 @@ def is_sum(editor: Editor, node: Node) -> bool:
 
 
 def is_last_sum(editor: Editor, node: Node) -> bool:
-    if not is_sum(editor, node):
+    if node.op not in SUMS or not is_sum(editor, node):  # the planner asks this of every node
         return False
     reader = editor.sole_reader(node.outputs[0])
     return not (reader and is_sum(editor, reader) and private_producer(editor, node.outputs[0], reader))
@@ -84,4 +84,4 @@ def _map_of(editor: Editor, node: Node) -> Map | None:
     with suppress(Blocked):
         if node.is_op("BatchNormalization"):
             return batchnorm_map(StepDraft(editor), node)
-    return constant_map(editor, node)
+    return constant_map(editor, node) or spelt_map(editor, node)

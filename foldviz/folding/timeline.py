@@ -6,7 +6,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from foldviz.folding.conditions import Conditions
-from foldviz.folding.planner import Planner
+from foldviz.folding.planner import Planner, unasked
 from foldviz.folding.steps import Refusal, Step
 from foldviz.gc_pause import collection_paused
 from foldviz.graph import Editor, Graph
@@ -36,6 +36,7 @@ class Timeline:
         self.steps: list[Step] = []
         self.position = 0
         self._refusals: list[Refusal] | None = None  # None while the steps ahead are not planned
+        self._unasked: list[Refusal] | None = None  # these take a fold's time each, so only showing them finds them
         self._editor: Editor | None = None
         self._network: Graph | None = None
         self._by_layer: dict[str, list[Step | Refusal]] | None = None
@@ -44,7 +45,7 @@ class Timeline:
     def copy(self) -> "Timeline":
         twin = Timeline(self.start, self.kinds, self.layers, self.target)
         twin.steps, twin.position = list(self.steps), self.position
-        twin._refusals, twin._network = self._refusals, self._network
+        twin._refusals, twin._unasked, twin._network = self._refusals, self._unasked, self._network
         return twin
 
     def bookmark(self) -> Bookmark:
@@ -57,7 +58,7 @@ class Timeline:
             pairs = zip(self.steps[: len(self._editor.history)], bookmark.steps, strict=False)
             self.editor(len(list(takewhile(lambda pair: pair[0] is pair[1], pairs))))
         if bookmark.refusals is not self._refusals:
-            self._by_layer = self._conditions = None
+            self._unasked = self._by_layer = self._conditions = None
         self.target, self.start, self._refusals = bookmark.target, bookmark.start, bookmark.refusals
         self.steps, self.position, self._network = list(bookmark.steps), bookmark.position, None
 
@@ -92,14 +93,20 @@ class Timeline:
             self._refusals = planner.refusals
         return self._refusals
 
+    def refusals(self) -> list[Refusal]:
+        planned = self.plan()
+        if self._unasked is None:
+            self._unasked = list(unasked(self.editor(len(self.steps)), self.kinds))
+        return planned + self._unasked
+
     def refusals_now(self) -> list[Refusal]:
-        refusals = self.plan()
+        refusals = self.refusals()
         self._conditions = self._conditions or Conditions(self.steps, refusals)
         return self._conditions.at(self.steps, self.position, self.editor)
 
     def patterns_at(self, layer: str) -> list[Step | Refusal]:
         if self._by_layer is None:
-            refusals, found = self.plan(), defaultdict(list)
+            refusals, found = self.refusals(), defaultdict(list)
             patterns: list[Step | Refusal] = [*self.steps, *refusals]
             for pattern in patterns:
                 nodes = pattern.subject + (pattern.targets if isinstance(pattern, Step) else ())
@@ -115,7 +122,7 @@ class Timeline:
     def forget_ahead(self) -> None:
         self.editor()
         del self.steps[self.position :]
-        self._refusals = self._by_layer = self._conditions = None
+        self._refusals = self._unasked = self._by_layer = self._conditions = None
 
     def take(self, step: Step) -> Step:
         """Make this the next step, and take it. If it was planned and overtakes no related step, the plan stays."""

@@ -9,7 +9,8 @@ import numpy as np
 from foldviz.diagnosis.edits.curves import Curve, curve_of
 from foldviz.diagnosis.edits.form import Form
 from foldviz.diagnosis.edits.fused import INTEGER_SPELLINGS
-from foldviz.diagnosis.edits.operations import Operation, Setting, operations
+from foldviz.diagnosis.edits.operations import Operation, Setting
+from foldviz.diagnosis.edits.recognition import operations
 from foldviz.diagnosis.edits.storing import quantised, quantised_table
 from foldviz.diagnosis.edits.trial import Trial
 from foldviz.drift.measuring import relative_error

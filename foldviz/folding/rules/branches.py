@@ -50,7 +50,8 @@ def _paths_by_input(editor: Editor, sums: list[Node], terms: list[Term]) -> dict
     paths = defaultdict(list)
     for term in terms:
         conv = editor.producers.get(term.source)
-        if not (conv and conv.is_op("Conv") and conv.scope == sums[0].scope):
+        # In y + BatchNorm(y), the sum is a second reader of y, as it is for the BatchNorm's own fold.
+        if not (conv and conv.is_op("Conv") and conv.scope == sums[0].scope) or _adds_itself(term, terms):
             paths[term.source].append(_Path(term))
             continue
         if term.source in editor.exposed or not editor.reader_names(term.source) <= inside:
@@ -60,6 +61,10 @@ def _paths_by_input(editor: Editor, sums: list[Node], terms: list[Term]) -> dict
             copies.append(reader := copy)
         paths[reader.inputs[0]].append(_Path(term, conv, tuple(copies)))
     return paths
+
+
+def _adds_itself(term: Term, terms: list[Term]) -> bool:
+    return not term.maps and any(other.source == term.source and other.maps for other in terms)
 
 
 def _weights(editor: Editor, path: _Path) -> int:
@@ -93,6 +98,8 @@ def _merge_into(
     if kept := next((term for term in rest if any(term.source in node.outputs for node in (conv, *gone))), None):
         raise Blocked("second-reader", last, f"{last.title} also needs {kept.source!r} as it is.")
     draft.subject = tuple(dict.fromkeys((*sums, *gone)))
+    for term in rest:  # another step there could make it a branch
+        draft.consulted += filter(None, (*term.nodes, editor.producers.get(term.source)))
     result = draft.new_name_like(conv.outputs[0], "_merged") if rest else last.outputs[0]
     _write_conv(draft, merged, source, result)
     _write_sum(draft, last, result, rest, conv)
@@ -117,7 +124,8 @@ def _conv_branch(draft: StepDraft, path: _Path, source: str, inside: set[str]) -
     layer = Linear.of(conv, weight.shape) if is_float(weight.dtype) else None
     if layer is None or bias.shape not in ((1,), weight.shape[:1]):
         raise Blocked("wrong-axis", conv, f"The weights of {conv.title} are not one set of float filters and biases.")
-    windows = windows_of(conv, weight.shape[2:], shape_of(editor, source))
+    shape = shape_of(editor, source) if "auto_pad" in conv.attrs else None  # inferring shapes is slow
+    windows = windows_of(conv, weight.shape[2:], shape)
     return _with_maps(Branch(conv, weight, bias, layer.kernel.groups, windows), path.term, conv, "output")
 
 
@@ -143,7 +151,8 @@ def _require_aligned(editor: Editor, host: Branch, branch: Branch, source: str, 
     node = branch.conv or last
     if (branch.outputs, branch.inputs, len(branch.windows)) != (host.outputs, host.inputs, len(host.windows)):
         raise Blocked("misaligned", node, f"The channels of {branch.title} are not those of {host.title}.")
-    lengths = spatial_sizes(shape_of(editor, source), len(host.windows))
+    uneven = any(one.growth != other.growth for one, other in zip(host.windows, branch.windows, strict=True))
+    lengths = spatial_sizes(shape_of(editor, source) if uneven else None, len(host.windows))
     for one, other, length in zip(host.windows, branch.windows, lengths, strict=True):
         if one.stride != other.stride:
             reason = f"The stride of {host.title} is {one.stride}, and that of {branch.title} is {other.stride}."
@@ -185,7 +194,9 @@ def _write_conv(draft: StepDraft, merged: Merged, source: str, result: str) -> N
 
 def _write_sum(draft: StepDraft, last: Node, total: str, rest: list[Term], conv: Node) -> None:
     """Add the terms that are no branches to the merged Conv's result."""
-    if rest and last.op == "Sum" and all(term.sign > 0 for term in rest):
+    if not rest:
+        return
+    if last.op == "Sum" and all(term.sign > 0 for term in rest):
         draft.put(last.replaced(inputs=(total, *(term.operand for term in rest))))
         return
     whole = draft.editor.shape(conv.outputs[0]) == draft.editor.shape(last.outputs[0])  # or a term is broadcast
