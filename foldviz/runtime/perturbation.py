@@ -96,7 +96,7 @@ def _grid(network: Graph, constant: Callable[[str], Tensor | None], tensor: str,
                 # A filter of zeros is exact, and quantisers give it an arbitrary scale, such as 1.
                 live = values.any(tuple({*range(values.ndim)} - {axis})) if values.ndim > 1 else True
                 return np.asarray(steps * live).reshape(-1, *[1] * (values.ndim - 1 - axis))
-            return np.asarray(steps.max())
+            return np.asarray(steps.max() * values.any())
         tensor = node.operand(0)
         if node.op == "Cast" and (source := constant(tensor)) and is_float(source.dtype):
             step = np.maximum(step, _spacing(values.astype(source.dtype)))

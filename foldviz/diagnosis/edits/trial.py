@@ -56,11 +56,13 @@ class Trial:
             results = results and [self.block.output.to_original(y) for y in results]
         except ValueError:  # another shape
             return None
-        limit, size = self.block.limit, length(self.right)
-        if graph and limit * size < distance(self.right, results) < MAX_RESIDUAL * self.error and not feeds:
-            # The fault may have damped the rounding from which the block's limit was measured.
-            rounding = Perturbation(self.block.models.originals.backend, graph, list(self.twin.feeds), None)
-            limit += MARGIN * rounding.error(self.right)
+        block, size = self.block, length(self.right)
+        limit, residual = block.limit, distance(self.right, results)
+        if graph and min(limit, block.number_type.accumulated) * size < residual < MAX_RESIDUAL * self.error and not feeds:
+            # The block's limit was measured with the fault in it, which may damp or magnify rounding.
+            rounding = Perturbation(block.models.originals.backend, graph, list(self.twin.feeds), None)
+            least = limit if block.number_type.is_coarse else min(limit, block.number_type.accumulated)
+            limit = least + MARGIN * rounding.error(self.right)
         return graph if self._agree(self.right, results, limit * size) else None
 
     def original_agrees(self, make: Make) -> Graph | None:

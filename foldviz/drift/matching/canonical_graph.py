@@ -161,7 +161,7 @@ class CanonicalGraph:
         axes = max(self.axes.get(name, ()) for name in operands)
         if node.op == "Transpose" and (order := node.attrs.get("perm")):
             self.axes[outputs[0]] = tuple(axes[axis] for axis in order) if len(axes) == len(order) else tuple(order)
-        elif axes and node.op not in CHANNELS_FIRST and node.op not in RESHAPES:
+        elif axes and node.op not in CHANNELS_FIRST | RESHAPES and not (node.op in PRODUCTS and operands[1:]):
             self.axes.update(dict.fromkeys(outputs, axes))
         if node.op in ("QuantizeLinear", "DequantizeLinear"):
             key = (node.op, node.scope, *(self.first_copy.get(name, name) for name in node.inputs))
