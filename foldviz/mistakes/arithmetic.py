@@ -24,7 +24,7 @@ def _both_epsilons(patch: Patch, site: Node, fitted: Parameters) -> str:
     explanation="The BatchNorm was folded with another epsilon than its own. Channels of small variance suffer most.",
     fix="Read epsilon from each BatchNorm instead of assuming a default: frameworks use anything from 1e-6 to 1e-3.",
     candidates=usual({"epsilon": 1e-3}, {"epsilon": 1e-5}, {"epsilon": 1e-6}),
-    fit=fit_positive("epsilon"),
+    fit=fit_positive("epsilon", most=10),
     sentence=_both_epsilons,
 )
 def wrong_epsilon(patch: Patch, node: Node, *, epsilon: float | None = None) -> None:
@@ -39,7 +39,7 @@ def wrong_epsilon(patch: Patch, node: Node, *, epsilon: float | None = None) -> 
     explanation="The fold divided by sqrt(variance) + epsilon, not by sqrt(variance + epsilon). "
     "Channels of small variance come out too large.",
     fix="Add epsilon to the variance before taking the square root.",
-    fit=fit_positive("epsilon"),
+    fit=fit_positive("epsilon", most=10),
     sentence=_both_epsilons,
 )
 def epsilon_outside_sqrt(patch: Patch, node: Node, *, epsilon: float | None = None) -> None:
@@ -55,7 +55,7 @@ def epsilon_outside_sqrt(patch: Patch, node: Node, *, epsilon: float | None = No
     "not averages.",
     fix="Divide the mean and the variance by the BatchNorm's third blob before folding.",
     candidates=usual({"factor": CAFFE_FACTOR}, {"factor": 10.0}, {"factor": 0.1}),
-    fit=fit_positive("factor"),
+    fit=fit_positive("factor", most=1e6),
     sentence=lambda patch, site, fitted: f"The converted block matches a factor of {number_text(fitted['factor'])}.",
 )
 def moving_average_factor_ignored(patch: Patch, node: Node, *, factor: float = CAFFE_FACTOR) -> None:

@@ -1,5 +1,6 @@
 """`Mistake`, the decorator that enters one in the catalogue, and how diagnosis finds and reports its parameters."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -30,13 +31,13 @@ def usual(*parameters: Parameters) -> Candidates:
     return lambda patch, site, converted: parameters
 
 
-def fit_positive(name: str) -> Fit:
-    """Without a value to start from, it starts at the site's own epsilon."""
+def fit_positive(name: str, most: float = math.inf) -> Fit:
+    """Without a value to start from, it starts at the site's own epsilon. Past `most`, it imitates another fault."""
 
     def coordinates(patch: Patch, site: Node, start: Parameters) -> tuple[Array, Decode]:
         return np.log([start.get(name) or patch.epsilon(site) or 1e-5]), lambda point: {name: float(np.exp(point[0]))}
 
-    return Fit(coordinates)
+    return Fit(coordinates, lambda fitted: fitted[name] <= most)
 
 
 def beside(name: str, converted: Any, own: Any) -> str:

@@ -58,7 +58,11 @@ class Trial:
             return None
         block, size = self.block, length(self.right)
         limit, residual = block.limit, distance(self.right, results)
-        if graph and min(limit, block.number_type.accumulated) * size < residual < MAX_RESIDUAL * self.error and not feeds:
+        if (
+            graph
+            and min(limit, block.number_type.accumulated) * size < residual < MAX_RESIDUAL * self.error
+            and not feeds
+        ):
             # The block's limit was measured with the fault in it, which may damp or magnify rounding.
             rounding = Perturbation(block.models.originals.backend, graph, list(self.twin.feeds), None)
             least = limit if block.number_type.is_coarse else min(limit, block.number_type.accumulated)
