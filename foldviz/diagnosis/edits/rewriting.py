@@ -8,7 +8,7 @@ import onnx
 from foldviz.diagnosis.edits.form import Form
 from foldviz.diagnosis.edits.fused import spelt_out
 from foldviz.drift.matching.opsets import at_opset, is_same_at
-from foldviz.errors import FoldvizError
+from foldviz.errors import CannotRun, FoldvizError
 from foldviz.graph import Draft, Graph, Node, Port, Tensor
 from foldviz.graph.tensor import is_float
 
@@ -45,6 +45,8 @@ def graft(form: Form, tensor: str, donor: Form, output: str, inputs: Mapping[str
     Among those, `tensor` stands for its old values.
     """
     part, draft = excerpt(donor, output, list(inputs)), form.draft()
+    if lacking := [port.name for port in part.inputs if port.name not in inputs]:
+        raise CannotRun(f"This side has nothing that stands for {lacking[0]!r}.")
     part = for_opset(Form(form.block, part, donor.batches), form.graph.opset)
     old, dtype = form.graph.producers.get(tensor), form.required(tensor).dtype
     names = {name: draft.new_name(name) for name in (*part.weights, *part.producers)} | {"": ""}

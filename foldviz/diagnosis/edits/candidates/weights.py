@@ -26,11 +26,12 @@ def weight_correction(pairing: Pairing, changes: Sequence[WeightChange], twin: G
     names = [each for _, _, each in changes]
     (x, y), tolerance = _arrays(one, other, name), 2 * pairing.rounding(other, name)
     subject, target = f"the {listed(names)} of {one.head.title}", other.head.title
+    start = one.head if one.layer else one.settings[name].node
     has, it = ("has", "it") if len(names) == 1 else ("have", "them")
 
     def correction(cause: str, explanation: str, fix: str, how: object, order: Order | None = None) -> Correction:
         contrast = _contrast(f"{name} of {one.head.title}", x, y, order)
-        return Correction(cause, one.head, explanation, fix, (cause, how), twin, contrast)
+        return Correction(cause, start, explanation, fix, (cause, how), twin, contrast)
 
     if "bias" in names and (clipped := _saturated(pairing, other)):
         explanation = (
