@@ -37,6 +37,9 @@ def _curves(ax: Axes, colours: Palette, contrast: Contrast) -> Axes:
             x, gain * (converted - original), "--", color=colours.bad, linewidth=1, label=f"{gain:.0f} × difference"
         )
     style.legend(ax, colours)
+    if legend := ax.get_legend():  # activations rise to the right
+        legend.set_loc("upper left")
+        legend.set_bbox_to_anchor((0.01, 1))
     return ax
 
 

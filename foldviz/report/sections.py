@@ -32,8 +32,9 @@ def findings(
     selected: str = "",
     plotted: Container[str] | None = None,
 ) -> Html:
-    """`plotted` names the layers that have plots to link to. By default, all do."""
-    contrasts = ((finding, _contrast(finding, number, draw)) for number, finding in enumerate(found, 1))
+    """Those that cost most come first. `plotted` names the layers that have plots to link to. By default, all do."""
+    numbered = sorted(enumerate(found, 1), key=lambda each: not each[1].costliest)
+    contrasts = ((finding, _contrast(finding, number, draw)) for number, finding in numbered)
     return join(_finding(result, finding, contrast, selected, plotted) for finding, contrast in contrasts)
 
 
