@@ -1,6 +1,6 @@
 """`Comparison` and `fv.compare`. Methods import the plots and the report when called, since those load slowly."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ class Comparison(Diagnosis):
     original: Network
 
     def repaired(self) -> Network:
-        """The converted network with its faulty blocks put right."""
+        """The converted network with its faulty blocks put right, or quantised again by the best remedy."""
         return Network.of(super().repaired())
 
     def save_html(self, path: PathLike, overwrite: bool = True, *, classes: Sequence[str] = ()) -> Path:
@@ -79,6 +79,18 @@ class Comparison(Diagnosis):
             raise FoldvizError(f"There is no finding {finding}: this comparison has {len(self.findings)}.")
         return plots.difference(self.findings[finding], ax, **options)
 
+    def plot_ranges(self, layer: str | None = None, kind: str | None = None, axes: Any = None, **options: Any) -> Any:
+        """A layer's "activation" or "weight" ranges on an 8-bit grid, on three axes; by default the costliest."""
+        from matplotlib import pyplot
+
+        from foldviz import plots
+
+        if layer is None:
+            layer, kind = next((row.layer, row.kind) for row in self.costliest if kind in (None, row.kind))
+        rows = self.ranges.of(layer, kind or "activation")
+        axes = pyplot.subplots(len(rows), figsize=(7.5, 5.4), layout="constrained")[1] if axes is None else axes
+        return [plots.ranges(row, ax, **options) for row, ax in zip(rows, axes, strict=True)]
+
     def _plot(self, name: str, *arguments: Any, **options: Any) -> Any:
         from foldviz import plots
 
@@ -115,7 +127,9 @@ def compare(
         measured = measure_recording(own, read_recording(converted), inputs, labels, metric, pairs)
     else:
         measured = measure(own, _backend(converted, providers), inputs, labels, metric, pairs, executor)
-    return Comparison(measured).protecting(files)
+    result = Comparison(measured).protecting(files)
+    result.calibration = inputs if result.number_type == "int8" and not isinstance(inputs, Iterator) else None
+    return result
 
 
 def compare_first(original: Any, converted: Any, inputs: Any, batches: int, providers: Providers = None) -> Comparison:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from foldviz.report.markup import Html
-from foldviz.widgets.panels import drift, saving, step, what_if
+from foldviz.widgets.panels import drift, int8, saving, step, what_if
 from foldviz.widgets.panels.page import Page
 
 PANELS: dict[str, Callable[[Page], Html]] = {
@@ -12,6 +12,7 @@ PANELS: dict[str, Callable[[Page], Html]] = {
     "Activations": drift.activations,
     "Layers": drift.layers,
     "Channels": drift.channels,
+    "int8": int8.panel,
     "Findings": drift.findings,
     "What if": what_if.panel,
     "Save": saving.panel,

@@ -10,6 +10,7 @@ from foldviz.report import figures, rankings, sections
 from foldviz.report.markup import Html, join, link, note, tag
 from foldviz.text import shape_text
 from foldviz.widgets.background import Pending
+from foldviz.widgets.panels.int8 import remedies
 from foldviz.widgets.panels.page import Page, button, line, take_button
 
 MAX_ROWS = 300
@@ -108,7 +109,7 @@ def findings(page: Page) -> Html:
     except Pending:
         found = tag("p.muted", "Looking for the cause…")
     accuracy = sections.accuracy(result, state.sample, clickable=True, classes=page.options.get("classes", ()))
-    return join(sections.verdict(result) if state.folding else None, found, accuracy, depth(page))
+    return join(sections.verdict(result) if state.folding else None, found, remedies(page), accuracy, depth(page))
 
 
 def depth(page: Page) -> Html | None:

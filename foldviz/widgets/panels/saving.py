@@ -61,10 +61,13 @@ def _folded(page: Page, stem: str) -> Content:
 
 def _repaired(page: Page) -> Content:
     result = page.state.drift.comparison()
-    if result.verdict.outcome is not Outcome.DIFFERENT or result.converted_graph is None:
+    improvable = result.verdict.outcome is Outcome.LOSSY and result.number_type == "int8"
+    if not (result.verdict.outcome is Outcome.DIFFERENT or improvable) or result.converted_graph is None:
         return None
     heading, name = tag("h3", "The converted network, repaired"), f"{Path(result.converted.name).stem}.repaired.onnx"
     try:
+        if improvable and not page.state.drift.remedies():
+            return None
         page.state.drift.repaired()
     except Pending:
         return heading, tag("p.muted", "Trying a repair…")
