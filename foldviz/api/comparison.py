@@ -10,6 +10,7 @@ from foldviz.drift import Pins
 from foldviz.drift.measuring import Metric
 from foldviz.drift.pipeline import first_batches, measure
 from foldviz.drift.recording_pipeline import measure_recording
+from foldviz.errors import FoldvizError
 from foldviz.formats.loading import is_module
 from foldviz.formats.recordings import is_recording, read_recording
 from foldviz.progress import one_bar
@@ -69,6 +70,14 @@ class Comparison(Diagnosis):
     def plot_map(self, layer: str, channel: int = 0, ax: Any = None, **options: Any) -> Any:
         """Where in the image one channel differs."""
         return self._plot("error_map", layer, channel, ax=ax, **options)
+
+    def plot_difference(self, finding: int = 0, ax: Any = None, **options: Any) -> Any:
+        """The two activation curves or the two weights of a finding, by its place in `findings`."""
+        from foldviz import plots
+
+        if not -len(self.findings) <= finding < len(self.findings):
+            raise FoldvizError(f"There is no finding {finding}: this comparison has {len(self.findings)}.")
+        return plots.difference(self.findings[finding], ax, **options)
 
     def plot_ranges(self, layer: str | None = None, kind: str | None = None, axes: Any = None, **options: Any) -> Any:
         """A layer's "activation" or "weight" ranges on an 8-bit grid, on three axes; by default the costliest."""
