@@ -6,6 +6,7 @@ MAX_NODES = 500_000
 MAX_NESTING = 24
 MAX_ELEMENTS = 2**32  # of one declared tensor
 MAX_TEXT_BYTES = 64 * 2**20  # of a definition written as text
+MAX_RUNTIME_SECONDS = 300.0  # for a device runtime to load a model and run one batch
 
 
 def require_within(what: str, amount: int, limit: int) -> None:

@@ -20,3 +20,8 @@ def disable_hub_telemetry() -> None:
     if "HF_HUB_DISABLE_TELEMETRY" not in os.environ:
         os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # for hf_xet, the compiled downloader
         constants.HF_HUB_DISABLE_TELEMETRY = True  # the hub has read the variable by now
+
+
+def disable_openvino_telemetry() -> None:
+    """For the worker that runs OpenVINO, whose import sends an event if it can import this package."""
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]

@@ -9,11 +9,15 @@ from foldviz.drift import Pins
 from foldviz.drift.measuring import Metric
 from foldviz.drift.pipeline import first_batches, measure
 from foldviz.drift.recording_pipeline import measure_recording
-from foldviz.formats.recordings import is_recording, read_recording
+from foldviz.errors import FoldvizError
+from foldviz.formats.recordings import Scales, is_recording, read_recording, with_number_type
+from foldviz.graph import Graph
 from foldviz.progress import one_bar
 from foldviz.runtime.backends.backend import Backend
+from foldviz.runtime.backends.device import Device
 from foldviz.runtime.backends.onnx_runtime import OnnxRuntime, Providers
 from foldviz.runtime.data.source_files import tracking_files
+from foldviz.runtime.devices.source import DeployedSource
 from foldviz.saving import PathLike
 
 
@@ -85,6 +89,8 @@ def compare(
     pairs: Pins | None = None,
     providers: Providers = None,
     executor: Any = None,
+    number_type: str | None = None,
+    scales: Scales | None = None,
 ) -> Comparison:
     """Compare a network with its folded or converted twin, layer by layer, with no help from names.
 
@@ -92,19 +98,37 @@ def compare(
     in the original's layout: arrays, dicts, files, `fv.Images` or any iterable of batches; by default, seeded random
     values. `labels` or `metric` add the accuracy. `pairs` pins layers or tensors of the original to those of the twin.
     `providers` go to ONNX Runtime, and `executor` is a `concurrent.futures` executor or a Dask client.
+    A recording may state its `number_type`, and the `scales` of its quantised tensors.
     """
     own = _backend(original, providers)
     inputs, files = tracking_files(inputs, labels)
     if is_recording(converted):
-        measured = measure_recording(own, read_recording(converted), inputs, labels, metric, pairs)
+        recording = with_number_type(read_recording(converted), number_type, scales)
+        measured = measure_recording(own, recording, inputs, labels, metric, pairs)
+    elif number_type or scales:
+        raise FoldvizError("number_type and scales describe a recording. A model's file declares its own.")
     else:
-        measured = measure(own, _backend(converted, providers), inputs, labels, metric, pairs, executor)
+        measured = measure(own, _twin(converted, own.graph, providers), inputs, labels, metric, pairs, executor)
     return Comparison(measured).protecting(files)
 
 
 def compare_first(original: Any, converted: Any, inputs: Any, batches: int, providers: Providers = None) -> Comparison:
     """`compare` on the first few batches, whose activations are kept for `against`."""
-    return Comparison.on(first_batches(_backend(original, providers), _backend(converted, providers), inputs, batches))
+    own = _backend(original, providers)
+    return Comparison.on(first_batches(own, _twin(converted, own.graph, providers), inputs, batches))
+
+
+def _twin(model: Any, original: Graph, providers: Providers) -> Backend:
+    """A deployed model runs on its own runtime, unless it was changed after loading."""
+    backend = _backend(model, providers)
+    graph, source = backend.graph, backend.graph.source
+    if not isinstance(source, DeployedSource) or not source.describes(graph):
+        return backend
+    if source.has_open_sizes and len(graph.inputs) == len(original.inputs):  # the original may state them
+        stated = {port.name: port.shape for port in original.inputs}
+        shapes = {a.name: stated.get(a.name, b.shape) or () for a, b in zip(graph.inputs, original.inputs, strict=True)}
+        graph = load(*source.files, inputs={k: [x if type(x) is int else None for x in v] for k, v in shapes.items()})
+    return Device.of_file(graph)
 
 
 def _backend(model: Any, providers: Providers) -> Backend:

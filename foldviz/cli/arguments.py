@@ -27,6 +27,7 @@ COMMANDS = {
         "Find where a converted model differs from the original, and why.\n"
         "Exits 0 if it finds no fault, 1 if they differ, 2 on an error, and 3 if it cannot tell.",
         "foldviz compare model.onnx converted.onnx",
+        "foldviz compare model.onnx model.tflite --inputs images/",
         "foldviz compare yolo.cfg yolo.onnx --inputs photos/ --mean 0 --std 1 --html report.html",
         "foldviz compare model.onnx broken.onnx --inputs x.npy --labels y.npy --repair repaired.onnx",
     ),
@@ -37,7 +38,7 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     parser = ArgumentParser(
         prog="foldviz",
         description="See BatchNorm folding, and find out why a converted model lost accuracy.\n"
-        "Reads ONNX, Caffe, Darknet, Paddle and Caffe2; a file's companion is found beside it.",
+        "Reads ONNX, Caffe, Darknet, Paddle, Caffe2, TFLite, ncnn, OpenVINO and MNN; a file's companion is found beside it.",
         epilog=_examples([examples[0] for _, *examples in COMMANDS.values()]),
         formatter_class=RawDescriptionHelpFormatter,
     )
@@ -64,7 +65,7 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     show.add_argument("--theme", choices=("light", "dark"), default="light", help="of the drawing")
     show.add_argument("--target", choices=("onnx",), help="include the folds that only ONNX can store")
 
-    written = "an .onnx file, or for a Caffe or Darknet model, a .prototxt or .cfg and optionally its weights file"
+    written = "an .onnx file, or for a Caffe, Darknet or ncnn model, a .prototxt, .cfg or .param and optionally its weights file"
     fold.add_argument("-o", "--output", type=Path, nargs="+", required=True, metavar="OUT", help=written)
     kinds = ("backward", "forward", "merge", "activation", "copy", "scale")
     fold.add_argument("--kinds", nargs="+", choices=kinds, metavar="KIND", help=f"of {', '.join(kinds)} (the first 4)")
@@ -79,6 +80,8 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     compare.add_argument("--labels", type=Path, metavar="FILE", help="an .npy or .npz file, to measure accuracy")
     compare.add_argument("--pair", nargs=2, action="append", metavar=("A", "B"), help="pin layer A to CONVERTED's B")
     compare.add_argument("--providers", nargs="+", metavar="NAME", help="ONNX Runtime's execution providers")
+    compare.add_argument("--number-type", metavar="TYPE", help="of a recording: float32, tf32, float16 or int8")
+    compare.add_argument("--scales", type=Path, metavar="FILE", help="JSON with a recording's scales and zero points")
     compare.add_argument("--strict", action="store_true", help="exit 4, not 0, if float16 or int8 has a cost")
     compare.add_argument("--latency", action="store_true", help="also time both networks")
     compare.add_argument("--html", type=Path, metavar="FILE", help="write a report that opens offline")

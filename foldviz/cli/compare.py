@@ -28,8 +28,10 @@ def run(arguments: Namespace) -> int:
         converted = load_model(arguments, converted, arguments.converted_weights)
     data = data_of(arguments)
     _require_writable(arguments, original, converted, data)
-    pairs = dict(arguments.pair or ())
-    result = compare(original, converted, data, labels=arguments.labels, pairs=pairs, providers=arguments.providers)
+    options = {name: getattr(arguments, name) for name in ("labels", "providers", "number_type", "scales")}
+    result = compare(original, converted, data, pairs=dict(arguments.pair or ()), **options)
+    if advice := arguments.repair and isinstance(converted, Network) and converted.source.is_deployed:
+        arguments.repair = None
     outcome, latency = result.verdict.outcome, result.latency() if arguments.latency else None
     findings = [_finding(number, found) for number, found in enumerate(result.findings, 1)]
     written = _write(result, arguments)
@@ -44,6 +46,7 @@ def run(arguments: Namespace) -> int:
         repr(latency) if latency else "",
         Table(result.ranking[:SHOWN_BLOCKS], result.ranking.columns, "The blocks with the largest error of their own:"),
         f"{counted(len(result.layers), 'layer')} matched." + (f" Without a partner: {alone}." if alone else ""),
+        result.changes_to_make() if advice else "",
         "No fault was found to repair." if arguments.repair and outcome is not Outcome.DIFFERENT else "",
         f"Wrote {listed(map(str, written))}" if written else "",
     )
@@ -58,7 +61,7 @@ def _finding(number: int, found: Finding) -> str:
 
 def _require_writable(arguments: Namespace, original: Network, converted: Network | Path, data: Any) -> None:
     """Ahead of the comparison, which may take long."""
-    sources = original.read_from | data_files(converted, data, arguments.labels)
+    sources = original.read_from | data_files(converted, data, arguments.labels, arguments.scales)
     files, models = [path for path in (arguments.html, arguments.csv) if path], []
     if isinstance(converted, Network):
         sources |= converted.read_from

@@ -24,7 +24,7 @@ MAX_LEFT = 1e-3  # a pattern describes an error if it leaves no more than this s
 
 def structural_difference(block: Block) -> str:
     """The operators that only one side has."""
-    if not block.models.twin.can_run:
+    if not block.can_run:
         return ""
     these, those = _operators(block.nodes), _operators(block.converted_nodes)
     if block.number_type.name == "int8":  # a quantiser's range can stand in for these

@@ -22,7 +22,7 @@ def suspect_nodes(block: Block) -> tuple[Node, ...]:
     if not candidates:
         return block.nodes
     start = candidates[0]
-    if block.models.twin.can_run:
+    if block.can_run:
         right = {node for tensor in _agreeing(block) for node in block.original.piece([tensor]).nodes}
         candidates = [node for node in candidates if node not in right] or candidates[-1:]
         start = max(candidates, key=lambda node: _doubt(block, node))

@@ -34,7 +34,7 @@ class Diagnosis(Measurement):
         if self.verdict.same:
             return Findings([]).protecting(self.read_from)
         models, faults, findings = self.models, self._faults(), []
-        error = models.output_error() if models.twin.can_run else None
+        error = models.output_error() if models.is_editable else None
         for fault in track(faults, "Measuring each fault", len(faults)):
             block = fault.blocks[0]
             names = {node.name for seen in fault.observations for node in seen.nodes}
@@ -57,6 +57,8 @@ class Diagnosis(Measurement):
     def repaired(self) -> Graph:
         """The converted network with every faulty block put right. It is returned only if it then passes."""
         models, result = self.runnable("repaired"), self
+        if models.twin.graph.source.is_deployed:
+            raise FoldvizError(self.changes_to_make())
         for _ in range(ROUNDS):
             if result.verdict.same:
                 return result.models.twin.graph.derive(inexact=(), read_from=self.read_from)
@@ -70,6 +72,13 @@ class Diagnosis(Measurement):
         left = listed(f"{finding.cause} at '{finding.layer}'" for finding in result.findings)
         fixes = " ".join(dict.fromkeys(finding.fix for finding in result.findings))
         raise FoldvizError(f"{self.converted.name} cannot be repaired here, because this remains: {left}. {fixes}")
+
+    def changes_to_make(self) -> str:
+        """What stands in for repair where only a converter writes the file."""
+        name, fixes = self.converted.name, (f"At '{found.layer}' ({found.cause}): {found.fix}" for found in self.findings)
+        if not self.findings:
+            return f"No fault was found that could be repaired. {self.verdict}"
+        return " ".join([f"{name} is not patched. Change the source model or the converter, and convert again.", *fixes])
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the per-channel arrays, as plain values."""

@@ -10,6 +10,7 @@ import numpy as np
 from foldviz.drift.blocks.validate_boundaries import validate_boundaries
 from foldviz.drift.matching import CanonicalGraph, Matching, Pins, StructureMatching
 from foldviz.drift.matching.boundaries import converted_feeds, input_boundaries
+from foldviz.drift.matching.detection_heads import up_to_the_head
 from foldviz.drift.measuring import Activations, Metric, ModelPair
 from foldviz.drift.measuring.batching import AS_GIVEN, Batching, Runnable, find_batching
 from foldviz.drift.measuring.streaming import Job, added_up
@@ -36,8 +37,8 @@ def measure(
     pins: Pins | None = None,
     executor: Any = None,
 ) -> Measured:
-    matching = _matched(original.graph, converted.graph, pins)
-    original = original.of(matching.original.network)
+    matching = _matched(original, converted, pins)
+    original, converted = original.of(matching.original.network), converted.of(matching.converted.source)
     data, batching = _batched(matching, original, converted, inputs, labels)
     kept, parts = _kept_batches(data.network, data.parts(batching.rows), batching.rows)
 
@@ -59,18 +60,21 @@ def measure(
 
 def first_batches(original: Backend, converted: Backend, inputs: Any, batches: int) -> ModelPair:
     """The models on the first few batches alone. Each side runs once, and its activations are kept."""
-    matching = _matched(original.graph, converted.graph)
-    original = original.of(matching.original.network)
+    matching = _matched(original, converted)
+    original, converted = original.of(matching.original.network), converted.of(matching.converted.source)
     data, batching = _batched(matching, original, converted, inputs, None)
     feeds = [copied(batch.feeds) for batch in islice(data.batches(batching.rows), batches)]
     require_no_nan(*feeds)
     return ModelPair(matching, Activations(original, feeds), converted, batching, data.generated)
 
 
-def _matched(original: Graph, converted: Graph, pins: Pins | None = None) -> Matching:
-    for network in (original, converted):
-        network.piece().require_complete("compared")
-    return StructureMatching(deterministic(original), CanonicalGraph(converted), pins)
+def _matched(original: Backend, converted: Backend, pins: Pins | None = None) -> Matching:
+    for backend in (original, converted):
+        backend.require_runnable()
+    matching = StructureMatching(deterministic(original.graph), CanonicalGraph(converted.graph), pins, partly=True)
+    matching = (converted.graph.source.is_deployed and up_to_the_head(matching)) or matching
+    matching.require_outputs()
+    return matching
 
 
 def deterministic(original: Graph) -> CanonicalGraph:

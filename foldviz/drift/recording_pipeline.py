@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from foldviz.drift import recorded_types
 from foldviz.drift.blocks.cutting import cut
 from foldviz.drift.blocks.validate_boundaries import cancelled_later
 from foldviz.drift.judge.recording_checks import recording_objections, unpaired_arrays
@@ -21,13 +22,12 @@ from foldviz.drift.pipeline import TRIED_BATCHES, deterministic
 from foldviz.drift.result import Measured
 from foldviz.errors import FoldvizError
 from foldviz.graph import Graph
-from foldviz.graph.tensor import is_float
 from foldviz.runtime.backends.backend import Backend
 from foldviz.runtime.backends.recording import Recording, Replay
 from foldviz.runtime.data.dataset import Batch, Data
 from foldviz.runtime.data.feeds import copied, require_no_nan
 from foldviz.runtime.data.polygraphy import polygraphy_files, read_polygraphy
-from foldviz.runtime.tolerances import ACCUMULATION, BAND_MARGIN, FLOAT16, FLOAT16_RATIO, FLOAT32
+from foldviz.runtime.tolerances import ACCUMULATION, BAND_MARGIN, FLOAT32, NumberType
 from foldviz.saving import expanded
 from foldviz.text import counted
 
@@ -46,21 +46,26 @@ def measure_recording(
     replay = Replay(recording, feeds)
     matching, boundaries = _matched(canonical, original, replay, pins)
 
-    def models_on(indices: Iterable[int]) -> ModelPair:
+    def models_on(indices: Iterable[int], kind: NumberType | None) -> ModelPair:
         models = ModelPair(matching, Activations(original, [feeds[i] for i in indices]), replay, batching)
         models.boundaries = boundaries
-        if _is_float16(models, replay):
-            models.number_type, models.coarser = FLOAT16, FLOAT16_RATIO
+        models.number_type, models.is_stated = kind or models.number_type, bool(recording.number_type)
         return models
 
-    job, errors = Job.of(models_on([0]), data, metric, batching.rows), []
+    first = range(min(len(feeds), TRIED_BATCHES))
+    kind = recorded_types.stated(recording.number_type) if recording.number_type else None
+    if not kind and original.number_type is FLOAT32:
+        kind = recorded_types.from_values(models_on([0], None), replay)
+        if kind := kind or recorded_types.from_errors(partial(models_on, first)):
+            matching.note = f"Its first layers show {kind.name} rounding; state another type with number_type=."
+    job, errors = Job.of(models_on([0], kind), data, metric, batching.rows), []
 
     def measured(batch: Batch) -> Totals:
         errors.append((totals := job.measure_batch(batch)).worst_error)
         return totals
 
     totals = added_up(map(measured, batches), data.size)
-    models = models_on(sorted({*range(min(len(feeds), TRIED_BATCHES)), int(np.argmax(errors))}))
+    models = models_on(sorted({*first, int(np.argmax(errors))}), kind)
     models.drift, groups = job.by_boundary(totals)
     # A tensor that the device has and the original lacks may have been taken for one that resembles it.
     mistaken = cancelled_later(cut(models))
@@ -109,16 +114,6 @@ def _matched(
     last = [b for b in boundaries if b.original in ends] or boundaries[-1:]
     matching.outputs = [(b.original, b.converted) for b in last]
     return matching, boundaries
-
-
-def _is_float16(models: ModelPair, replay: Replay) -> bool:
-    """Devices hand float16 results over as float32, but the values still lie on the coarser grid."""
-    ends = {port.name for port in models.original.network.outputs}
-    inner = [b for b in models.boundaries if b.original not in ends] or models.boundaries
-    arrays = (replay.arrays[boundary.converted] for boundary in inner)
-    with np.errstate(all="ignore"):
-        halves = sum(is_float(x.dtype) and np.array_equal(x, x.astype(np.float16), equal_nan=True) for x in arrays)
-    return 2 * halves > len(inner) and models.number_type is FLOAT32
 
 
 def _unlike_the_outputs(models: ModelPair) -> set[Boundary]:

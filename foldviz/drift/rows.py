@@ -19,7 +19,7 @@ class LayerDrift:
         self.boundary, self.tensor = own.output, own.output.original
         self.shape = own.output.shape  # for the smallest batch
         self.channels = models.drift[own.output]  # .error, .largest, .cosine and .sqnr have an entry per channel
-        sides = own.nodes, own.converted_nodes
+        sides = own.nodes, own.shown_nodes
         self.nodes, self.converted_nodes = (tuple(node.name for node in side) for side in sides)
         self.labels, self.converted_labels = (tuple(dict.fromkeys(node.label for node in side)) for side in sides)
 

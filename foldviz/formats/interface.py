@@ -14,8 +14,11 @@ Inputs = Mapping[str, Port]  # what the caller said of the inputs; one given wit
 EXPORT_AGAIN = "Download or export the model again."
 
 NAMES = {"onnx": "ONNX", "caffe": "Caffe", "darknet": "Darknet", "paddle": "Paddle", "caffe2": "Caffe2"}
+NAMES |= {"tflite": "TFLite", "ncnn": "ncnn", "openvino": "OpenVINO", "mnn": "MNN"}
+RAW_WEIGHTS = ("ncnn", "openvino")  # nothing in their .bin files says what they are
 # The extensions of the files that each writer makes, in the order that it takes them.
 WRITTEN = {"onnx": (".onnx",), "caffe": (".prototxt", ".caffemodel"), "darknet": (".cfg", ".weights")}
+WRITTEN |= {"ncnn": (".param", ".bin")}
 # A file's content decides its role. These names only tell a model's damaged file from an unrelated one beside it.
 USUAL_NAMES: dict[str, dict[Role, tuple[str, ...]]] = {
     "onnx": {"model": ("*.onnx",)},
@@ -23,6 +26,10 @@ USUAL_NAMES: dict[str, dict[Role, tuple[str, ...]]] = {
     "darknet": {"definition": ("*.cfg",), "weights": ("*.weights",)},
     "paddle": {"definition": ("*.pdmodel", "__model__", "*.json"), "weights": ("*.pdiparams", "__params__")},
     "caffe2": {"definition": ("*predict*.pb*",), "weights": ("*init_net*.pb*", "*init.pb*")},
+    "tflite": {"model": ("*.tflite",)},
+    "ncnn": {"definition": ("*.param",), "weights": ("*.bin",)},
+    "openvino": {"definition": ("*.xml",), "weights": ("*.bin",)},
+    "mnn": {"model": ("*.mnn",)},
 }
 
 

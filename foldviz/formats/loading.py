@@ -11,6 +11,7 @@ import onnx
 from foldviz.errors import FoldvizError
 from foldviz.formats.files.companions import read_file, read_folder
 from foldviz.formats.files.reading import os_errors_as_bad_file, read_pair
+from foldviz.formats.files.signatures import refuse_closed_format
 from foldviz.formats.onnx import from_proto
 from foldviz.graph import Graph, Port
 from foldviz.saving import SourceFile, expanded
@@ -33,6 +34,7 @@ def load(model: Any, weights: str | PathLike[str] | None = None, *, inputs: Any 
     if not isinstance(weights, str | PathLike | None):
         raise FoldvizError("The second argument is the path of the weights. Give shapes or examples as inputs=.")
     with os_errors_as_bad_file(path := expanded(model)):
+        refuse_closed_format(path)
         if weights is not None:
             network = read_pair(path, expanded(weights), ports)
         else:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import onnx
 
@@ -27,6 +27,7 @@ _DECIDE_SHAPES = frozenset(each.name for each in fields(Structure))
 class Source:
     """Where a network came from. A format with a writer of its own extends this with what the writer needs."""
 
+    is_deployed: ClassVar[bool] = False  # whether it is a device runtime's file, which only a converter writes
     format: str = "onnx"
     paths: tuple[Path, ...] = ()
     notes: tuple[str, ...] = ()  # what the reader did or found that the user should know
@@ -37,6 +38,10 @@ class Source:
     @property
     def is_for_training(self) -> bool:
         """Whether the network was derived from a definition that also has losses, labels and the like."""
+        return False
+
+    def may_deliver(self, shape: tuple[int, ...], delivered: tuple[int, ...], order: tuple[int, ...]) -> bool:
+        """Whether this format rightly gives an output of `shape` as `delivered`, with its axes in this order."""
         return False
 
     def objection(self, nodes: Mapping[str, Node], edit: Edit) -> str | None:

@@ -10,6 +10,7 @@ class NumberType(NamedTuple):
     name: str
     floor: float  # a block whose own error is below this is never suspect: a few roundings in a row can cause it
     collapse_limit: float  # no use of this type can accept a larger output error, whatever its cause
+    step: int = 1  # in steps of float32, for a twin whose own rounding cannot be measured
 
     @property
     def accumulated(self) -> float:
@@ -22,15 +23,16 @@ class NumberType(NamedTuple):
         return self.floor > FLOAT32.floor
 
 
-INT8 = NumberType("int8", 2e-3, 0.25)
-FLOAT16 = NumberType("float16", 1e-3, 0.05)
+INT8 = NumberType("int8", 2e-3, 0.25, 2**19)  # its grid spans the largest value, which is several times a typical one
+FLOAT16 = NumberType("float16", 1e-3, 0.05, 2**13)
+TF32 = FLOAT16._replace(name="tf32")  # which no file declares
+BFLOAT16 = NumberType("bfloat16", 8e-3, 0.15, 2**16)
 FLOAT32 = NumberType("float32", 3e-6, 0.01)
-TYPES = (INT8, NumberType("bfloat16", 8e-3, 0.15), FLOAT16, FLOAT32, NumberType("float64", 1e-14, 1e-6))  # coarse first
+TYPES = (INT8, BFLOAT16, FLOAT16, FLOAT32, NumberType("float64", 1e-14, 1e-6))  # coarse first
 
 # The expected rounding error, which is measured by moving values one step of their grid.
 STEPS_PER_ERROR = math.sqrt(12)  # a rounding error is uniform within a step, so its size is 1/√12 of one
 PERTURBATIONS = 3  # one measurement on a few values may come out near zero by chance
-FLOAT16_RATIO = 2**13  # of a float16 step to a float32 step, for a device that rounds more coarsely than we can measure
 # Runtimes approximate these operators to within a step of 1, however small the result.
 SATURATING, SATURATED_STEP = frozenset(("Sigmoid", "Tanh", "Erf", "Softplus", "HardSigmoid")), 2**-23
 
@@ -40,6 +42,11 @@ GRID_MARGIN = 2.5  # times what moving rounded weights by half a step does, whic
 MAX_RESIDUAL = 1 / 3  # a cause must remove two thirds of a block's error, besides leaving only rounding
 GROWTH = 3  # inherited rounding error grows by less than this factor across a correct block, as a rule
 FACTOR_ROUNDING = 5e-7  # a fold in float32 rounds each channel's factor a handful of times
+
+# A device runtime's result against foldviz's own reading of that layer, on the same inputs. A quantised one may be a
+# step off besides.
+KERNEL = FLOAT32.accumulated  # kernels for phones approximate exp and erf, and sum in an order of their own
+DYNAMIC_KERNEL = 0.03  # one that quantises its input as it runs may choose its ranges by rows
 
 # Whole networks
 BAND = 3  # times the typical rounding error from the input on: the top of the band that plots show

@@ -60,12 +60,16 @@ class Side:
 
 
 class Block:
+    can_run = True  # whether its converted side runs alone
+    coarser = 1  # how many times more coarsely the twin rounds than the sides that run show
+
     def __init__(self, models: ModelPair, output: Boundary, original: Side, converted: Side) -> None:
         self.models, self.output, self._side, self._twin = models, output, original, converted
         self.name, self.head, self.nodes, self.inputs = original.name, original.head, original.nodes, original.inputs
         self.kind = " + ".join(dict.fromkeys(node.kind for node in self.nodes))
         self.converted_name, self.converted_nodes = converted.name, converted.nodes
         self.converted_inputs = converted.inputs
+        self.shown_nodes = converted.nodes  # the same, also where they cannot stand in for the twin
         pairs, theirs = (models.linear.get(node.name) for node in self.nodes), set(converted.nodes)
         self.linear = tuple(pair for pair in pairs if pair and pair.converted.node in theirs)
         self.tried_inputs = converted.inputs  # of the side that runs on the other's activations
@@ -164,7 +168,7 @@ class Block:
         """The own error that rounding should cause on this data."""
         reference, exact = self.reference(), self.number_type.name == "float64"
         inner = 0.0 if exact else operator_error(self.nodes, self.original_feeds()[0], reference)
-        sides = (self.models.coarser * side.error(reference) for side in self._perturbations())
+        sides = (self.coarser * side.error(reference) for side in self._perturbations())
         return math.hypot(inner, self._integer_error(), *sides)
 
     @property
@@ -178,13 +182,13 @@ class Block:
     def _perturbations(self) -> Iterator[Perturbation]:
         backend = self.models.originals.backend
         yield Perturbation(backend, self.original, self.original_feeds(), self.models.original.constant)
-        if self.models.twin.can_run:
+        if self.can_run:
             yield Perturbation(backend, self.converted, self.converted_feeds(), self.models.converted.constant)
 
     def _rounding_changes(self, seed: int) -> Iterator[list[Array]]:
         """For each side, how its results change when its values are moved by one step, in the original's layout."""
         for index, side in enumerate(self._perturbations()):
-            yield [self.output.to_original(x) if index else self.models.coarser * x for x in side.changes(seed)]
+            yield [self.output.to_original(x) if index else self.coarser * x for x in side.changes(seed)]
 
     def _integer_error(self) -> float:
         """An operator that rounds inside itself shows no grid, so the original's values get one of as many bits."""

@@ -20,8 +20,10 @@ def blocks_between(models: ModelPair, boundaries: Sequence[Boundary]) -> list[Bl
     these = unread | {original.first_copy.get(b.original, b.original): b for b in stops}
     those = {converted.first_copy.get(b.converted, b.converted): b for b in stops}
     those |= {b.inner.converted: b.inner for b in boundaries if b.inner}
-    kind, blocks = Block if models.twin.can_run else RecordedBlock, []
+    blocks = []
     for end in boundaries:
         own = {name: b for name, b in those.items() if b is not end.inner} if end.inner else those
-        blocks.append(kind(models, end, Side(original, end.original, these), Side(converted, end.converted, own)))
+        twin = Side(converted, end.converted, own)
+        kind = Block if models.twin.can_run and models.unconfirmed.isdisjoint(twin.nodes) else RecordedBlock
+        blocks.append(kind(models, end, Side(original, end.original, these), twin))
     return blocks

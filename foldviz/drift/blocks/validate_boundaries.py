@@ -45,12 +45,14 @@ def validate_boundaries(models: ModelPair) -> None:
         return boundary.laid_out(models.matching, x.shape, y.shape, y.dtype)
 
     def as_delivered(output: Boundary) -> Boundary:
-        """An output gets no change of layout: its users would not make one."""
-        fitted = laid_out(output)
+        """An output gets no change of layout but its format's own: its users would not make one."""
+        fitted, delivered = laid_out(output), models.twins[output.converted][0].shape
         further = laid_out(inner[output]) if output in inner else fitted if fitted.order or fitted.shapes else None
         probabilities = models.original.holds_probabilities(output.original)
         labels = are_labels(models.originals[output.original][0])
-        return replace(fitted, order=(), shapes=None, inner=further, probabilities=probabilities, labels=labels)
+        if not models.converted.source.source.may_deliver(fitted.shape, delivered, fitted.order):
+            fitted = replace(fitted, order=(), shapes=None)
+        return replace(fitted, inner=further, probabilities=probabilities, labels=labels)
 
     for boundary in proposed:
         x, y = models.originals[boundary.original][0], models.twins[boundary.converted][0]
@@ -81,8 +83,9 @@ def cancelled_later(blocks: Sequence[Block]) -> set[Boundary]:
     sources: dict[Boundary, list[Boundary]] = {}
     errors: dict[Boundary, float] = {}
     moved: set[Boundary] = set()
+    runs = {block.output: block.can_run for block in blocks}  # which decides the side that is tried
     for block in track(blocks, "Trying blocks", len(blocks)):
-        differing = [start for start in block.tried_inputs if start in carried]
+        differing = [start for start in block.tried_inputs if start in carried and runs[start] == block.can_run]
         wrong = block.exceeds_rounding() if differing else block.deviates
         # In int8, a block's limit may be wide enough to hold a map.
         far = block.models.number_type is INT8 and block.own_error > INT8.collapse_limit

@@ -70,7 +70,7 @@ def _values_agree(models: ModelPair) -> bool:
     """Clearing a suspect takes more: nearly every value agrees on its own scale. A few lie near zero by chance."""
     tolerance = GROSS * models.number_type.floor
     near_zero = NEAR_ZERO_COARSE if models.number_type.is_coarse else NEAR_ZERO
-    pairs = (zip(models.reference(end.original), models.twins[end.converted], strict=True) for end in models.outputs)
+    pairs = (zip(models.reference(end.original), models.twin_values(end), strict=True) for end in models.outputs)
     close = (np.isclose(y, x, rtol=tolerance, atol=0) for batches in pairs for x, y in batches)
     return _outputs_agree(models) and all((~each).sum() <= 1 + near_zero * each.size for each in close)
 

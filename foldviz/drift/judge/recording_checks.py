@@ -10,7 +10,7 @@ from foldviz.drift.matching import Boundary
 from foldviz.drift.measuring import ModelPair, is_finite, numbers, relative_error
 from foldviz.graph import Array
 from foldviz.runtime.backends.recording import Replay
-from foldviz.runtime.tolerances import FLOAT16, FLOAT16_RATIO, FLOAT32, MARGIN
+from foldviz.runtime.tolerances import FLOAT16, FLOAT32, MARGIN
 from foldviz.text import listed, shape_text
 
 Arrays = Mapping[str, Array]
@@ -19,13 +19,13 @@ CLOSE = 0.05  # the relative error within which an array is taken for a function
 UNDECLARED_ROUNDING = Objection(
     Outcome.CANNOT_TELL,
     "most layers are off by as much as float16 weights or TF32 would cause, which a recording cannot declare",
-    "Record it with float32 weights and TF32 off, or compare the converted model's own file.",
+    "If the device had those, say so with number_type= (--number-type). If not, give float32 there.",
 )
 
 
 def undeclared_rounding(models: ModelPair, blocks: Sequence[Block]) -> list[Block]:
     """The blocks that float16 weights or TF32 on a device explain, if most layers show that. A file declares those."""
-    if models.twin.can_run or models.number_type is not FLOAT32:
+    if models.twin.can_run or models.number_type is not FLOAT32 or models.is_stated:
         return []
     layers = {stage.head for stage in models.original.stages if stage.linear}
     weighted = [block for block in blocks if not layers.isdisjoint(block.nodes)]
@@ -36,7 +36,7 @@ def undeclared_rounding(models: ModelPair, blocks: Sequence[Block]) -> list[Bloc
 
 def _could_be_float16(block: Block) -> bool:
     groups = block.groups(block.run_converted()).groups()
-    within = block.own_error <= FLOAT16.floor + MARGIN * FLOAT16_RATIO * block.expected
+    within = block.own_error <= FLOAT16.floor + MARGIN * FLOAT16.step * block.expected
     return within and all(group.error < FLOAT16.collapse_limit for group in groups)
 
 

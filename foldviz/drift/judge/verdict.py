@@ -66,7 +66,7 @@ def judge(
     size = _size(models, error, data, collapses)
 
     def verdict(outcome: Outcome, head: str, remedy: str = "", collapsed: bool = False) -> Verdict:
-        text = " ".join(filter(None, [head, remedy, size]))
+        text = " ".join(filter(None, [head, remedy, size, models.matching.note]))
         return Verdict(outcome, error, text, remedy, collapsed, tuple(objections))
 
     if faults:

@@ -24,7 +24,8 @@ MOST_CANDIDATES = 4096  # around one pair; past that, siblings are tried in the 
 
 
 class StructureMatching(Matching):
-    def __init__(self, original: CanonicalGraph, converted: CanonicalGraph, pins: Pins | None = None) -> None:
+    def __init__(self, original: CanonicalGraph, converted: CanonicalGraph, pins: Pins | None = None, partly: bool = False) -> None:
+        """Unless it may match `partly`, some outputs have to correspond."""
         super().__init__(original, converted, pins)
         self._fingerprints = fingerprints(original, converted)
         self._queue: list[tuple[float, int, Stage, Stage]] = []
@@ -46,9 +47,8 @@ class StructureMatching(Matching):
             heapq.heappush(self._queue, (-FILTERS_ALONE, next(self._arrival), one, other))
         self._spread(down_to=0)
         self.outputs = chosen + (in_place or self.operand_pairs(ends[0], ends[1], ordered=False))
-        if not self.outputs:
-            names = f"{original.network.name} and {converted.network.name}"
-            raise FoldvizError(f"No output of {names} corresponds to one of the other. Are they the same network?")
+        if not partly:
+            self.require_outputs()
         for name, side in (("original", original), ("converted", converted)):
             heads = (stage.head for stage in side.stages if stage not in self.partner)
             self.unmatched += dict.fromkeys((name, head.label, head.kind) for head in heads if head)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from foldviz.drift.matching.canonical_graph import CanonicalGraph, Stage
+from foldviz.errors import FoldvizError
 from foldviz.folding.affine.linear import Linear
 
 Pins = Mapping[str, str] | Iterable[tuple[str, str]]
@@ -26,6 +27,12 @@ class Matching:
         self.outputs: list[tuple[str, str]] = []
         self.unmatched: list[tuple[str, str, str]] = []  # the side, name and type of each layer without a partner
         self.pinned: list[tuple[str, str]] = []  # those of the pins that are tensors
+        self.note = ""  # a sentence for the verdict, on what was compared
+
+    def require_outputs(self) -> None:
+        if not self.outputs:
+            names = f"{self.original.network.name} and {self.converted.network.name}"
+            raise FoldvizError(f"No output of {names} corresponds to one of the other. Are they the same network?")
 
     def pairs(self) -> Iterator[tuple[Stage, Stage]]:
         return ((stage, self.partner[stage]) for stage in self.original.stages if stage in self.partner)

@@ -10,7 +10,7 @@ from foldviz.drift.measuring.activations import Activations
 from foldviz.drift.measuring.batching import Batching
 from foldviz.drift.measuring.groups import GroupErrors
 from foldviz.drift.measuring.statistics import ErrorStatistics, error_statistics
-from foldviz.graph import Array, Graph
+from foldviz.graph import Array, Graph, Node
 from foldviz.runtime.backends.backend import Backend
 from foldviz.runtime.data.feeds import Feeds
 from foldviz.runtime.number_types import number_type
@@ -39,7 +39,7 @@ class ModelPair:
         self.inputs = input_boundaries(matching, self.feeds[0])
         self.linear = matching.linear()
         self.number_type = number_type(self.original.network, self.converted.network)
-        self.coarser = 1  # how many times more coarsely the twin rounds than its graph shows
+        self.is_stated = False  # whether the user gave that type, for a recording
         # Where integer operators were spelt out to show each layer, the outputs still come from the real kernels.
         spelt = self.converted.network is not twin.graph
         self.delivered = twin if spelt and self.original.network is self.original.source else None
@@ -55,6 +55,21 @@ class ModelPair:
     def outputs(self) -> list[Boundary]:
         by_pair = {(boundary.original, boundary.converted): boundary for boundary in self.boundaries}
         return [by_pair[pair] for pair in dict.fromkeys(self.matching.outputs)]
+
+    @cached_property
+    def unconfirmed(self) -> frozenset[Node]:
+        """The converted nodes that cannot stand in for the twin: they are opaque, or its runtime gives other results."""
+        return self.twins.backend.unconfirmed(self.twins.feeds)
+
+    @property
+    def is_editable(self) -> bool:
+        """Whether an edited copy of the converted graph shows what that edit would do to the twin."""
+        return self.twin.can_run and not self.unconfirmed
+
+    @property
+    def coarser(self) -> int:
+        """How many times more coarsely the twin rounds than the original, for where it cannot be measured."""
+        return 1 if self.originals.backend.number_type.is_coarse else self.number_type.step
 
     @property
     def samples(self) -> int:
@@ -80,12 +95,12 @@ class ModelPair:
     @cached_property
     def band(self) -> Mapping[Boundary, float]:
         """For each boundary, the error up to which rounding all the way from the input explains it."""
-        coarse = self.number_type.is_coarse and self.twin.can_run
+        coarse = self.number_type.is_coarse and self.is_editable
         these = self.originals.noise([boundary.original for boundary in self.boundaries], weights=coarse)
         # At full precision both sides round alike, and the original's figures serve every step of a fold.
         those = self.twins.noise([boundary.converted for boundary in self.boundaries], weights=True) if coarse else {}
         sides = {b: (these[b.original], those.get(b.converted, these[b.original])) for b in self.boundaries}
-        noise = {b: math.hypot(*both) if self.twin.can_run else self.coarser * both[0] for b, both in sides.items()}
+        noise = {b: math.hypot(*both) if self.is_editable else self.coarser * both[0] for b, both in sides.items()}
         return {b: self.number_type.floor / 4 + BAND * noise[b] for b in self.boundaries}
 
     def reference(self, tensor: str) -> list[Array]:
@@ -121,7 +136,8 @@ class ModelPair:
         results.compute(boundary.converted for boundary in self.outputs)
         errors = []
         for end in self.outputs:
-            errors.append(error_statistics(self.reference(end.original), results[end.converted]).overall)
+            arranged = [end.to_original(y) for y in results[end.converted]]
+            errors.append(error_statistics(self.reference(end.original), arranged).overall)
             errors += [group.error for group in self._groups_of(end, results[end.converted]).groups()]
         return max(errors)
 
@@ -135,5 +151,6 @@ class ModelPair:
                 self.drift[end] = error_statistics(self.reference(end.original), results[end.converted], end.axis)
 
     def _groups_of(self, output: Boundary, results: Sequence[Array]) -> GroupErrors:
-        batches = zip(self.reference(output.original), results, map(self.batching.samples, self.feeds), strict=True)
+        arranged, samples = map(output.to_original, results), map(self.batching.samples, self.feeds)
+        batches = zip(self.reference(output.original), arranged, samples, strict=True)
         return GroupErrors.over(batches, output.probabilities, self.number_type)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from foldviz.errors import BadFile, BadGraph, MissingShape
 from foldviz.formats.files.signatures import describe_unknown
-from foldviz.formats.interface import NAMES, Inputs, Role, head_of, module
+from foldviz.formats.interface import NAMES, RAW_WEIGHTS, Inputs, Role, head_of, module
 from foldviz.gc_pause import collection_paused
 from foldviz.graph import Graph
 from foldviz.text import suggestion
@@ -54,6 +54,10 @@ def read(name: str, definition: Path, weights: Path | None, inputs: Inputs) -> G
 
 def read_pair(first: Path, second: Path, inputs: Inputs) -> Graph:
     """A definition and its weights, in either order."""
+    for definition, weights in ((first, second), (second, first)):
+        if weights.suffix.lower() == ".bin" != definition.suffix.lower() and identify(definition)[0] in RAW_WEIGHTS:
+            require_file(weights)
+            return read(identify(definition)[0], definition, weights, inputs)
     paths, kinds = [first, second], [identify(first), identify(second)]
     if kinds[0][1] == "weights":
         paths, kinds = paths[::-1], kinds[::-1]

@@ -13,25 +13,49 @@ _FAILED_DOWNLOADS = {
         "this is a web page, not a model. Download the file again through its raw or download link."
     ),
 }
+
+
+def _recorded(what: str, how: str) -> str:
+    return f"this is {what}, which foldviz cannot run. {how}, and compare the original with that recording."
+
+
+_RKNN = _recorded(
+    "an RKNN model", "Record its activations with rknn.accuracy_analysis(inputs, target=...), save them in an .npz file"
+)
+_CORE_ML = _recorded(
+    "a Core ML model",
+    "On a Mac, convert it with its layers' results as further outputs, record what predict() gives in an .npz file",
+)
+_BY_SUFFIX = {".rknn": _RKNN, **dict.fromkeys((".mlmodel", ".mlpackage", ".mlmodelc"), _CORE_ML)}
 _SIGNATURES = _FAILED_DOWNLOADS | {
     rb"PK\x03\x04.{26}[^/]{0,255}/(data\.pkl|data/|\.data/|version|byteorder)|\x80[\x02-\x05]": (
         f"this is a PyTorch checkpoint or another pickle, which foldviz never opens. {_FROM_PYTORCH}"
     ),
     rb'.{4}\0{4}\{"': f"this is a safetensors file, which holds weights but no graph. {_FROM_PYTORCH}",
-    rb".{4}TFL3": "this is a TFLite model. Convert it with `python -m tf2onnx.convert --tflite FILE --output m.onnx`.",
     rb"\x89HDF|PK\x03\x04.{26}(metadata|config)\.json": (
         "this is a Keras or another HDF5 model. Load it in Keras and call model.export('m.onnx', format='onnx')."
     ),
     rb"\x93NUMPY|PK\x03\x04.{26}[^\0]{1,255}\.npy": "this holds NumPy arrays, not a model. Pass it as the inputs.",
     rb"PK\x03\x04|\x1f\x8b|7z\xbc\xaf|.{257}ustar": "this is an archive. Unpack it, and load the model inside.",
-    rb"ftrt|ptrt": "this is a TensorRT engine. Load the model that it was built from.",
+    rb"ftrt|ptrt": _recorded(
+        "a TensorRT engine",
+        "Record its activations with `polygraphy run model.onnx --trt --trt-outputs mark all --save-inputs inputs.json "
+        "--save-outputs outputs.json`",
+    ),
+    rb"RKNN": _RKNN,
     rb"[^\0]*\bbase_lr\s*:": ("this is a Caffe solver, which holds training settings. Load the prototxt of its net."),
-    rb"7767517\s": "this is an ncnn model. Load the model that it was converted from.",
+    rb"\xdd\x85\x76\x00": "this is an ncnn definition in binary. Give the .param file that ncnn2mem made it from.",
 }
 
 
 def failed_download(head: bytes) -> str | None:
     return _message(_FAILED_DOWNLOADS, head)
+
+
+def refuse_closed_format(path: Path) -> None:
+    """Core ML's files start as any protobuf does, and its packages are folders, so these go by their names."""
+    if (problem := _BY_SUFFIX.get(path.suffix.lower())) and path.exists():
+        raise BadFile(path, problem)
 
 
 def require_downloaded(path: Path) -> None:
@@ -50,8 +74,8 @@ def describe_unknown(path: Path, head: bytes) -> str:
     if path.name == "saved_model.pb" or b"\x12\x0bPlaceholder" in head:
         return "this is a TensorFlow model. Convert it to ONNX with tf2onnx."
     return (
-        "this is no ONNX, Caffe, Darknet, Paddle or Caffe2 model, or its start is damaged. "
-        "Check the path, or download or export the file again."
+        "this is no ONNX, Caffe, Darknet, Paddle, Caffe2, TFLite, ncnn, OpenVINO or MNN model, or its start is "
+        "damaged. Check the path, or download or export the file again."
     )
 
 

@@ -1,11 +1,11 @@
 """`Backend`: the interface to implement for a new runtime. `api/comparison.py` chooses one for each side."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Protocol
 
-from foldviz.graph import Graph, Port
+from foldviz.graph import Graph, Node, Port
 from foldviz.runtime.data.feeds import Feeds
 from foldviz.runtime.number_types import number_type
 from foldviz.runtime.tolerances import NumberType
@@ -40,6 +40,13 @@ class Backend(ABC):
     @abstractmethod
     def of(self, graph: Graph) -> "Backend":
         """The backend that runs a block of `graph`, or an edited copy of it."""
+
+    def require_runnable(self) -> None:
+        self.graph.piece().require_complete("compared")
+
+    def unconfirmed(self, batches: Sequence[Feeds]) -> frozenset[Node]:
+        """The nodes that do not give this backend's results when they run alone, on these batches."""
+        return frozenset()
 
     def timed_runner(self) -> Runner:
         """A function from a batch to the outputs, without any work that only measuring needs."""

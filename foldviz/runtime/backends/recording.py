@@ -21,6 +21,7 @@ class Recording:
     name: str
     arrays: Mapping[str, Array]
     read_from: frozenset[SourceFile] = frozenset()
+    number_type: str | None = None  # as the user states it
 
     def __repr__(self) -> str:
         return f"<Recording {self.name!r}: {counted(len(self.arrays), 'tensor')}>"

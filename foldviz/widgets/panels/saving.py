@@ -56,6 +56,8 @@ def _repaired(page: Page) -> Content:
     result = page.state.drift.comparison()
     if result.verdict.outcome is not Outcome.DIFFERENT or result.converted_graph is None:
         return None
+    if result.converted_graph.source.is_deployed:
+        return None  # the findings say what to change in the source or the converter
     name = f"{Path(result.converted.name).stem}.repaired.onnx"
     return tag("h3", "The converted network, repaired"), _form("repaired", name, "Repair and save", "primary")
 
