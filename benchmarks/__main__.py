@@ -29,6 +29,11 @@ JOBS = {
         ("The same, 32 images", [*PAIR, "images-32.npy"], ("foldviz", "two_inferences", "qdq_loss_debug")),
         ("The same, 320 images", [*PAIR, "images-320.npy"], ("foldviz",)),
     ],
+    "device": [
+        (f"{name}, {count} images", ["resnet50.onnx", name, f"images-{count}.npy"], ("foldviz", "two_inferences"))
+        for name in ("resnet50.xml", "resnet50.mnn")
+        for count in (32, 320)
+    ],
 }
 SECTIONS = (*JOBS, "browser", "features")
 MAX_REPEATED_TIME = 15  # seconds; a contender that takes longer runs only once
@@ -118,7 +123,16 @@ def main():
     parser.add_argument("--cache", type=resolved, default=Path.home() / ".cache" / "foldviz-benchmarks")
     parser.add_argument("--draw", type=resolved, nargs="+", default=[], help="more models for the first picture")
     parser.add_argument("--time", type=resolved, nargs="+", default=[], help="more models for the other features")
+    about = "time an ONNX model for 224×224 images and its deployed twins, in place of ResNet-50's"
+    parser.add_argument("--deployed", type=resolved, nargs="+", metavar="FILE", help=about)
     options = parser.parse_args()
+    if options.deployed:
+        original, *twins = options.deployed
+        JOBS["device"] = [
+            (f"{twin.name}, {count} images", [original, twin, f"images-{count}.npy"], ("foldviz", "two_inferences"))
+            for twin in twins
+            for count in (32, 320)
+        ]
     options.cache.mkdir(parents=True, exist_ok=True)
     compileall.compile_dir(PACKAGE, quiet=1)  # as pip has done for the peers
     print(f"{os.cpu_count()} cores, Python {sys.version.split()[0]}, medians of {options.repeats} runs")

@@ -127,6 +127,28 @@ def compare_two_inferences():
     return work
 
 
+def device_foldviz():
+    from foldviz import compare
+
+    return lambda original, converted, images, out: compare(original, converted, images).verdict
+
+
+def device_two_inferences():
+    """The limit: ONNX Runtime and the device runtime each run every image, in float32 and else with their defaults."""
+    import onnxruntime as ort
+
+    from benchmarks.runtimes import RUNNERS
+
+    def work(original, converted, images, out):
+        session = ort.InferenceSession(original, providers=CPU)
+        run = RUNNERS[Path(converted).suffix](converted)  # with its import, as foldviz's worker has to
+        for feeds in _feeds(images, session.get_inputs()[0].name):
+            session.run(None, feeds)
+            run(*feeds.values())
+
+    return work
+
+
 if __name__ == "__main__":
     job, name, *files = sys.argv[1:]
     work = globals()[f"{job}_{name}"]()

@@ -7,6 +7,7 @@ import numpy as np
 
 import foldviz as fv
 from foldviz.graph import Builder
+from foldviz.telemetry import disable_openvino_telemetry
 
 
 def residual_chain(nodes):
@@ -31,6 +32,17 @@ def make(path):
         residual_chain(int(size)).save(path)
     elif kind == "images":
         np.save(path, np.random.default_rng(0).standard_normal((int(size), 3, 224, 224), np.float32))
+    elif path.suffix == ".xml":
+        disable_openvino_telemetry()
+        import openvino as ov
+
+        make(original := path.with_suffix(".onnx"))
+        ov.save_model(ov.convert_model(original), path)
+    elif path.suffix == ".mnn":
+        import _tools  # the mnnconvert program would upload a log
+
+        make(original := path.with_suffix(".onnx"))
+        _tools.mnnconvert(["", "-f", "ONNX", "--modelFile", str(original), "--MNNModel", str(path)])
     elif size == "onnxslim":
         import onnxslim
 

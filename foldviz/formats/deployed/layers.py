@@ -131,9 +131,10 @@ def matmul(builder: DeployedBuilder, x: Value, y: Value, swap_x: bool, swap_y: b
     return builder.apply("MatMul", swapped(x) if swap_x else x, swapped(y) if swap_y else y)
 
 
-def attention(builder: DeployedBuilder, q: Value, k: Value, v: Value, mask: Value | None, scale: float | None) -> Value:
-    scale = scale or 1 / math.sqrt((builder.sizes(q) or ())[-1])  # type: ignore[arg-type]
-    scores = unary(builder, matmul(builder, q, k, False, True), "Affine", scale)
+def attention(builder: DeployedBuilder, q: Value, k: Value, v: Value, mask: Value | None, scale: Value | float | None) -> Value:
+    width: Any = (builder.sizes(q) or ())[-1]
+    factor = scale if isinstance(scale, Value) else floats(scale or 1 / math.sqrt(width))
+    scores = builder.apply("Mul", matmul(builder, q, k, False, True), factor)
     if mask and builder.dtype(mask) == bool:
         scores = builder.apply("Where", mask, scores, floats(-np.inf))
     elif mask:

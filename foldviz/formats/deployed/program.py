@@ -98,13 +98,14 @@ class ProgramReader:
         self._computed: dict[Any, Value] = {}  # the results that depend on an input's values
         self._has_open_sizes = False
 
-    def feed(self, keys: Sequence[Any], inputs: Inputs) -> None:
-        for key in keys:
+    def feed(self, keys: Sequence[Any], inputs: Inputs, known_as: Sequence[Any] = ()) -> None:
+        """`known_as` is for a runtime that needs more of an input than its key."""
+        for key, known in zip(keys, known_as or keys, strict=True):
             name, shape, dtype, grid, _ = self.declared[key]
             given = given_for(name, inputs, len(keys) == 1)
             self._has_open_sizes |= shape is None or None in shape
             value = Value(self.builder.input(name, _filled(shape, given and given.shape), dtype))
-            self._fed[value.name] = key
+            self._fed[value.name] = known
             if grid:
                 with self.builder.layer(f"{name}/quantise", "Quantize"):
                     value = self.builder.rounded(value, grid)
@@ -143,10 +144,10 @@ class ProgramReader:
         for node in graph.nodes:
             on_data.update(node.outputs if node.op != "Shape" and not on_data.isdisjoint(node.inputs) else ())
         for key, value in self._computed.items():
-            if final[value.name] in on_data or graph.producers[final[value.name]].domain:
+            if key in self.wanted and (final[value.name] in on_data or graph.producers[final[value.name]].domain):
                 exposed[final[value.name]] = Exposed(key, value.moved, self.declared[key].scale)
         for key, port in zip(dict.fromkeys(outputs), graph.outputs, strict=True):
-            if key not in self._fed.values():
+            if key in self._computed or self.values[key].name not in self._fed:
                 exposed[port.name] = Exposed(key, False, self.declared[key].scale)
         read = {name for node in graph.nodes for name in node.inputs}
         weights = {name: tensor for name, tensor in graph.weights.items() if name in read}
@@ -177,7 +178,7 @@ class ProgramReader:
             if shape is not None and declared.shape is not None and not _fits(shape, declared.shape):
                 raise Unsupported(f"its result is {shape_text(declared.shape)}, not {shape_text(shape)}")
             if declared.shape is not None and (shape is None or None in shape) and not results[index].moved:
-                builder.assume(results[index].name, declared.shape, builder.dtype(results[index]))
+                builder.assume(results[index].name, _merged(declared.shape, shape), builder.dtype(results[index]))
             if (grid := declared.grid) and not results[index].constant:
                 only_moves = lowering and lowering.details.get("moves") and first and first.equals(grid)
                 results[index] = results[index] if only_moves else builder.rounded(results[index], grid)
@@ -189,10 +190,10 @@ class ProgramReader:
             is_quantised = builder.dtype(weight) == np.int8
             inputs.append(builder.on_grid(weight, Grid(np.ones(1), np.zeros(1, np.int8))) if is_quantised else weight)
         results = builder.box(ctx.kind, inputs, max(len(ctx.op.outputs), 1), reason)
-        like = builder.sizes(inputs[0]) if inputs else None  # most layers keep the rank
+        like = max((builder.sizes(x) or () for x in inputs if not x.constant), key=len, default=())  # as most layers do
         for key, value in zip(ctx.op.outputs, results, strict=False):
             _, shape, dtype, *_ = self.declared[key]
-            builder.assume(value.name, like and [None] * len(like) if shape is None else shape, dtype)
+            builder.assume(value.name, ([None] * len(like) or None) if shape is None else shape, dtype)
         return results
 
 
@@ -201,10 +202,14 @@ def _fits(shape: Shape, other: Shape) -> bool:
     return len(shape) == len(other) and all(a == b for a, b in pairs if isinstance(a, int) and isinstance(b, int))
 
 
+def _merged(shape: Shape, other: Shape | None) -> Shape:
+    return tuple(b if a is None else a for a, b in zip(shape, other, strict=True)) if other else shape
+
+
 def _filled(shape: Shape | None, given: Shape | None) -> Shape | None:
     """The caller's sizes fill the open ones. Devices run one sample at a time, so an open batch is 1."""
     if shape is None:
         shape = given
     elif given and _fits(shape, given):
-        shape = tuple(size or other for size, other in zip(shape, given, strict=True))
+        shape = _merged(shape, given)
     return shape and (shape[0] or (given or (1,))[0] or 1, *shape[1:])

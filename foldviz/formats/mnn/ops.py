@@ -18,10 +18,8 @@ PACKED, HALVES = 1, 3  # how a convolution's weights are stored
 _UNARY = dict(enumerate("Abs Neg Floor Ceil Square Sqrt Rsqrt Exp Log Sin Cos Tan Asin Acos Atan Reciprocal".split()))
 _UNARY |= {17: "Softplus", 22: "Sign", 23: "Round", 25: "Erf"}
 _UNARY |= enumerate(("Sigmoid", "Tanh", "HardSwish", "TanhGelu", "Gelu", "Swish"), 29)
-_BINARY = (
-    *("Add", "Sub", "Mul", "Div", "Max", "Min", "Pow", "Div", "Min", "Max", "Greater", "GreaterOrEqual", "Less"),
-    *("FloorDiv", "SquaredDifference", "Equal", "LessOrEqual"),
-)
+_BINARY = dict(enumerate("Add Sub Mul Div Max Min Pow Div Min Max Greater GreaterOrEqual Less FloorDiv".split()))
+_BINARY |= {14: "SquaredDifference", 15: "Equal", 16: "LessOrEqual", 17: "Mod", 19: "Mod", 22: "NotEqual"}
 _COORDINATES = {1: "align_corners", 2: "half_pixel", 3: "pytorch_half_pixel", 4: "asymmetric", 5: "half_pixel"}
 
 layers.add_functions(LOWERINGS, "Sigmoid TanH:Tanh Identity: Dropout:")
@@ -41,10 +39,11 @@ def _pads(ctx: Context) -> str | list[int]:
 def _unpacked(buffer: Array, wide: bool) -> Array:
     """A shape, a table of the levels that occur, and an index into it for each weight, in as few bits as it takes."""
     end = 1 + int(buffer[0]) * (4 if wide else 2)
-    size, count = math.prod(buffer[1:end].view("<u4" if wide else "<u2").tolist()), int(buffer[end]) or 256
+    shape, count = buffer[1:end].view("<u4" if wide else "<u2").tolist(), int(buffer[end]) or 256
+    size = math.prod(shape)
     levels, bits = np.sort(buffer[end + 1 : end + 1 + count].view(np.int8)), max((count - 1).bit_length(), 1)
     digits = np.unpackbits(buffer[end + 1 + count :], count=size * bits).reshape(size, bits)
-    return np.asarray(levels[np.packbits(digits, axis=1)[:, 0] >> 8 - bits])
+    return np.asarray(levels[np.packbits(digits, axis=1)[:, 0] >> 8 - bits]).reshape(shape[0], -1)
 
 
 def _kernel(b: DeployedBuilder, ctx: Context, shape: list[int]) -> Value:
@@ -53,16 +52,15 @@ def _kernel(b: DeployedBuilder, ctx: Context, shape: list[int]) -> Value:
         return ctx.weight("weight", shape)
     if ctx.attr("type") == HALVES:
         return Value(name, Tensor(stored["buffer"].view("<f2").reshape(shape)))
-    if ctx.attr("type") != PACKED or ctx.kind.startswith("De") or stored["alpha"].size not in (shape[0], 2 * shape[0]):
+    if ctx.attr("type") != PACKED:
         raise Unsupported("its weights are compressed in a way that foldviz does not read")
-    levels = Value(name, Tensor(_unpacked(stored["buffer"], ctx.attr("shapeInt32")).reshape(shape)))
-    *lowest, scale = stored["alpha"].reshape(shape[0], -1).T
-    weight = b.on_grid(levels, Grid(scale, np.zeros(1, np.int8)))
-    if not lowest:
-        return weight
-    first = ctx.attr("aMin") or -128  # the level of the lowest value, or a positive number if that is level 0
-    offsets = (lowest[0] - min(first, 0) * scale).reshape(-1, 1, 1, 1)
-    return Value(b.add("Add", b.tensor(weight), offsets, name=f"{ctx.op.name}/offset"))
+    levels = _unpacked(stored["buffer"], ctx.attr("shapeInt32"))  # a row for each scale
+    *lowest, scale = stored["alpha"].reshape(len(levels), -1).T
+    weight = b.tensor(b.on_grid(Value(name, Tensor(levels)), Grid(scale, np.zeros(1, np.int8))))
+    if lowest:
+        first = ctx.attr("aMin") or -128  # the level of the lowest value, or a positive number if that is level 0
+        weight = b.add("Add", weight, (lowest[0] - min(first, 0) * scale)[:, None], name=f"{name}/offset")
+    return Value(b.add("Reshape", weight, integers(shape), name=name))
 
 
 @LOWERINGS.register("Convolution ConvolutionDepthwise Deconvolution DeconvolutionDepthwise")
@@ -96,7 +94,10 @@ def _pool(b: DeployedBuilder, ctx: Context) -> Value:
     if ctx.attr("isGlobal"):
         return b.apply(f"Global{op}", ctx.input)
     explicit, counting = not ctx.attr("padMode"), ctx.attr("countType")
-    window = _pair(ctx, "kernel"), _pair(ctx, "stride"), _pads(ctx)
+    window: Any = _pair(ctx, "kernel"), _pair(ctx, "stride"), _pads(ctx)
+    if ctx.rank == 3:  # its one axis counts as the height
+        pads = ctx.attr("pads", ()) if explicit and len(ctx.attr("pads", ())) == 2 else window[2]
+        window = window[0][:1], window[1][:1], pads[::2] if len(pads) == 4 else pads
     return layers.pool(ctx, op, *window, explicit and ctx.attr("ceilModel"), counting == 1 if counting else explicit)
 
 
@@ -242,6 +243,7 @@ _add("Fill", lambda b, ctx: b.apply("Expand", ctx.inputs[1], b.indices(ctx.input
 _add("Range", lambda b, ctx: b.apply("Range", *ctx.inputs))
 _add("Select", lambda b, ctx: b.apply("Where", b.cast(ctx.input, np.dtype(bool)), *ctx.inputs[1:]))
 _add("Cast", lambda b, ctx: b.cast(ctx.input, np.dtype(TYPES[ctx.attr("dstT")])))
+_add("Reverse", lambda b, ctx: layers.sliced(b, ctx.input, [-1], [-layers.END], ctx.numbers(1), [-1]))
 _add("Rank", lambda b, ctx: layers.constant(ctx.op.name, ctx.rank, np.int32))
 _add("Size", lambda b, ctx: layers.constant(ctx.op.name, math.prod(ctx.sizes), np.int32))
 _add("ArgMax ArgMin", lambda b, ctx: layers.arg_extreme(ctx, ctx.kind, ctx.attr("axis")))

@@ -19,6 +19,7 @@ from foldviz.graph import Array, Graph, Tensor
 from foldviz.runtime.devices.source import DeployedSource
 
 HALF = 19  # the code of float16, whose bytes a blob keeps as uint8s
+LAYOUTS = ("NCHW", "NHWC", "NC4HW4")
 _INDICES = ("dims", "pads", "outPads", "axis", "dim", "slicePoints", "squeezeDims", "coeff", "external")
 
 
@@ -43,7 +44,7 @@ def read(definition: Path, weights: Path | None, inputs: Inputs) -> Graph:
         for op in operators:
             if op.kind == "Input":
                 shape = tuple(size if size > 0 else None for size in op.options.get("dims", ()))
-                fed.append(name := str(op.outputs[0]))
+                fed.append((name := str(op.outputs[0]), LAYOUTS[op.options["dformat"]]))
                 declared[name] = Declared(name, shape, np.dtype(TYPES[op.options["dtype"]]))
             elif op.kind in ("Const", "TrainableParam"):
                 reader.values[op.outputs[0]] = Value(op.name, Tensor(_blob(op)))
@@ -51,7 +52,7 @@ def read(definition: Path, weights: Path | None, inputs: Inputs) -> Graph:
         raise BadFile(definition, f"this MNN model is damaged or cut short. {EXPORT_AGAIN}") from error
     read = {name for op in operators for name in op.inputs}
     ends = net.get("outputName") or [name for op in operators if op.inputs for name in op.outputs if name not in read]
-    reader.feed(fed, inputs)
+    reader.feed([name for name, _ in fed], inputs, fed)
     reader.lower([op for op in _with_layouts(operators) if op.kind not in ("Input", "Const", "TrainableParam")], ends)
     channels_last = any(op.options.get("dformat") == NHWC for op in operators)
     return reader.finish(ends, DeployedSource("mnn", channels_last=channels_last), definition)

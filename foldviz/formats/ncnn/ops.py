@@ -9,9 +9,11 @@ import numpy as np
 from foldviz.formats.deployed import DeployedBuilder, Grid, layers
 from foldviz.formats.deployed import OperatorContext as Context
 from foldviz.formats.lowering import Unsupported, Value, channelwise, floats, integers, shaping
+from foldviz.formats.ncnn import expressions
 
 LOWERINGS = layers.Table()
 OPEN = -233  # a size that is left out, the rest of an axis, or SAME padding
+NO_BATCH = 233
 _SAME = {OPEN: "SAME_UPPER", -234: "SAME_LOWER"}
 _FUSED = ("", "Relu", "LeakyRelu", "Clip", "Sigmoid", "Mish", "HardSwish")
 _BINARY = ("Add", "Sub", "Mul", "Div", "Max", "Min", "Pow", "Sub", "Div", "Pow")  # the last three are reversed
@@ -40,6 +42,10 @@ def _pads(ctx: Context, left: str, top: str, right: str, bottom: str) -> list[in
         front = ctx.attr("24", west)
         return [front, north, west, ctx.attr("17", front), ctx.attr(bottom, north), east]
     return [west, east] if "1D" in ctx.kind else [north, west, ctx.attr(bottom, north), east]
+
+
+def _computed(ctx: Context, key: str) -> list[int]:
+    return expressions.sizes(str(ctx.attr(key, "")), [ctx.builder.sizes(x) or () for x in ctx.inputs])
 
 
 def _weights(b: DeployedBuilder, ctx: Context, *shape: int) -> tuple[Value, Value | None]:
@@ -201,10 +207,12 @@ def _eltwise(b: DeployedBuilder, ctx: Context) -> Value:
     return result
 
 
-@LOWERINGS.register("Interp", "0 1 2 3 4 5 6")
+@LOWERINGS.register("Interp", "0 1 2 3 4 5 6 9")
 def _resize(b: DeployedBuilder, ctx: Context) -> Value:
     mode, count = {1: "nearest", 2: "linear", 3: "cubic"}[ctx.attr("0")], ctx.rank - 2
     coordinates = "asymmetric" if mode == "nearest" else "align_corners" if ctx.attr("6", 0) else "half_pixel"
+    if sizes := _computed(ctx, "9"):
+        return layers.resized(ctx, mode, coordinates, sizes[::-1])
     if like := ctx.given(1):
         known: Any = (b.sizes(like) or (None,))[-count:]
         return layers.resized(ctx, mode, coordinates, b.apply("Shape", like, start=2) if None in known else known)
@@ -227,11 +235,11 @@ def _split(b: DeployedBuilder, ctx: Context) -> list[Value]:
     return b.split(ctx.input, axis, count, sizes)
 
 
-@LOWERINGS.register("Crop", "0 1 2 3 4 5 6 7 8 9 10 11")
+@LOWERINGS.register("Crop", "0 1 2 3 4 5 6 7 8 9 10 11 19 20 21")
 def _crop(b: DeployedBuilder, ctx: Context) -> Value:
-    if starts := ctx.attr("9", None):
-        stops = [layers.END if stop == OPEN else stop for stop in ctx.attr("10")]
-        axes = map(_axis, ctx.attr("11", None) or range(len(starts)))
+    if starts := _computed(ctx, "19") or ctx.attr("9", None):
+        stops = [layers.END if stop == OPEN else stop for stop in _computed(ctx, "20") or ctx.attr("10")]
+        axes = map(_axis, _computed(ctx, "21") or ctx.attr("11", None) or range(len(starts)))
         return layers.sliced(b, ctx.input, [0 if start == OPEN else start for start in starts], stops, list(axes))
     spans, like = [], shaping.known_sizes(b, ctx.inputs[1].name) if ctx.given(1) else ()
     for index in range(min(ctx.rank - 1, 3)):  # the width, the height and the channels
@@ -253,9 +261,11 @@ def _transpose(b: DeployedBuilder, ctx: Context) -> Value:
     return b.transposed(ctx.input, [0, *list(permutations(range(1, ctx.rank)))[ctx.attr("0", 0)]])
 
 
-@LOWERINGS.register("Reshape", "0 1 2 11")
+@LOWERINGS.register("Reshape", "0 1 2 6 11 12 13")
 def _reshape(b: DeployedBuilder, ctx: Context) -> Value:
-    inner_first = [size for key in ("0", "1", "11", "2") if (size := ctx.attr(key, OPEN)) != OPEN]
+    inner_first = _computed(ctx, "6") or [size for key in ("0", "1", "11", "2") if (size := ctx.attr(key, OPEN)) != OPEN]
+    if ctx.attr("13", NO_BATCH) != NO_BATCH and (ctx.attr("13") or inner_first.pop() != 1):
+        raise Unsupported("it moves values into the batch")
     kept: Any = (*ctx.sizes[:0:-1], 1, 1, 1)
     return layers.reshape(b, ctx.input, [1, *[size or kept[i] for i, size in enumerate(inner_first)][::-1]])
 

@@ -134,7 +134,7 @@ def _attention(b: DeployedBuilder, ctx: Context) -> Value:
         raise Unsupported("it is causal")
     mask = ctx.given(3)
     mask = None if mask and mask.constant and mask.constant.size == 1 and not b.numbers(mask)[0] else mask
-    return layers.attention(b, ctx.input, ctx.inputs[1], ctx.inputs[2], mask, ctx.numbers(4)[0] if ctx.given(4) else None)
+    return layers.attention(b, ctx.input, ctx.inputs[1], ctx.inputs[2], mask, ctx.given(4))
 
 
 @LOWERINGS.register("Gather")
