@@ -38,7 +38,8 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     parser = ArgumentParser(
         prog="foldviz",
         description="See BatchNorm folding, and find out why a converted model lost accuracy.\n"
-        "Reads ONNX, Caffe, Darknet, Paddle, Caffe2, TFLite, ncnn, OpenVINO and MNN; a file's companion is found beside it.",
+        "Reads ONNX, Caffe, Darknet, Paddle, Caffe2, TFLite, ncnn, OpenVINO and MNN.\n"
+        "A file's companion is found beside it.",
         epilog=_examples([examples[0] for _, *examples in COMMANDS.values()]),
         formatter_class=RawDescriptionHelpFormatter,
     )
@@ -65,7 +66,7 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     show.add_argument("--theme", choices=("light", "dark"), default="light", help="of the drawing")
     show.add_argument("--target", choices=("onnx",), help="include the folds that only ONNX can store")
 
-    written = "an .onnx file, or for a Caffe, Darknet or ncnn model, a .prototxt, .cfg or .param and optionally its weights file"
+    written = "an .onnx file, or for Caffe, Darknet and ncnn a .prototxt, .cfg or .param, and optionally its weights"
     fold.add_argument("-o", "--output", type=Path, nargs="+", required=True, metavar="OUT", help=written)
     kinds = ("backward", "forward", "merge", "activation", "copy", "scale")
     fold.add_argument("--kinds", nargs="+", choices=kinds, metavar="KIND", help=f"of {', '.join(kinds)} (the first 4)")

@@ -209,10 +209,11 @@ class Diagnoser:
 
 
 def _first_and_far_worse(blocks: list[Block]) -> list[Block]:
-    """Behind a fault, recorded tensors may pair wrongly. A small error is no reason for that, though."""
+    """Behind a fault, recorded tensors that nothing confirms may pair wrongly. A small error is no reason for that."""
     chosen: list[Block] = []
     for block in blocks:
-        if not chosen or block.own_error > FAR_WORSE * chosen[-1].own_error:
+        confirmed = all(b.sure for b in block.inputs) and (block.output.sure or block.output in block.models.outputs)
+        if not chosen or confirmed or block.own_error > FAR_WORSE * chosen[-1].own_error:
             chosen.append(block)
     return chosen
 

@@ -10,13 +10,13 @@ import numpy as np
 from foldviz.diagnosis.causes.collapse import COLLAPSE, collapse
 from foldviz.diagnosis.causes.shared_quantiser import shared_quantisers
 from foldviz.diagnosis.diagnoser import Diagnoser
-from foldviz.diagnosis.faults import Fault
+from foldviz.diagnosis.faults import Fault, Words
 from foldviz.diagnosis.findings import Finding, Findings
 from foldviz.diagnosis.repair import repaired
 from foldviz.drift import Block, Measurement, ModelPair, Outcome
 from foldviz.drift.rows import LAYER_COLUMNS
 from foldviz.errors import FoldvizError
-from foldviz.graph import Graph
+from foldviz.graph import OPAQUE, Graph
 from foldviz.progress import one_bar, track
 from foldviz.table import Table, plain
 from foldviz.text import counted, html_text, listed, printable
@@ -43,9 +43,9 @@ class Diagnosis(Measurement):
                     fault.cause,
                     self.layer(block.output.original).name,
                     tuple(sorted(names, key=models.original.position.__getitem__)) or (block.name,),
-                    tuple(dict.fromkeys(node.name for each in fault.blocks for node in each.converted_nodes)),
+                    tuple(dict.fromkeys(node.name for each in fault.blocks for node in each.shown_nodes)),
                     _worst_channels(block),
-                    *fault.observations[0].describe(fault),
+                    *_with_kernels(fault.observations[0].describe(fault), block),
                     fault.parameters,
                     None if error is None else (error, _error_without(models, fault, faults)),
                     models.samples,
@@ -75,10 +75,15 @@ class Diagnosis(Measurement):
 
     def changes_to_make(self) -> str:
         """What stands in for repair where only a converter writes the file."""
-        name, fixes = self.converted.name, (f"At '{found.layer}' ({found.cause}): {found.fix}" for found in self.findings)
+        name, fixes = (
+            self.converted.name,
+            (f"At '{found.layer}' ({found.cause}): {found.fix}" for found in self.findings),
+        )
         if not self.findings:
             return f"No fault was found that could be repaired. {self.verdict}"
-        return " ".join([f"{name} is not patched. Change the source model or the converter, and convert again.", *fixes])
+        return " ".join(
+            [f"{name} is not patched. Change the source model or the converter, and convert again.", *fixes]
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the per-channel arrays, as plain values."""
@@ -130,6 +135,16 @@ class Diagnosis(Measurement):
                 names = tuple(node.name for node in nodes or self.blocks[-1].nodes) or (self.layers[-1].name,)
                 row = next((row for row in self.layers if names[0] in row.nodes), self.layers[-1])
                 yield Finding("unknown", row.name, names, (), (), f"{reason[0].upper()}{reason[1:]}.", "", remedy)
+
+
+def _with_kernels(words: Words, block: Block) -> Words:
+    """Where a device runtime computes a layer otherwise than its file defines it, the file may be right."""
+    nodes = [node for node in block.shown_nodes if node in block.models.unconfirmed]
+    if not nodes or any(node.domain == OPAQUE for node in nodes):
+        return words
+    layers = listed(dict.fromkeys(node.title for node in nodes))
+    kernel = f"The runtime's own kernel does not compute {layers} as foldviz reads the file: try another version of it."
+    return words._replace(fix=f"{words.fix} {kernel}")
 
 
 def _worst_channels(block: Block) -> tuple[int, ...]:

@@ -72,7 +72,8 @@ def _matched(original: Backend, converted: Backend, pins: Pins | None = None) ->
     for backend in (original, converted):
         backend.require_runnable()
     matching = StructureMatching(deterministic(original.graph), CanonicalGraph(converted.graph), pins, partly=True)
-    matching = (converted.graph.source.is_deployed and up_to_the_head(matching)) or matching
+    if converted.graph.source.is_deployed and (shorter := up_to_the_head(matching)):
+        return shorter
     matching.require_outputs()
     return matching
 

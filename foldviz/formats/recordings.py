@@ -79,9 +79,13 @@ def _read_scales(scales: Scales | None) -> dict[str, float | tuple[float, float]
     try:
         if isinstance(scales, str | PathLike):
             return msgspec.json.decode(expanded(scales).read_text("utf-8-sig"), type=kind)
-        return msgspec.convert({name: np.squeeze(np.array(x, float)).tolist() for name, x in (scales or {}).items()}, kind)
+        return msgspec.convert(
+            {name: np.squeeze(np.array(x, float)).tolist() for name, x in (scales or {}).items()}, kind
+        )
     except (OSError, ValueError, TypeError, AttributeError, msgspec.DecodeError) as error:
-        raise FoldvizError(f'scales takes {{"tensor": scale or [scale, zero point]}}, or such a JSON file: {error}') from error
+        raise FoldvizError(
+            f'scales takes {{"tensor": scale or [scale, zero point]}}, or such a JSON file: {error}'
+        ) from error
 
 
 def _named(arrays: dict[Path, Array]) -> dict[str, Array]:

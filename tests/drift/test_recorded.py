@@ -141,12 +141,64 @@ def test_float16_weights_get_no_wrong_cause_and_hide_no_gross_fault(biases, tmp_
     model, feeds = residual()
     twin = with_float16_weights(optimised(model, tmp_path), biases)
     result = fv.compare(model, record(twin, feeds), feeds)
-    assert (result.verdict.outcome, "float32 weights" in result.verdict.remedy) == ("cannot-tell", True)
-    assert {finding.cause for finding in result.findings} <= {"weights-float16"}
+    assert (result.verdict.outcome, result.number_type) == ("lossy", "float16")
+    assert "first layers show float16" in result.verdict.text
+    assert fv.compare(model, record(twin, feeds), feeds, number_type="tf32").verdict.outcome == "lossy"
+    assert fv.compare(model, record(twin, feeds), feeds, number_type="float32").verdict.outcome == "different"
 
     result = fv.compare(model, record(edited(twin, "conv4", 2, lambda bias: bias + 0.5), feeds), feeds)
     assert "rounding at 'conv4'" in result.verdict.text
     assert [(f.cause, f.nodes[0]) for f in result.findings if f.cause != "weights-float16"] == [("unknown", "conv4")]
+
+
+def test_a_small_mistake_in_every_layer_is_not_taken_for_rounding(tmp_path):
+    model, feeds = residual()
+    twin = model
+    for index in range(1, 7):
+        twin = edited(twin, f"bn{index}", 4, lambda variance: variance + 1e-3)
+    result = fv.compare(model, record(twin, feeds), feeds)
+    assert (result.number_type, result.verdict.same) == ("float32", False)
+
+
+def in_int8(arrays):
+    """Each array on the 8-bit grid that spans it, and those grids."""
+    grids = {name: (np.ptp(x) / 255, round(-128 - 255 * x.min() / np.ptp(x))) for name, x in arrays.items()}
+    levels = {name: (arrays[name] / step).round() + zero for name, (step, zero) in grids.items()}
+    return {name: q.clip(-128, 127).astype(np.int8) for name, q in levels.items()}, grids
+
+
+def test_int8_is_stated_by_its_scales_or_seen_in_its_values(tmp_path):
+    model, feeds = residual()
+    levels, grids = in_int8(record(model, feeds))
+    (tmp_path / "scales.json").write_text(json.dumps({name: [float(s), z] for name, (s, z) in grids.items()}))
+    real = {name: (levels[name] - np.float32(zero)) * step for name, (step, zero) in grids.items()}
+    for arrays, scales in ((levels, grids), (levels, tmp_path / "scales.json"), (real, None)):
+        result = fv.compare(model, arrays, feeds, scales=scales)
+        assert (result.verdict.outcome, result.number_type, len(result.layers)) == ("lossy", "int8", 7)
+
+    levels, grids = in_int8(record(edited(model, "bn4", 2, lambda bias: bias + 2), feeds))
+    assert suspects(fv.compare(model, levels, feeds, scales=grids)) == ["conv4"]
+    for options, message in (
+        ({}, "Give their scales"),
+        ({"scales": {"blob": 1.0}}, "no tensor named 'blob'"),
+        ({"scales": {"blob0": [1, 2, 3]}}, "scale, zero point"),
+        ({"scales": grids, "number_type": "half"}, "no number type"),
+    ):
+        with pytest.raises(fv.FoldvizError, match=message):
+            fv.compare(model, levels, feeds, **options)
+
+
+def test_every_fault_is_found_behind_one_that_ruins_all_later_tensors():
+    m = Model()
+    x = m.input(4, 6, 8, 8)
+    for _ in range(7):
+        x = m.op("Relu", m.conv(x, 6, 6))
+    model = twin = m.proto(m.op("Flatten", x))
+    for layer in ("conv2", "conv4", "conv6"):
+        twin = edited(twin, layer, 1, lambda weight: m.random(*weight.shape) * weight.std())
+    result = fv.compare(model, record(twin, m.feeds), m.feeds)
+    assert suspects(result) == ["conv2", "conv4", "conv6"]
+    assert [node for finding in result.findings for node in finding.nodes if "conv" in node] == suspects(result)
 
 
 def test_an_output_that_no_input_reaches_has_to_be_recorded_too():

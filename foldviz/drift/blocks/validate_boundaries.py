@@ -64,6 +64,9 @@ def validate_boundaries(models: ModelPair) -> None:
     models.drift = {b: models.statistics(b) for b in track(models.boundaries, "Comparing", len(models.boundaries))}
 
     blocks = blocks_between(models, sorted(models.boundaries, key=lambda b: models.converted.position_of(b.converted)))
+    if beside := _beside_opaque_layers(blocks) - {b for b in models.boundaries if (b.original, b.converted) in fixed}:
+        models.boundaries = [boundary for boundary in models.boundaries if boundary not in beside]
+        blocks = blocks_between(models, [block.output for block in blocks if block.output not in beside])
     moved = cancelled_later(blocks)
     moved |= _unconfirmed([block for block in blocks if block.output not in moved])
     valid = []
@@ -107,6 +110,18 @@ def cancelled_later(blocks: Sequence[Block]) -> set[Boundary]:
                 moved.add(start)
                 differing += sources[start]
     return moved
+
+
+def _beside_opaque_layers(blocks: Sequence[Block]) -> set[Boundary]:
+    """A layer that is not understood may hand its values on in any form, so a boundary there has to prove itself."""
+    writers, doubted = {block.output: block for block in blocks}, set()
+    for reader in blocks:
+        for writer in (writers[start] for start in reader.converted_inputs if start in writers):
+            if not (reader.can_run and writer.can_run) and (
+                reader.models.drift[writer.output].overall == math.inf or (writer.deviates and reader.deviates)
+            ):
+                doubted.add(writer.output)
+    return doubted
 
 
 def _unconfirmed(blocks: list[Block]) -> set[Boundary]:

@@ -24,7 +24,9 @@ MOST_CANDIDATES = 4096  # around one pair; past that, siblings are tried in the 
 
 
 class StructureMatching(Matching):
-    def __init__(self, original: CanonicalGraph, converted: CanonicalGraph, pins: Pins | None = None, partly: bool = False) -> None:
+    def __init__(
+        self, original: CanonicalGraph, converted: CanonicalGraph, pins: Pins | None = None, partly: bool = False
+    ) -> None:
         """Unless it may match `partly`, some outputs have to correspond."""
         super().__init__(original, converted, pins)
         self._fingerprints = fingerprints(original, converted)

@@ -2,8 +2,10 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -11,8 +13,8 @@ import numpy as np
 
 from foldviz.drift.matching.boundaries import Boundary
 from foldviz.drift.matching.canonical_graph import CanonicalGraph
-from foldviz.errors import FoldvizError
-from foldviz.graph import Array
+from foldviz.errors import CannotRun, FoldvizError
+from foldviz.graph import Array, Port
 from foldviz.runtime.backends.backend import Backend
 from foldviz.runtime.data.feeds import Feeds
 from foldviz.text import suggestion
@@ -20,6 +22,7 @@ from foldviz.text import suggestion
 CHANNELS, PLACES = 32, 64  # two tensors are compared on so many channels, at so many places in each
 EQUAL, CLOSE = 0.01, 0.1  # relative distances
 RELATED = 0.4  # the correlation above which two tensors are taken for the same, however far apart
+MOST_FAULTS, MOST_STARTS = 16, 32  # pairing starts again behind so many faults, with so many tries for each
 PINNED, BY_VALUE, BY_NAME, BY_SHAPE = range(4)
 _rank = attrgetter("criterion", "distance")
 
@@ -40,23 +43,82 @@ def match_by_value(
         for name, known in zip(pair, (inner, recorded), strict=True):
             if name not in known:
                 raise FoldvizError(f"There is no tensor named {name!r} to pin.{suggestion(name, known)}")
-    by_size: dict[int, dict[str, Array]] = defaultdict(dict)
-    for name, value in backend.runner(inner)(feeds).items():
-        if isinstance(value, np.ndarray) and value.dtype.kind != "O" and value.size:
-            by_size[value.size][name] = value
+    left = {name: x for name, x in recorded.items() if not any(np.array_equal(x, given) for given in feeds.values())}
+    tensors = backend.runner(inner)(feeds)
+    chosen = _closest(original, tensors, left, pins)
+    for _ in range(MOST_FAULTS):
+        if not (found := _behind_a_fault(original, backend, feeds | tensors, left, chosen, pins)):
+            break
+        these, those = {b.original for b in found}, {b.converted for b in found}
+        chosen = [*found, *(b for b in chosen if b.original not in these and b.converted not in those)]
+    return sorted(chosen, key=lambda boundary: original.position_of(boundary.original))
 
-    candidates = []
+
+def _closest(
+    original: CanonicalGraph, tensors: Feeds, recorded: Mapping[str, Array], pins: Mapping[str, str]
+) -> list[Boundary]:
+    """A pair is `sure` if its values are close."""
+    by_size, candidates = _by_size(tensors), []
     for name, array in recorded.items():
-        if not any(np.array_equal(array, given) for given in feeds.values()):
-            found = sorted(_candidates(original, by_size[array.size], name, array, pins), key=_rank)
-            candidates += [each for each in found if _rank(each) <= (found[0].criterion, 1.01 * found[0].distance)]
+        found = sorted(_candidates(original, by_size[array.size], name, array, pins), key=_rank)
+        candidates += [each for each in found if _rank(each) <= (found[0].criterion, 1.01 * found[0].distance)]
     chosen: dict[str, Boundary] = {}
     taken = set()
-    for *_, boundary in sorted(candidates, key=_rank):
+    for _, distance, boundary in sorted(candidates, key=_rank):
         if boundary.original not in chosen and boundary.converted not in taken:
-            chosen[boundary.original] = boundary
+            chosen[boundary.original] = replace(boundary, sure=distance < CLOSE / 2)
             taken.add(boundary.converted)
-    return sorted(chosen.values(), key=lambda boundary: original.position_of(boundary.original))
+    return list(chosen.values())
+
+
+def _behind_a_fault(
+    original: CanonicalGraph,
+    backend: Backend,
+    tensors: Feeds,
+    recorded: Mapping[str, Array],
+    chosen: Sequence[Boundary],
+    pins: Mapping[str, str],
+) -> list[Boundary]:
+    """The faulty tensor, and those behind it: from the right array on, the original gives the next ones again."""
+    sure = {b.original: b for b in chosen if b.sure}
+    left = {name: x for name, x in recorded.items() if all(b.converted != name for b in sure.values())}
+    if len(left) < 2 or len(sure) == len(chosen):
+        return []
+    settled = {name for node in original.network.piece(sure).nodes for name in node.outputs}
+    later = [name for name in tensors if name in original.network.producers and name not in settled]
+    known = {name: b.to_original(recorded[b.converted]).astype(b.dtype) for name, b in sure.items()}
+    for start in islice(_starts(original, {name: tensors[name] for name in later}, left, chosen), MOST_STARTS):
+        given = known | {start.original: start.to_original(left[start.converted]).astype(start.dtype)}
+        ports = [Port.of(name, x.dtype) for name, x in given.items()]
+        run = backend.runner((name for name in later if name != start.original), ports)
+        others = {name: array for name, array in left.items() if name != start.converted}
+        with suppress(CannotRun):
+            if found := [b for b in _closest(original, run(tensors | given), others, pins) if b.sure]:
+                return [replace(start, sure=True), *found]
+    return []
+
+
+def _starts(
+    original: CanonicalGraph, tensors: Feeds, recorded: Mapping[str, Array], chosen: Sequence[Boundary]
+) -> Iterator[Boundary]:
+    """Pairs to try, the earliest first: those that resemble each other, and any that fit a layer's result."""
+    resembling = {b.original: b for b in chosen}
+    for name, x in tensors.items():
+        readers = original.network.readers.get(name, ())
+        if name in resembling and readers:
+            yield resembling[name]
+        if any(original.stage_of.get(node.outputs[0]) is not original.stage_of[name] for node in readers):
+            axis = original.network.channel_axis(name, np.ndim(x))
+            fitting = (other for other, array in recorded.items() if array.size == getattr(x, "size", 0) > 0)
+            yield from (b for other in fitting for b in _layouts(Boundary(name, other, axis=axis), x, recorded[other]))
+
+
+def _by_size(tensors: Feeds) -> dict[int, dict[str, Array]]:
+    by_size: dict[int, dict[str, Array]] = defaultdict(dict)
+    for name, value in tensors.items():
+        if isinstance(value, np.ndarray) and value.dtype.kind != "O" and value.size:
+            by_size[value.size][name] = value
+    return by_size
 
 
 def _candidates(

@@ -26,7 +26,10 @@ def up_to_the_head(matching: Matching) -> Matching | None:
         cuts = [_like(longer, stage, _operators(shorter, end)) for stage, end in zip(last, ends, strict=True)]
         if all(cuts) and len(set(cuts)) == len(cuts):
             these, those = (cuts, ends) if longer is original else (ends, cuts)
-            sides = CanonicalGraph(_ending_at(original.network, these)), CanonicalGraph(_ending_at(converted.network, those))
+            sides = (
+                CanonicalGraph(_ending_at(original.network, these)),
+                CanonicalGraph(_ending_at(converted.network, those)),
+            )
             cut = StructureMatching(*sides, [*zip(these, those, strict=True), *matching.pins])
             change = "lacks the original's" if longer is original else "adds a"
             cut.note = f"The converted network {change} detection head, so the two were compared up to that head."
@@ -40,7 +43,9 @@ def _is_head(side: CanonicalGraph, last: list[Stage]) -> bool:
     for stage in waiting:
         waiting += (new := set(stage.parents) - shared)
         shared |= new
-    head = {stage: stage.head for stage in side.stages if stage.head in side.live and stage.head and stage not in shared}
+    head = {
+        stage: stage.head for stage in side.stages if stage.head in side.live and stage.head and stage not in shared
+    }
     named = {stage for stage, node in head.items() if _DETECTION.search(node.op)}
     for stage, node in head.items():
         # YOLOv8 takes the mean of each distribution with a convolution that has one output.

@@ -58,7 +58,7 @@ class ModelPair:
 
     @cached_property
     def unconfirmed(self) -> frozenset[Node]:
-        """The converted nodes that cannot stand in for the twin: they are opaque, or its runtime gives other results."""
+        """The converted nodes that cannot stand in for the twin: they are opaque, or its runtime disagrees."""
         return self.twins.backend.unconfirmed(self.twins.feeds)
 
     @property

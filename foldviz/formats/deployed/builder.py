@@ -20,7 +20,7 @@ class Grid(NamedTuple):
     axis: int = 0
 
     def equals(self, other: "Grid") -> bool:
-        return all(map(np.array_equal, self, other))
+        return np.array_equal(self.scale, other.scale) and np.array_equal(self.zero, other.zero)
 
     def operands(self) -> tuple[Array, Array]:
         shape = -1 if self.scale.size > 1 else ()
@@ -63,7 +63,9 @@ class DeployedBuilder(LayoutBuilder):
         return Value(name, stored.constant)
 
     def rounded(self, x: Value, grid: Grid) -> Value:
-        """An activation as it comes out of a quantised tensor."""
+        """An activation as it comes out of a quantised tensor. The builder's opset has only 8-bit quantisers."""
+        if grid.zero.itemsize > 1:
+            return x
         axis = self.axis(x, grid.axis) if grid.scale.size > 1 else None
         scale, zero = (self.weight(f"{x.name}.{n}", v) for n, v in zip(("scale", "zero"), grid.operands(), strict=True))
         stored = self.add("QuantizeLinear", self.tensor(x, x.moved), scale, zero, axis=axis)

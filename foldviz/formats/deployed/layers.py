@@ -68,6 +68,10 @@ def named(pairs: str) -> dict[str, str]:
     return {pair.partition(":")[0]: pair.rpartition(":")[2] for pair in pairs.split()}
 
 
+def numbered(names: str, first: int = 0) -> dict[int, str]:
+    return dict(enumerate(names.split(), first))
+
+
 def constant(name: str, values: Any, dtype: Any = np.float32) -> Value:
     return Value(name, Tensor(np.asarray(values, dtype)))
 
@@ -131,11 +135,12 @@ def matmul(builder: DeployedBuilder, x: Value, y: Value, swap_x: bool, swap_y: b
     return builder.apply("MatMul", swapped(x) if swap_x else x, swapped(y) if swap_y else y)
 
 
-def attention(builder: DeployedBuilder, q: Value, k: Value, v: Value, mask: Value | None, scale: Value | float | None) -> Value:
+def attention(builder: DeployedBuilder, qkv: Sequence[Value], mask: Value | None, scale: Value | float | None) -> Value:
+    q, k, v = qkv
     width: Any = (builder.sizes(q) or ())[-1]
     factor = scale if isinstance(scale, Value) else floats(scale or 1 / math.sqrt(width))
     scores = builder.apply("Mul", matmul(builder, q, k, False, True), factor)
-    if mask and builder.dtype(mask) == bool:
+    if mask and builder.dtype(mask).kind == "b":
         scores = builder.apply("Where", mask, scores, floats(-np.inf))
     elif mask:
         scores = builder.apply("Add", scores, mask)
@@ -325,7 +330,7 @@ def resized(
     if scales:
         return ctx.value(builder.add("Resize", ctx.x, "", floats([1, 1, *scales]), **attrs))
     wanted: str | Array = builder.indices(sizes) if isinstance(sizes, Value) else integers(sizes)
-    leading = (builder.shape(ctx.x) or (None,))[:2]
+    leading: Any = (builder.shape(ctx.x) or (None,))[:2]
     if not isinstance(wanted, str) and None not in leading:
         return ctx.value(builder.add("Resize", ctx.x, "", "", integers([*leading, *wanted]), **attrs))
     result = shaping.resize(builder, ctx.x, wanted, 2, **attrs)

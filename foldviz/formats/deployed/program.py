@@ -104,7 +104,7 @@ class ProgramReader:
             name, shape, dtype, grid, _ = self.declared[key]
             given = given_for(name, inputs, len(keys) == 1)
             self._has_open_sizes |= shape is None or None in shape
-            value = Value(self.builder.input(name, _filled(shape, given and given.shape), dtype))
+            value = Value(self.builder.input(name, _filled(shape, given.shape if given else None), dtype))
             self._fed[value.name] = known
             if grid:
                 with self.builder.layer(f"{name}/quantise", "Quantize"):
@@ -151,19 +151,18 @@ class ProgramReader:
                 exposed[port.name] = Exposed(key, False, self.declared[key].scale)
         read = {name for node in graph.nodes for name in node.inputs}
         weights = {name: tensor for name, tensor in graph.weights.items() if name in read}
-        known = replace(
-            graph.source,  # type: ignore[arg-type]
-            **{
-                "paths": paths,
-                "files": tuple(path.absolute() for path in paths),
-                "fed": self._fed,
-                "exposed": exposed,
-                "nodes": frozenset(graph.nodes),
-                "weights": weights,
-                "has_open_sizes": self._has_open_sizes or source.has_open_sizes,
-            },
+        source = replace(
+            source,
+            paths=paths,
+            notes=graph.source.notes,
+            files=tuple(path.absolute() for path in paths),
+            fed=self._fed,
+            exposed=exposed,
+            nodes=frozenset(graph.nodes),
+            weights=weights,
+            has_open_sizes=self._has_open_sizes or source.has_open_sizes,
         )
-        return graph.derive(vars(graph).get("shapes"), source=known, weights=weights)
+        return graph.derive(vars(graph).get("shapes"), source=source, weights=weights)
 
     def _lowered(self, ctx: OperatorContext, count: int) -> Sequence[Value]:
         builder, lowering = self.builder, self.lowerings.get(ctx.kind)

@@ -15,10 +15,10 @@ LOWERINGS = layers.Table()
 NHWC, SAME, CAFFE = 1, 2, 0  # a layout, a way to pad, and the source of a model
 TYPES = {1: "f4", 2: "f4", 3: "i4", 4: "u1", 6: "i1", 9: "i4", 10: "i4"}
 PACKED, HALVES = 1, 3  # how a convolution's weights are stored
-_UNARY = dict(enumerate("Abs Neg Floor Ceil Square Sqrt Rsqrt Exp Log Sin Cos Tan Asin Acos Atan Reciprocal".split()))
+_UNARY = layers.numbered("Abs Neg Floor Ceil Square Sqrt Rsqrt Exp Log Sin Cos Tan Asin Acos Atan Reciprocal")
 _UNARY |= {17: "Softplus", 22: "Sign", 23: "Round", 25: "Erf"}
-_UNARY |= enumerate(("Sigmoid", "Tanh", "HardSwish", "TanhGelu", "Gelu", "Swish"), 29)
-_BINARY = dict(enumerate("Add Sub Mul Div Max Min Pow Div Min Max Greater GreaterOrEqual Less FloorDiv".split()))
+_UNARY |= layers.numbered("Sigmoid Tanh HardSwish TanhGelu Gelu Swish", 29)
+_BINARY = layers.numbered("Add Sub Mul Div Max Min Pow Div Min Max Greater GreaterOrEqual Less FloorDiv")
 _BINARY |= {14: "SquaredDifference", 15: "Equal", 16: "LessOrEqual", 17: "Mod", 19: "Mod", 22: "NotEqual"}
 _COORDINATES = {1: "align_corners", 2: "half_pixel", 3: "pytorch_half_pixel", 4: "asymmetric", 5: "half_pixel"}
 
@@ -94,17 +94,18 @@ def _pool(b: DeployedBuilder, ctx: Context) -> Value:
     if ctx.attr("isGlobal"):
         return b.apply(f"Global{op}", ctx.input)
     explicit, counting = not ctx.attr("padMode"), ctx.attr("countType")
-    window: Any = _pair(ctx, "kernel"), _pair(ctx, "stride"), _pads(ctx)
+    ceil, inclusive = explicit and ctx.attr("ceilModel"), counting == 1 if counting else explicit
+    kernel, strides, pads = _pair(ctx, "kernel"), _pair(ctx, "stride"), _pads(ctx)
     if ctx.rank == 3:  # its one axis counts as the height
-        pads = ctx.attr("pads", ()) if explicit and len(ctx.attr("pads", ())) == 2 else window[2]
-        window = window[0][:1], window[1][:1], pads[::2] if len(pads) == 4 else pads
-    return layers.pool(ctx, op, *window, explicit and ctx.attr("ceilModel"), counting == 1 if counting else explicit)
+        pads = ctx.attr("pads") if explicit and len(ctx.attr("pads", ())) == 2 else pads
+        kernel, strides, pads = kernel[:1], strides[:1], pads[::2] if len(pads) == 4 else pads
+    return layers.pool(ctx, op, kernel, strides, pads, ceil, inclusive)
 
 
 @LOWERINGS.register("BinaryOp")
 def _binary(b: DeployedBuilder, ctx: Context) -> Value:
     x = layers.binary(b, _BINARY[ctx.attr("opType")], *ctx.inputs)
-    x = b.cast(x, np.dtype(np.int32)) if b.dtype(x) == bool else x
+    x = b.cast(x, np.dtype(np.int32)) if b.dtype(x).kind == "b" else x
     return layers.unary(b, x, "Relu" if ctx.attr("activationType") else "")
 
 
@@ -135,8 +136,13 @@ def _normalise(b: DeployedBuilder, ctx: Context) -> Value:
 def _resize(b: DeployedBuilder, ctx: Context) -> Value:
     kind, wanted = ctx.attr("resizeType"), ctx.given(1)
     stated = "align_corners" if ctx.attr("alignCorners") else "half_pixel" if ctx.attr("halfPixelCenters") else ""
-    how = {1: "nearest", 2: "linear", 3: "cubic", 4: "nearest"}[kind], _COORDINATES.get(ctx.attr("ctm"), stated or "asymmetric")
-    attrs: Any = {3: {"cubic_coeff_a": ctx.attr("cubicCoeffA")}, 4: {"nearest_mode": "round_prefer_floor"}}.get(kind, {})
+    how = (
+        {1: "nearest", 2: "linear", 3: "cubic", 4: "nearest"}[kind],
+        _COORDINATES.get(ctx.attr("ctm"), stated or "asymmetric"),
+    )
+    attrs: Any = {3: {"cubic_coeff_a": ctx.attr("cubicCoeffA")}, 4: {"nearest_mode": "round_prefer_floor"}}.get(
+        kind, {}
+    )
     if wanted and b.dtype(wanted).kind == "f":
         return layers.resized(ctx, *how, scales=b.numbers(wanted)[2 - ctx.rank :], **attrs)
     if wanted:
@@ -234,7 +240,10 @@ _add("Permute Transpose", lambda b, ctx: b.transposed(ctx.input, ctx.attr("dims"
 _add("Squeeze", lambda b, ctx: layers.squeeze(b, ctx.input, _axes(ctx)))
 _add("Unsqueeze", lambda b, ctx: b.apply("Unsqueeze", ctx.input, integers(_axes(ctx))))
 _add("ExpandDims", lambda b, ctx: b.apply("Unsqueeze", ctx.input, integers(_axes(ctx) or [ctx.attr("axis")])))
-_add("Gather GatherV2", lambda b, ctx: layers.gather(b, *ctx.inputs[:2], ctx.numbers(2)[0] if ctx.given(2) else 0))
+_add(
+    "Gather GatherV2",
+    lambda b, ctx: layers.gather(b, ctx.input, ctx.inputs[1], ctx.numbers(2)[0] if ctx.given(2) else 0),
+)
 _add("Pack", lambda b, ctx: layers.stack(b, ctx.inputs, ctx.attr("axis")))
 _add("Unpack", lambda b, ctx: layers.unstack(b, ctx.input, ctx.attr("axis"), len(ctx.op.outputs)))
 _add("Tile", lambda b, ctx: b.apply("Tile", ctx.input, b.indices(ctx.inputs[1])))

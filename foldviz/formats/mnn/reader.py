@@ -73,7 +73,9 @@ def _operator(op: dict[str, Any], names: list[str]) -> Operator:
     fields = schema.parameters(kind, op.get("main"))
     stored = {key: x for key, x in fields.items() if isinstance(x, np.ndarray) and key not in _INDICES and x.size}
     options = {key: np.asarray(x).tolist() for key, x in fields.items() if key not in stored}
-    inputs, outputs = ([names[i] if i >= 0 else None for i in op.get(key, ())] for key in ("inputIndexes", "outputIndexes"))
+    inputs, outputs = (
+        [names[i] if i >= 0 else None for i in op.get(key, ())] for key in ("inputIndexes", "outputIndexes")
+    )
     return Operator(op.get("name") or (outputs and outputs[0]) or kind, kind, inputs, outputs, options, stored)
 
 

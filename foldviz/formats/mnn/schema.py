@@ -43,7 +43,8 @@ _TABLES = {
     "Input": "dims:[i4] dtype=1 dformat:i1=2",
     "Blob": "dims:[i4] dataFormat:i1 dataType=1 uint8s:[u1] int8s:[i1] int32s:[i4] int64s:[i8] float32s:[f4] _ "
     "external:[i8]",
-    "Convolution": "common:Common weight:[f4] bias:[f4] quanParameter:Quantised symmetricQuan:Symmetric _ external:[i8]",
+    "Convolution": "common:Common weight:[f4] bias:[f4] quanParameter:Quantised symmetricQuan:Symmetric _ "
+    "external:[i8]",
     "Common": "padX padY kernelX=1 kernelY=1 strideX=1 strideY=1 dilateX=1 dilateY=1 padMode:i1 group=1 outputCount "
     "inputCount relu:i1 relu6:i1 pads:[i4] outPads:[i4]",
     "Quantised": "buffer:[u1] alpha:[f4] type _ _ _ _ _ aMin _ _ shapeInt32:i1",
@@ -52,8 +53,8 @@ _TABLES = {
     "Pooling": "padX padY isGlobal:i1 kernelX kernelY strideX strideY type:i1 padMode:i1 _ ceilModel:i1=1 pads:[i4] "
     "countType:i1",
     "Pooling3D": "_ _ _ type:i1 _ isGlobal:i1",
-    "Interp": "widthScale:f4 heightScale:f4 outputWidth outputHeight resizeType alignCorners:i1 halfPixelCenters:i1 _ _ "
-    "cubicCoeffA:f4=-0.75 ctm:i1",
+    "Interp": "widthScale:f4 heightScale:f4 outputWidth outputHeight resizeType alignCorners:i1 halfPixelCenters:i1 "
+    "_ _ cubicCoeffA:f4=-0.75 ctm:i1",
     "BinaryOp": "opType _ activationType",
     "UnaryOp": "opType",
     "Eltwise": "type:i1 coeff:[f4]",

@@ -9,10 +9,9 @@ from foldviz.formats.lowering import Unsupported
 from foldviz.formats.lowering.errors import NEEDS_SIZE
 from foldviz.graph import Shape
 
-_FUNCTIONS: dict[str, Callable[..., float]] = {
-    **{"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "//": operator.floordiv},
-    **{"max": max, "min": min, "neg": operator.neg, "floor": math.floor, "ceil": math.ceil, "trunc": math.trunc},
-}
+_FUNCTIONS: dict[str, Callable[..., float]] = {"+": operator.add, "-": operator.sub, "*": operator.mul}
+_FUNCTIONS |= {"/": operator.truediv, "//": operator.floordiv, "max": max, "min": min, "neg": operator.neg}
+_FUNCTIONS |= {"floor": math.floor, "ceil": math.ceil, "trunc": math.trunc}
 
 
 def sizes(expression: str, shapes: Sequence[Shape]) -> list[int]:

@@ -17,8 +17,8 @@ NO_BATCH = 233
 _SAME = {OPEN: "SAME_UPPER", -234: "SAME_LOWER"}
 _FUSED = ("", "Relu", "LeakyRelu", "Clip", "Sigmoid", "Mish", "HardSwish")
 _BINARY = ("Add", "Sub", "Mul", "Div", "Max", "Min", "Pow", "Sub", "Div", "Pow")  # the last three are reversed
-_UNARY = "Abs Neg Floor Ceil Square Sqrt Rsqrt Exp Log Sin Cos Tan Asin Acos Atan Reciprocal Tanh".split()
-_REDUCTIONS = dict(enumerate("Sum L1 SumSquare Mean Max Min Prod L1 L2 LogSum LogSumExp".split()))
+_UNARY = layers.numbered("Abs Neg Floor Ceil Square Sqrt Rsqrt Exp Log Sin Cos Tan Asin Acos Atan Reciprocal Tanh")
+_REDUCTIONS = layers.numbered("Sum L1 SumSquare Mean Max Min Prod L1 L2 LogSum LogSumExp")
 _WINDOW = "0 1 2 3 4 5 6 7 9 10 11 12 13 14 15 16 18 19"
 _PLAIN = np.zeros(1, np.int8)
 
@@ -124,7 +124,7 @@ def _attention(b: DeployedBuilder, ctx: Context) -> Value:
         b.transposed(layers.reshape(b, projected(x, name, width, -1), [0, 0, heads, width // heads]), [0, 2, 1, 3])
         for name, x in zip("qkv", [*given, given[-1], given[-1]], strict=False)
     )
-    mixed = b.transposed(layers.attention(b, q, k, v, mask, ctx.attr("6", None)), [0, 2, 1, 3])
+    mixed = b.transposed(layers.attention(b, (q, k, v), mask, ctx.attr("6", None)), [0, 2, 1, 3])
     return projected(layers.reshape(b, mixed, [0, 0, width]), "out", -1, width)
 
 
@@ -163,7 +163,9 @@ def _layer_norm(b: DeployedBuilder, ctx: Context) -> Value:
 @LOWERINGS.register("InstanceNorm", "0 1 2")
 def _instance_norm(b: DeployedBuilder, ctx: Context) -> Value:
     (scale, bias), ones = _affine(ctx), np.ones(ctx.attr("0"), np.float32)
-    return b.apply("InstanceNormalization", ctx.input, scale or ones, bias or 0 * ones, epsilon=ctx.attr("1", 1e-3) * 1.0)
+    return b.apply(
+        "InstanceNormalization", ctx.input, scale or ones, bias or 0 * ones, epsilon=ctx.attr("1", 1e-3) * 1.0
+    )
 
 
 @LOWERINGS.register("Pooling Pooling1D", "0 1 2 3 4 5 6 7 8 11 12 13 14 15 18")
@@ -263,7 +265,9 @@ def _transpose(b: DeployedBuilder, ctx: Context) -> Value:
 
 @LOWERINGS.register("Reshape", "0 1 2 6 11 12 13")
 def _reshape(b: DeployedBuilder, ctx: Context) -> Value:
-    inner_first = _computed(ctx, "6") or [size for key in ("0", "1", "11", "2") if (size := ctx.attr(key, OPEN)) != OPEN]
+    inner_first = _computed(ctx, "6") or [
+        size for key in ("0", "1", "11", "2") if (size := ctx.attr(key, OPEN)) != OPEN
+    ]
     if ctx.attr("13", NO_BATCH) != NO_BATCH and (ctx.attr("13") or inner_first.pop() != 1):
         raise Unsupported("it moves values into the batch")
     kept: Any = (*ctx.sizes[:0:-1], 1, 1, 1)
@@ -288,7 +292,9 @@ def _reduction(b: DeployedBuilder, ctx: Context) -> Value:
 @LOWERINGS.register("ShuffleChannel", "0 1")
 def _shuffle(b: DeployedBuilder, ctx: Context) -> str:
     channels: Any = ctx.channels
-    return shaping.shuffle_channels_of_any_size(ctx, channels // ctx.attr("0") if ctx.attr("1", 0) else ctx.attr("0", 1))
+    return shaping.shuffle_channels_of_any_size(
+        ctx, channels // ctx.attr("0") if ctx.attr("1", 0) else ctx.attr("0", 1)
+    )
 
 
 @LOWERINGS.register("Power", "0 1 2")
@@ -330,8 +336,8 @@ _add("Split", "", lambda b, ctx: [ctx.input] * len(ctx.op.outputs))
 _add("Concat", "0", lambda b, ctx: b.concat(ctx.inputs, _axis(ctx.attr("0", 0))))
 _add("Flatten", "", lambda b, ctx: b.apply("Flatten", ctx.input))
 _add("ExpandDims", "3", lambda b, ctx: b.apply("Unsqueeze", ctx.input, integers([*map(_axis, ctx.attr("3"))])))
-_add("MatMul", "0", lambda b, ctx: layers.matmul(b, *ctx.inputs, False, ctx.attr("0", 0)))
-_add("SDPA", "5 6", lambda b, ctx: layers.attention(b, *ctx.inputs[:3], ctx.given(3), ctx.attr("6", 0)))
+_add("MatMul", "0", lambda b, ctx: layers.matmul(b, ctx.input, ctx.inputs[1], False, ctx.attr("0", 0)))
+_add("SDPA", "5 6", lambda b, ctx: layers.attention(b, ctx.inputs[:3], ctx.given(3), ctx.attr("6", 0)))
 _add(
     "GroupNorm",
     "0 1 2 3",

@@ -46,7 +46,7 @@ def lowered(lines: Sequence[Line], stored: Sequence[weights.Stored], inputs: Inp
     for line in starts:
         blob = line.outputs[0]
         given = given_for(blob, inputs, len(starts) == 1)
-        declared[blob] = _input(line, lines, given and given.shape)
+        declared[blob] = _input(line, lines, given.shape if given else None)
     for line, arrays in zip(lines, stored, strict=True):
         if "output_scale" in arrays and len(paths) > 1:
             declared[line.outputs[0]] = Declared(line.outputs[0], scale=1 / arrays["output_scale"].array().item())

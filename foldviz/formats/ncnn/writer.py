@@ -64,7 +64,9 @@ def _has_its_weights(network: Graph, source: NcnnSource, node: Node) -> bool:
 
 
 def _as_scale(network: Graph, line: Line, nodes: Sequence[Node], channels: int) -> tuple[Line, Stored]:
-    scale, bias = (Tensor(x.reshape(-1) * np.ones(channels), np.float32) for x in overall_map(network, nodes).at_rank(2))
+    scale, bias = (
+        Tensor(x.reshape(-1) * np.ones(channels), np.float32) for x in overall_map(network, nodes).at_rank(2)
+    )
     return replace(line, kind="Scale", settings=(f"0={channels}", "1=1")), {"scale": scale, "bias": bias}
 
 
@@ -90,7 +92,9 @@ def _require_equivalent(network: Graph, path: Path, text: str, content: bytes) -
         keys = {name: (t.shape, blake2b(t.array().tobytes()).digest()) for name, t in graph.weights.items()}
         return graph.derive(weights={name: shared.setdefault(key, graph.weights[name]) for name, key in keys.items()})
 
-    again = lowered(lines, weights.parse(path, content, lines), {port.name: port for port in network.inputs}, path, path)
+    again = lowered(
+        lines, weights.parse(path, content, lines), {port.name: port for port in network.inputs}, path, path
+    )
     partners = {ours.name: theirs.name for ours, theirs in zip(network.outputs, again.outputs, strict=False)}
     node = first_difference(by_value(network), by_value(again), partners)
     if node or len(again.outputs) != len(network.outputs):

@@ -13,8 +13,8 @@ _REDUCTIONS = "ReduceMean ReduceSum ReduceMax ReduceMin ReduceProd ReduceL1 Redu
 
 layers.add_functions(
     LOWERINGS,
-    "ReLU:Relu Relu Sigmoid Tanh HSwish:HardSwish HSigmoid:HardSigmoid Mish SoftPlus:Softplus SoftSign:Softsign Exp Log "
-    "Sqrt Abs Negative:Neg Erf Sin Cos Floor Ceiling:Ceil Round Sign LogicalNot:Not Identity:",
+    "ReLU:Relu Relu Sigmoid Tanh HSwish:HardSwish HSigmoid:HardSigmoid Mish SoftPlus:Softplus SoftSign:Softsign "
+    "Exp Log Sqrt Abs Negative:Neg Erf Sin Cos Floor Ceiling:Ceil Round Sign LogicalNot:Not Identity:",
     "Add Divide:Div Maximum:Max Minimum:Min Power:Pow SquaredDifference Less Greater Equal NotEqual "
     "LessEqual:LessOrEqual GreaterEqual:GreaterOrEqual LogicalAnd:And LogicalOr:Or",
 )
@@ -134,7 +134,7 @@ def _attention(b: DeployedBuilder, ctx: Context) -> Value:
         raise Unsupported("it is causal")
     mask = ctx.given(3)
     mask = None if mask and mask.constant and mask.constant.size == 1 and not b.numbers(mask)[0] else mask
-    return layers.attention(b, ctx.input, ctx.inputs[1], ctx.inputs[2], mask, ctx.given(4))
+    return layers.attention(b, ctx.inputs[:3], mask, ctx.given(4))
 
 
 @LOWERINGS.register("Gather")
@@ -183,7 +183,10 @@ _add("Gelu", lambda b, ctx: _unary(b, ctx, "TanhGelu" if ctx.attr("approximation
 _add("PReLU PRelu", lambda b, ctx: layers.prelu(b, *ctx.inputs))
 _add("SoftMax Softmax", lambda b, ctx: layers.along(b, "Softmax", ctx.input, int(ctx.attr("axis"))))
 _add("LogSoftmax", lambda b, ctx: layers.along(b, "LogSoftmax", ctx.input, int(ctx.attr("axis"))))
-_add("MatMul", lambda b, ctx: layers.matmul(b, *ctx.inputs, _flag(ctx, "transpose_a"), _flag(ctx, "transpose_b")))
+_add(
+    "MatMul",
+    lambda b, ctx: layers.matmul(b, ctx.input, ctx.inputs[1], _flag(ctx, "transpose_a"), _flag(ctx, "transpose_b")),
+)
 _add(_REDUCTIONS, lambda b, ctx: layers.reduced(b, ctx.kind, ctx.input, ctx.numbers(1), _flag(ctx, "keep_dims")))
 _add("Reshape", lambda b, ctx: layers.reshape(b, *ctx.inputs))
 _add("Transpose", lambda b, ctx: b.transposed(ctx.input, ctx.numbers(1) or range(ctx.rank)[::-1]))
@@ -191,7 +194,7 @@ _add("Squeeze", lambda b, ctx: layers.squeeze(b, ctx.input, ctx.numbers(1) if ct
 _add("Unsqueeze", lambda b, ctx: b.apply("Unsqueeze", ctx.input, integers(ctx.numbers(1))))
 _add("Concat", lambda b, ctx: b.concat(ctx.inputs, int(ctx.attr("axis"))))
 _add("Split", lambda b, ctx: b.split(ctx.input, ctx.numbers(1)[0], len(ctx.op.outputs)))
-_add("VariadicSplit", lambda b, ctx: layers.split(b, ctx.input, *ctx.numbers(1), len(ctx.op.outputs), ctx.numbers(2)))
+_add("VariadicSplit", lambda b, ctx: layers.split(b, ctx.input, ctx.numbers(1)[0], len(ctx.op.outputs), ctx.numbers(2)))
 _add("Tile", lambda b, ctx: b.apply("Tile", ctx.input, b.indices(ctx.inputs[1])))
 _add("Select", lambda b, ctx: b.elementwise("Where", *ctx.inputs))
 _add("Range", lambda b, ctx: b.apply("Range", *ctx.inputs))

@@ -42,7 +42,8 @@ def read(definition: Path, weights: Path | None, inputs: Inputs) -> Graph:
             raise BadFile(definition, f"OpenVINO no longer runs IR version {net.get('version')}. Convert it again.")
         layers = {layer.attrib["id"]: layer for layer in net.iterfind("layers/layer")}
         declared, operators = _program(net, layers)
-        reader, content = ProgramReader(definition.stem, LOWERINGS, declared), weights and weights.read_bytes()
+        reader = ProgramReader(definition.stem, LOWERINGS, declared)
+        content = weights.read_bytes() if weights else b""
         for op in operators.values():
             if op.kind == "Const":
                 reader.values[op.outputs[0]] = Value(op.name, _constant(op, declared[op.outputs[0]], weights, content))
@@ -97,9 +98,9 @@ def _dtype(name: str) -> np.dtype[Any] | None:
     return _NAMED_TYPES.get(name)
 
 
-def _constant(op: Operator, declared: Declared, path: Path | None, content: bytes | None) -> Tensor:
-    dtype, shape = _dtype(op.options["element_type"]), tuple(size or 0 for size in declared.shape or ())
-    if path is None or content is None:
+def _constant(op: Operator, declared: Declared, path: Path | None, content: bytes) -> Tensor:
+    dtype, shape = _dtype(op.options["element_type"]), tuple(int(size or 0) for size in declared.shape or ())
+    if path is None:
         return placeholder(shape, dtype or np.uint8)
     offset, size = int(op.options["offset"]), int(op.options["size"])
     if offset + size > len(content):

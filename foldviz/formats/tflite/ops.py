@@ -41,7 +41,10 @@ def _quantise_as_it_runs(b: DeployedBuilder, ctx: Context) -> None:
     if ctx.declared[ctx.op.inputs[1]].grid and not ctx.declared[ctx.op.inputs[0]].grid:
         moved = ctx.input.moved
         grid = b.node("DynamicQuantizeLinear", [b.tensor(ctx.input, moved)], [""] * 3, name=f"{ctx.op.name}/range")
-        ctx.inputs = [Value(b.add("DequantizeLinear", *grid, name=f"{ctx.op.name}/input"), moved=moved), *ctx.inputs[1:]]
+        ctx.inputs = [
+            Value(b.add("DequantizeLinear", *grid, name=f"{ctx.op.name}/input"), moved=moved),
+            *ctx.inputs[1:],
+        ]
 
 
 @LOWERINGS.register("CONV_2D DEPTHWISE_CONV_2D")
@@ -174,6 +177,7 @@ for _kinds, _function in {
     "SLICE": lambda b, ctx: layers.sized_slice(b, *ctx.inputs),
     "SPLIT_V": lambda b, ctx: layers.split(b, ctx.input, ctx.numbers(2)[0], len(ctx.op.outputs), ctx.numbers(1)),
     "UNPACK": lambda b, ctx: layers.unstack(b, ctx.input, ctx.attr("axis", 0), len(ctx.op.outputs)),
+    "REVERSE_V2": lambda b, ctx: layers.sliced(b, ctx.input, [-1], [-layers.END], ctx.numbers(1), [-1]),
     "TILE": lambda b, ctx: b.apply("Tile", ctx.input, b.indices(ctx.inputs[1])),
     "BROADCAST_TO": lambda b, ctx: b.apply("Expand", ctx.input, b.indices(ctx.inputs[1])),
     "DEPTH_TO_SPACE": lambda b, ctx: b.add("DepthToSpace", ctx.x, blocksize=ctx.attr("blockSize")),

@@ -83,7 +83,9 @@ def _constant(reader: ProgramReader, tensor: Any, declared: Declared, buffer: An
 def _operator(op: Any, code: Any, kinds: dict[int, str], declared: dict[int, Declared]) -> Operator:
     number = max(code.builtinCode, code.deprecatedBuiltinCode)
     kind = code.customCode.decode(errors="replace") if code.customCode else kinds.get(number, f"operator {number}")
-    options = {k: v.tolist() if hasattr(v, "tolist") else v for k, v in getattr(op.builtinOptions, "__dict__", {}).items()}
+    options = {
+        k: v.tolist() if hasattr(v, "tolist") else v for k, v in getattr(op.builtinOptions, "__dict__", {}).items()
+    }
     inputs, outputs = ([] if side is None else list(map(int, side)) for side in (op.inputs, op.outputs))
     name = [declared[index].name for index in outputs][0] if outputs else kind  # noqa: RUF015 (all have to exist)
     return Operator(name, kind, [None if index < 0 else index for index in inputs], outputs, options)

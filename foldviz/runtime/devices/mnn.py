@@ -28,11 +28,15 @@ def prepare(paths: Sequence[str], inputs: Sequence[tuple[str, str]], keys: Seque
 
 def _variable(x: Array, layout: str) -> Any:
     dtype, kind = (np.float32, expr.float) if x.dtype.kind == "f" else (np.int32, expr.int)
-    plain = expr.const(np.asarray(x, dtype, order="C"), list(x.shape), expr.NHWC if layout == "NHWC" else expr.NCHW, kind)
+    plain = expr.const(
+        np.asarray(x, dtype, order="C"), list(x.shape), expr.NHWC if layout == "NHWC" else expr.NCHW, kind
+    )
     return expr.convert(plain, expr.NC4HW4) if layout == "NC4HW4" else plain
 
 
 def _array(variable: Any) -> Array:
     if variable.data_format == expr.NC4HW4:  # channels packed in fours
         variable = expr.convert(variable, expr.NCHW)
-    return np.array(variable.read() if variable.size else (), None if variable.size else np.float32).reshape(variable.shape)
+    return np.array(variable.read() if variable.size else (), None if variable.size else np.float32).reshape(
+        variable.shape
+    )

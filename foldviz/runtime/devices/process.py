@@ -66,7 +66,8 @@ class _Worker:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                env=os.environ | {"PYTHONPATH": modules},
+                # The two sides of a comparison take turns, and the idle one must not burn the cores.
+                env={"OMP_WAIT_POLICY": "PASSIVE", **os.environ, "PYTHONPATH": modules},
                 start_new_session=True,  # an interrupt of the notebook is not for it
             )
         self.stop = weakref.finalize(self, _stop, self._process, folder, os.getpid())
