@@ -95,7 +95,7 @@ class ProgramReader:
         self.values: dict[Any, Value] = {}
         self.wanted: set[Any] = set()  # the tensors that something reads
         self._fed: dict[str, Any] = {}
-        self._computed: dict[Any, Value] = {}  # the results that depend on an input's values
+        self._computed: dict[Any, Value] = {}  # the results that an operator's own nodes write
         self._has_open_sizes = False
 
     def feed(self, keys: Sequence[Any], inputs: Inputs, known_as: Sequence[Any] = ()) -> None:

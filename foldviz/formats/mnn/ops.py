@@ -69,6 +69,8 @@ def _convolution(b: DeployedBuilder, ctx: Context) -> Value:
     group = outputs if ctx.kind.endswith("Depthwise") else ctx.attr("group")
     shape = [*((-1, outputs // group) if transposed else (outputs, -1)), *_pair(ctx, "kernel")]
     has_own = not {"weight", "buffer"}.isdisjoint(ctx.op.stored)
+    if not has_own and not ctx.given(1):
+        raise Unsupported("it holds no weights that foldviz reads")
     weight, bias = (_kernel(b, ctx, shape), ctx.weight("bias")) if has_own else (ctx.inputs[1], ctx.given(2))
     extra = (ctx.attr("outPads", None) or [0, 0]) if transposed else None
     x = layers.convolution(ctx, weight, bias, _pair(ctx, "stride"), _pair(ctx, "dilate"), _pads(ctx), group, extra)

@@ -53,8 +53,9 @@ def _weights(b: DeployedBuilder, ctx: Context, *shape: int) -> tuple[Value, Valu
     weight, stored = ctx.weight("weight", shape), ctx.op.stored
     if "weight_scales" in stored:
         factors = np.repeat(stored["weight_scales"].array(), shape[0] // stored["weight_scales"].size)
-        if b.dtype(weight) != np.int8:
-            raise Unsupported("ncnn quantises its weights as it loads them")
+        if b.dtype(weight) != np.int8:  # ncnn quantises them as it loads them
+            levels = (b.values(weight).T * factors).T.round().clip(-127, 127)
+            weight = layers.constant(weight.name, levels, np.int8)
         weight = b.on_grid(weight, Grid(1 / np.where(factors > 0, factors, 1), _PLAIN))
         ctx.inputs = [b.rounded(ctx.input, Grid(1 / stored["input_scale"].array(), _PLAIN))]
     return weight, ctx.weight("bias") if "bias" in stored else None

@@ -44,7 +44,8 @@ class Line:
 def parse(path: Path, text: str) -> list[Line]:
     rows = [(number, row.split()) for number, row in enumerate(text.splitlines(), 1) if row.strip()]
     lines = []
-    for number, words in rows[2:]:
+    declared = int(rows[1][1][0]) if rows[1:] and rows[1][1][0].isdecimal() else 0
+    for number, words in rows[2:][:declared]:  # ncnn reads no further either
         try:
             kind, name, reads, writes, *rest = words
             middle, end = int(reads), int(reads) + int(writes)
@@ -54,9 +55,8 @@ def parse(path: Path, text: str) -> list[Line]:
         except (ValueError, IndexError):
             raise BadFile(path, f"this is no layer of an ncnn model. {EXPORT_AGAIN}", number) from None
         lines.append(line)
-    if not lines or rows[1][1][0] != str(len(lines)):
-        declared = rows[1][1][0] if rows[1:] else "no"
-        raise BadFile(path, f"it declares {declared} layers, but holds {len(lines)}. Correct its second line.")
+    if not lines or len(lines) < declared:
+        raise BadFile(path, f"it declares {declared} layers, but holds {len(lines)}. {EXPORT_AGAIN}")
     return lines
 
 

@@ -85,7 +85,10 @@ def _arrays(kind: str, options: Mapping[str, Any]) -> Iterator[tuple[Any, ...]]:
 
 
 def placeholders(lines: Sequence[Line]) -> list[Stored]:
-    return [{slot.name: placeholder((slot.size,)) for slot in slots(line)} for line in lines]
+    def stand_in(line: Line, slot: Slot) -> Tensor:
+        return placeholder((slot.size,), np.int8 if slot.tagged and line.options.get("8") else np.float32)
+
+    return [{slot.name: stand_in(line, slot) for slot in slots(line)} for line in lines]
 
 
 def parse(path: Path, content: bytes, lines: Sequence[Line]) -> list[Stored]:

@@ -82,10 +82,11 @@ class Recurrent(nn.Module):
         super().__init__()
         self.stem = nn.Sequential(nn.Conv1d(4, 8, 3, 1, 1), nn.BatchNorm1d(8), nn.ReLU())
         self.lstm = nn.LSTM(8, 6, batch_first=True)
+        self.hidden, self.cell = (nn.Parameter(torch.randn(1, 1, 6)) for _ in range(2))
         self.head = nn.Sequential(nn.Linear(6, 14), nn.ReLU(), nn.Linear(14, 9))
 
     def forward(self, x):
-        return self.head(self.lstm(self.stem(x).transpose(1, 2))[0])
+        return self.head(self.lstm(self.stem(x).transpose(1, 2), (self.hidden, self.cell))[0])
 
 
 class Backbone(nn.Module):
@@ -117,7 +118,7 @@ def export(kind, folder, pnnx):
         for parameter in (each for each in module.parameters() if each.ndim == 1):
             parameter += 0.2 * torch.randn_like(parameter)
         for _ in range(30):
-            module(torch.randn(4, *kind.shape))
+            module(torch.randn(1 if kind is Recurrent else 4, *kind.shape))
     folder.mkdir()
     torch.onnx.export(module.eval(), (x,), model, dynamo=False, opset_version=17, do_constant_folding=False)
     torch.jit.trace(module, x, check_trace=False).save(folder / "model.pt")

@@ -13,10 +13,11 @@ from tests.drift.twins import suspects
 from tests.formats.deployed.runtimes import FILES, converted
 
 
-def with_other_weights(path, ending):
+def with_other_weights(path, layer):
     """The original with other values in one weight, so that its twin has the wrong ones."""
     model = onnx.load(path)
-    (weight,) = (each for each in model.graph.initializer if each.name.endswith(ending))
+    (node,) = (each for each in model.graph.node if each.name == layer)
+    (weight,) = (each for each in model.graph.initializer if each.name == node.input[1])
     values = onnx.numpy_helper.to_array(weight)
     other = np.random.default_rng(0).normal(0, values.std(), values.shape).astype("f")
     weight.CopyFrom(onnx.numpy_helper.from_array(other, weight.name))
@@ -43,7 +44,7 @@ def test_every_layer_is_read_as_its_runtime_computes_it(network, layers, runtime
 )
 def test_one_wrong_layer_is_told_from_the_declared_rounding(runtime, name, number_type, tmp_path):
     original, twin = converted(tmp_path, "segmenter", runtime, name)
-    result = fv.compare(with_other_weights(original, "third.0.weight"), twin)
+    result = fv.compare(with_other_weights(original, "/third/third.0/Conv"), twin)
     assert (result.number_type, suspects(result)) == (number_type, ["/third/third.0/Conv"])
     assert not result.models.unconfirmed
     with pytest.raises(fv.FoldvizError, match=r"not patched.*third"):
@@ -84,14 +85,14 @@ def test_detectors_are_compared_up_to_a_head_that_one_of_them_lacks(runtime, own
     verdict = fv.compare(original, twin).verdict
     assert verdict.same
     assert f"{words} detection head" in verdict.text
-    assert suspects(fv.compare(with_other_weights(original, "heads.1.weight"), twin)) == ["/heads.1/Conv"]
+    assert suspects(fv.compare(with_other_weights(original, "/heads.1/Conv"), twin)) == ["/heads.1/Conv"]
 
 
 def test_the_command_line_draws_compares_and_advises(tmp_path, capfd):
     original, twin = converted(tmp_path, "backbone", "mnn")
     assert main(["show", str(twin), "-o", str(tmp_path / "graph.svg")]) == 0
     assert "Convolution" in (tmp_path / "graph.svg").read_text()
-    onnx.save(with_other_weights(original, "heads.1.weight"), original)
+    onnx.save(with_other_weights(original, "/heads.1/Conv"), original)
     assert main(["compare", str(original), str(twin), "--repair", str(tmp_path / "repaired.onnx")]) == 1
     printed = "".join(capfd.readouterr())
     assert "not patched" in printed
