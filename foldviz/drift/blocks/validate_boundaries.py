@@ -59,7 +59,7 @@ def validate_boundaries(models: ModelPair) -> None:
         arrays, pair = isinstance(x, np.ndarray) and isinstance(y, np.ndarray), (boundary.original, boundary.converted)
         if pair in ends:
             models.boundaries.append(as_delivered(boundary) if arrays else boundary)
-        elif arrays and ((is_float(x.dtype) and is_float(y.dtype)) or pair in fixed):
+        elif arrays and ((is_float(x.dtype) and is_float(y.dtype) and not _is_expanded(x, y)) or pair in fixed):
             models.boundaries.append(laid_out(boundary))
     models.drift = {b: models.statistics(b) for b in track(models.boundaries, "Comparing", len(models.boundaries))}
 
@@ -110,6 +110,13 @@ def cancelled_later(blocks: Sequence[Block]) -> set[Boundary]:
                 moved.add(start)
                 differing += sources[start]
     return moved
+
+
+def _is_expanded(x: Array, y: Array) -> bool:
+    """Whether the original repeats values that the converted network leaves to its reader to broadcast."""
+    if x.ndim != y.ndim or x.size <= y.size or any(b not in (1, a) for a, b in zip(x.shape, y.shape, strict=True)):
+        return False
+    return bool((x == x[tuple(map(slice, y.shape))]).all())
 
 
 def _beside_opaque_layers(blocks: Sequence[Block]) -> set[Boundary]:

@@ -65,7 +65,8 @@ class Boundary:
         other = tuple(size if isinstance(size, int) else 1 for size in converted)
         # Of the same rank, only sizes of 1 may move: anything else is another size, and no layout.
         same_run = [size for size in original if size != 1] == [size for size in other if size != 1]
-        reshaped = same_run or (rank != len(other) and np.prod(original) == np.prod(other))
+        as_pixels = other[1:] == (*original[-1:], 1, 1)  # a dense layer that became a 1×1 convolution
+        reshaped = same_run or ((rank != len(other) or as_pixels) and np.prod(original) == np.prod(other))
         return replace(fitted, shapes=(original, other)) if reshaped else fitted
 
 

@@ -162,6 +162,8 @@ def pool(
 
 
 def reduced(builder: DeployedBuilder, op: str, x: Value, axes: Sequence[int], keep: bool) -> Value:
+    if not axes:  # ONNX would take that for all of them
+        return x
     rank = builder.rank(x)
     own = sorted(builder.axis(x, axis) % rank for axis in axes)
     if op == "ReduceMean" and rank > 3 and own == list(range(2, rank)):

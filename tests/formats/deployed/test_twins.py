@@ -54,6 +54,8 @@ def test_one_wrong_layer_is_told_from_the_declared_rounding(runtime, name, numbe
 @pytest.mark.parametrize("runtime", FILES)
 def test_an_opaque_layer_is_judged_on_the_runtimes_activations(runtime, tmp_path):
     original, twin = converted(tmp_path, "recurrent", runtime)
+    if runtime == "ncnn":  # pnnx lists the LSTM's states ahead of its input, on which ncnn crashes
+        twin.write_text(twin.read_text().replace(" 3 1 2 1 4 5 ", " 3 1 4 2 1 5 "))
     clean = fv.compare(original, twin)
     assert clean.verdict.same
     assert clean.models.unconfirmed
