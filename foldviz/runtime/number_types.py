@@ -27,7 +27,7 @@ def computes_in_integers(node: Node) -> bool:
 def _declared(network: Graph) -> set[str]:
     smallest = 0 if network.source.is_deployed else 1  # only the converters for devices compress scalars too
     casts = {node.attrs.get("to") for node in network.nodes if node.op == "Cast"}
-    types = {port.dtype for port in network.inputs} | {t.dtype for t in network.weights.values() if t.size > 1}
+    types = {port.dtype for port in network.inputs} | {t.dtype for t in network.weights.values() if t.size > smallest}
     names = {dtype.name for dtype in types if dtype is not None}
     names |= {name for code, name in (*HALVES.items(), (onnx.TensorProto.FLOAT, "float32")) if code in casts}
     quantised = any(node.op == "DequantizeLinear" or computes_in_integers(node) for node in network.nodes)

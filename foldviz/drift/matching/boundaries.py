@@ -199,5 +199,8 @@ def _rectifies(canonical: CanonicalGraph, quantiser: Node) -> bool:
 
 def _is_raw(canonical: CanonicalGraph, tensor: str) -> bool:
     """Whether it is the very result of a linear layer, which would rather take a map in than pass it on."""
-    layer = canonical.stage_of[tensor].linear
+    layer, node = canonical.stage_of[tensor].linear, canonical.network.producers.get(tensor)
+    if node and node.is_op("LayerNormalization", "InstanceNormalization") and canonical.network.source.is_deployed:
+        scale = canonical.constant(node.inputs[1])  # OpenVINO's have none: their scale and bias are layers of their own
+        return scale is not None and bool((scale.array() == 1).all())
     return layer is not None and tensor == layer.node.outputs[0] and "activation" not in layer.node.attrs
