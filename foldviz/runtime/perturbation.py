@@ -33,12 +33,14 @@ def perturbed_feeds(feeds: Mapping[str, Array], seed: int = 0) -> dict[str, Arra
 def perturbed(network: Graph, constant: Callable[[str], Tensor | None] | None = None, seed: int = 0) -> Graph:
     """The network with its weights, and what its quantisers give, moved by one step of their grids."""
     generator, draft = np.random.default_rng(seed), Draft(Editor(network))
-    constant = constant or draft.editor.constant
+    constant, scalars = constant or draft.editor.constant, dict[tuple[Any, ...], Array]()
     for node in network.nodes:
         for slot, name in enumerate(node.inputs) if node.op in WEIGHTED else ():
             if name not in draft.editor.overridable and (value := constant(name)) and is_float(value.dtype):
                 values = value.array()
                 moved = _moved(values, _grid(network, constant, name, values), generator)
+                if values.size == 1:  # equal scalars are rounded alike, so their errors never cancel
+                    moved = scalars.setdefault((values.dtype, values.shape, values.item()), moved)
                 draft.set_constant(node, slot, Tensor(moved))
         if node.op == "DequantizeLinear" and not constant(node.inputs[0]):
             scale = constant(node.inputs[1])
