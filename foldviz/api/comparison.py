@@ -124,11 +124,21 @@ def _twin(model: Any, original: Graph, providers: Providers) -> Backend:
     graph, source = backend.graph, backend.graph.source
     if not isinstance(source, DeployedSource) or not source.describes(graph):
         return backend
-    if source.has_open_sizes and len(graph.inputs) == len(original.inputs):  # the original may state them
-        stated = {port.name: port.shape for port in original.inputs}
-        shapes = {a.name: stated.get(a.name, b.shape) or () for a, b in zip(graph.inputs, original.inputs, strict=True)}
-        graph = load(*source.files, inputs={k: [x if type(x) is int else None for x in v] for k, v in shapes.items()})
+    if source.has_open_sizes and (shapes := _stated_shapes(graph, original)):
+        graph = load(*source.files, inputs=shapes)
     return Device.of_file(graph)
+
+
+def _stated_shapes(twin: Graph, original: Graph) -> dict[str, list[int | None]]:
+    """The original's input sizes under the twin's names, if they tell anything new."""
+    if len(twin.inputs) != len(original.inputs):
+        return {}
+    by_name, shapes, is_new = {port.name: port for port in original.inputs}, {}, False
+    for port, in_place in zip(twin.inputs, original.inputs, strict=True):
+        stated, own = by_name.get(port.name, in_place).shape or (), port.shape or ()
+        shapes[port.name] = sizes = [size if isinstance(size, int) else None for size in stated]
+        is_new |= len(sizes) != len(own) or any(a and a != b for a, b in zip(sizes, own, strict=True))
+    return shapes if is_new else {}
 
 
 def _backend(model: Any, providers: Providers) -> Backend:
