@@ -42,6 +42,7 @@ GRID_MARGIN = 2.5  # times what moving rounded weights by half a step does, whic
 MAX_RESIDUAL = 1 / 3  # a cause must remove two thirds of a block's error, besides leaving only rounding
 GROWTH = 3  # inherited rounding error grows by less than this factor across a correct block, as a rule
 FACTOR_ROUNDING = 5e-7  # a fold in float32 rounds each channel's factor a handful of times
+PARAMETER_CHANGE = 1e-4  # a factor this near 1 is listed as unchanged, and a bias this near the exact one as right
 
 # A device runtime's result against foldviz's own reading of that layer, on the same inputs. A quantised one may be a
 # step off besides.
