@@ -9,7 +9,7 @@ import onnx
 from foldviz.formats.lowering import LayoutBuilder, Unsupported, Value, floats, integers
 from foldviz.graph import Array, Tensor
 from foldviz.graph.builder import OPSET
-from foldviz.graph.constants import evaluate
+from foldviz.graph.constants import QUANTISERS, evaluate
 
 
 class Grid(NamedTuple):
@@ -85,6 +85,14 @@ class DeployedBuilder(LayoutBuilder):
     def indices(self, value: Value) -> str | Array:
         """As ONNX wants sizes and indices."""
         return integers(value.constant.array()) if value.constant else self.cast(value, np.dtype(np.int64)).name
+
+    def mark_fused(self, count: int) -> None:
+        """Among the nodes after the first `count`, an activation behind a layer is part of that layer already."""
+        layer = ""
+        for index, node in enumerate(self.nodes[count:], count):
+            if layer and node.op not in (*QUANTISERS, "Unsqueeze"):
+                self.nodes[index] = node.replaced(fused_into=layer)
+            layer = node.name if node.is_op("Conv", "ConvTranspose", "Gemm") else layer
 
     def take_back(self, count: int) -> None:
         """Drop all nodes but the first `count`."""

@@ -21,8 +21,8 @@ _SPELT_OUT: dict[str, Callable[..., str]] = {
     "Swish": pointwise.swish,
     "Mish": pointwise.mish,
     "TanhGelu": pointwise.tanh_gelu,
-    "Gelu": lambda b, x: b.add(
-        "Mul", b.add("Mul", x, b.add("Add", b.add("Erf", b.add("Div", x, floats(2**0.5))), floats(1))), floats(0.5)
+    "Gelu": lambda b, x: b.add(  # halved first, since a last factor would be offered as a fold
+        "Mul", b.add("Mul", x, floats(0.5)), b.add("Add", b.add("Erf", b.add("Div", x, floats(2**0.5))), floats(1))
     ),
     "Square": lambda b, x: b.add("Mul", x, x),
     "Rsqrt": lambda b, x: b.add("Reciprocal", b.add("Sqrt", x)),

@@ -127,6 +127,7 @@ class ProgramReader:
                 builder.take_back(count)
                 reason = str(error) if isinstance(error, Unsupported) else f"foldviz cannot follow it ({error})"
                 results = self._opaque(ctx, reason)
+        builder.mark_fused(count)
         self.values.update(zip(op.outputs, results, strict=False))
         made = {name for node in builder.nodes[count:] for name in node.outputs}
         self._computed.update((k, v) for k, v in zip(op.outputs, results, strict=False) if v.name in made)

@@ -74,7 +74,8 @@ def test_a_definition_alone_shows_its_patterns_and_a_bad_line_is_named(tmp_path)
     definition, weights = write(tmp_path, "f4")
     weights.unlink()
     definition.write_bytes(b"\xef\xbb\xbf" + definition.read_bytes().replace(b"\n", b"\r\n"))
-    assert fv.fold(fv.load(definition)).batchnorms <= 1
+    assert fv.fold(net := fv.load(definition)).batchnorms <= 1
+    assert not any("dw" in step.title for step in fv.Stepper(net).steps if step.kind == "activation")
     definition.write_text(f"7767517\n18 19\n{LAYERS.replace('0=8 1=1 6=24', '0=8 1')}")
     with pytest.raises(fv.FoldvizError, match="line 5"):
         fv.load(definition)
