@@ -25,7 +25,7 @@ def archive(member):
         (b"\n\n<!DOCTYPE html>\n<html>", "web page"),
         (archive("model/data.pkl"), "PyTorch checkpoint"),
         (pickle.dumps({"weights": 1}), "PyTorch checkpoint"),
-        (b"\x1c\0\0\0TFL3" + bytes(40), "tf2onnx"),
+        (b"RKNN" + bytes(40), "RKNN model"),
         (b"\x89HDF\r\n\x1a\n", "Keras"),
         (archive("metadata.json"), "Keras"),
         (archive("model.onnx"), "Unpack it"),

@@ -18,7 +18,7 @@ import numpy as np
 
 import foldviz.errors
 from foldviz import limits
-from foldviz.errors import CannotRun
+from foldviz.errors import CannotRun, FoldvizError
 from foldviz.graph import Array
 from foldviz.runtime.devices.extras import TITLES, require_extra
 from foldviz.runtime.devices.worker import Exposed, Request
@@ -35,10 +35,12 @@ class Process:
         require_extra(runtime)
         self.runtime, self.paths = runtime, paths
         self._worker: _Worker | None = None
-        self._lock = Lock()
+        self._lock, self._versions = Lock(), _versions(paths)
 
     def run(self, inputs: dict[Any, Array], tensors: Sequence[Exposed]) -> list[Array]:
         request = Request(tuple(inputs), list(inputs.values()), tuple(tensors), limits.MAX_RUNTIME_SECONDS)
+        if _versions(self.paths) != self._versions:  # the runtime would mix two models' results
+            raise FoldvizError(f"{self.paths[0].name} has changed or gone since it was compared. Compare it again.")
         with self._lock:
             worker, self._worker = self._worker or _Worker(self.runtime, self.paths), None
             try:
@@ -91,6 +93,10 @@ class _Worker:
         if file != self._file:
             self._file, self._memory = file, np.memmap(file, np.uint8, "r")
         return [place.view(self._memory).copy() for place in places]
+
+
+def _versions(paths: Sequence[Path]) -> list[tuple[int, int]]:
+    return [(status.st_size, status.st_mtime_ns) for status in (path.stat() for path in paths if path.exists())]
 
 
 def _ending(text: str) -> str:

@@ -89,6 +89,14 @@ def test_a_layer_that_ncnn_lacks_is_an_error(tmp_path):
         fv.compare(original, twin)
 
 
+def test_a_file_that_changed_is_not_mixed_into_an_earlier_comparison(tmp_path):
+    original, twin = converted(tmp_path, "series", "ncnn")
+    result = fv.compare(original, twin)
+    twin.write_text(twin.read_text().replace("TanH", "Sigmoid"))
+    with pytest.raises(fv.FoldvizError, match="has changed"):
+        result.select(0)
+
+
 WATCH = """
 import sys
 
