@@ -11,6 +11,7 @@ from foldviz.drift.measuring import Metric
 from foldviz.drift.pipeline import first_batches, measure
 from foldviz.drift.recording_pipeline import measure_recording
 from foldviz.errors import FoldvizError
+from foldviz.formats.loading import is_module
 from foldviz.formats.recordings import Scales, is_recording, read_recording, with_number_type
 from foldviz.graph import Graph
 from foldviz.progress import one_bar
@@ -100,9 +101,14 @@ def compare(
     values. `labels` or `metric` add the accuracy. `pairs` pins layers or tensors of the original to those of the twin.
     `providers` go to ONNX Runtime, and `executor` is a `concurrent.futures` executor or a Dask client.
     A recording may state its `number_type`, and the `scales` of its quantised tensors.
+    A PyTorch module runs eagerly, and takes its example from `inputs`.
     """
-    own = _backend(original, providers)
     inputs, files = tracking_files(inputs, labels)
+    if is_module(original) or is_module(converted):
+        from foldviz.api.modules import with_eager_modules
+
+        original, converted, inputs = with_eager_modules(original, converted, inputs, providers)
+    own = _backend(original, providers)
     if is_recording(converted):
         recording = with_number_type(read_recording(converted), number_type, scales)
         measured = measure_recording(own, recording, inputs, labels, metric, pairs)
@@ -143,4 +149,6 @@ def _stated_shapes(twin: Graph, original: Graph) -> dict[str, list[int | None]]:
 
 
 def _backend(model: Any, providers: Providers) -> Backend:
+    if isinstance(model, Backend):
+        return model
     return OnnxRuntime(load(*model) if isinstance(model, tuple) else load(model), providers)

@@ -50,6 +50,7 @@ def _tensors(refusal: Refusal) -> set[str]:
 def _holds(refusal: Refusal, editor: Editor) -> bool:
     """Whether the rules give the same reasons in this graph."""
     missing = {obstacle.reason for obstacle in refusal.obstacles}
+    missing -= {kind.unasked for kind in KINDS.values()}  # true of any graph
     node = editor.nodes.get(refusal.subject[0].name)
     for kind in EXACT_KINDS:
         if node and missing and isinstance(outcome := KINDS[kind].match(editor, node), Refusal):

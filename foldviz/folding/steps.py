@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from foldviz.errors import FoldvizError
 from foldviz.folding.affine.linear import Kernel
+from foldviz.folding.branches import Merged
 from foldviz.folding.formula import Formula
 from foldviz.folding.savings import Savings, savings
 from foldviz.graph import Array, Edit, Editor, Node, Tensor
@@ -51,12 +52,14 @@ class Step(Struct, frozen=True, eq=False, dict=True, weakref=True):
     shapes: Shapes
     targets: tuple[Node, ...] = ()  # the layers that absorb it
     through: tuple[Node, ...] = ()  # what it crosses on the way
+    consulted: tuple[Node, ...] = ()  # what barred a way that it would have preferred
     affine: Affine | None = None
     numbers: Mapping[str, Array] = {}  # a BatchNorm's gamma, beta, mean, variance, epsilon
     changes: tuple[Change, ...] = ()
     what: str = ""  # the subject's type where it takes several nodes, such as Scale or Swish
     note: str = ""  # the name of a fused activation, or what an inexact step does wrong
     has_numbers: bool = True  # False in a definition without weights
+    merged: Merged | None = None  # the parallel branches that became one Conv
 
     status = "foldable"
 
@@ -75,8 +78,9 @@ class Step(Struct, frozen=True, eq=False, dict=True, weakref=True):
 
     @cached_property
     def touched(self) -> frozenset[str]:
-        """Those, and the names of all the other nodes that it adds, removes or rewires."""
-        return frozenset((*self.nodes, *(node.name for node in self.edit.removed + self.edit.added)))
+        """Those, and the names of all the other nodes that it adds, removes, rewires or depends on."""
+        others = self.edit.removed + self.edit.added + self.consulted
+        return frozenset((*self.nodes, *(node.name for node in others)))
 
     @property
     def layers(self) -> tuple[str, ...]:
@@ -116,12 +120,13 @@ class Step(Struct, frozen=True, eq=False, dict=True, weakref=True):
 
     @cached_property
     def savings(self) -> Savings:
-        return savings(self.edit, self.shapes)
+        branches = self.merged.branches if self.merged else ()
+        return savings(self.edit, self.shapes, {each.conv.inputs[1]: each.weight for each in branches if each.conv})
 
     @property
     def channels(self) -> int:
         """How many channels `formula` can be asked for."""
-        return self.affine.scale.size if self.affine else 0
+        return self.affine.scale.size if self.affine else self.merged.shape[0] if self.merged else 0
 
     @property
     def channel_scale(self) -> ChannelScale:
@@ -136,7 +141,8 @@ class Step(Struct, frozen=True, eq=False, dict=True, weakref=True):
         return self.definition.formula(self, channel)
 
     def _in_order(self) -> tuple[Node, ...]:
-        if any(change.side == "input" for change in self.changes):
+        ahead = not self.changes and any(self.subject[0].outputs[0] in node.inputs for node in self.targets)
+        if ahead or any(change.side == "input" for change in self.changes):
             return (*self.subject, *self.through, *self.targets)
         return (*self.targets, *reversed(self.through), *self.subject)
 
@@ -246,6 +252,7 @@ class Kind(Struct, frozen=True, eq=False, kw_only=True):
     starts_at: Callable[[Editor, Node], bool]  # a quick test, true wherever the rule could match
     rule: Rule | None  # writes into a `StepDraft`; it gets any node, and may raise `Blocked`
     also_found_by: tuple[str, ...] = ()  # the other kinds whose rules can give this one
+    unasked: str = ""  # for an opt-in kind that people expect: why its pattern stays, which makes it a refusal
     title: Callable[[Step], str]
     formula: Callable[[Step, int], Formula]  # for a channel
     meaning: str  # in the picture's legend

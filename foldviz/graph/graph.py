@@ -44,6 +44,20 @@ class Source:
         """Whether this format rightly gives an output of `shape` as `delivered`, with its axes in this order."""
         return False
 
+    @property
+    def has_module(self) -> bool:
+        """Whether the network was exported from a PyTorch module that can be given back."""
+        return False
+
+    def for_target(self, network: "Graph", target: str) -> "Source":
+        """The source whose `objection` admits the folds that `target` can store."""
+        if target == self.format:
+            return self
+        if target != "onnx":
+            hint = " Load it from a PyTorch module for that." * (target == "pytorch")
+            raise FoldvizError(f"A network can be folded for its own format or for 'onnx', not for {target!r}.{hint}")
+        return Source("onnx", self.paths, self.notes, self.has_weights, self.example_shapes)
+
     def objection(self, nodes: Mapping[str, Node], edit: Edit) -> str | None:
         """Why this format could not store the network after `edit`, if it could not. `nodes` are those before it."""
         return None
