@@ -6,6 +6,7 @@ a user's own script would not, since the whole process is timed too.
 
 import sys
 import time
+from pathlib import Path
 
 CPU = ["CPUExecutionProvider"]
 
