@@ -56,7 +56,11 @@ def for_mnn(original, path):
     _tools.mnnconvert(["", "-f", "ONNX", "--modelFile", str(original), "--MNNModel", str(path)])
 
 
-CHANGES = {"onnxslim": slimmed, "int8": quantised, "faulty": faulty}
+def folded(original, path):
+    fv.fold(fv.load(original)).save(path)
+
+
+CHANGES = {"folded": folded, "onnxslim": slimmed, "int8": quantised, "faulty": faulty}
 CONVERTERS = {".xml": for_openvino, ".mnn": for_mnn}
 
 

@@ -54,6 +54,9 @@ class Diagnoser:
                 left[block] = len(self._known)
         self._unexplained.clear()
         unexplained = [block for block, known in left.items() if known == len(self._known) or not self._examine(block)]
+        if self.models.twin.can_run:  # a device's opaque blocks have no converted side to examine further
+            self.observations += (unexplained_block(block) for block in unexplained if not block.can_run)
+            unexplained = [block for block in unexplained if block.can_run]
         if not self.models.twin.can_run:
             rounded = undeclared_rounding(self.models, self.blocks)
             suspects = [block for block in suspects if block not in rounded]

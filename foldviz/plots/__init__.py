@@ -1,6 +1,7 @@
 """A comparison on matplotlib axes. Each plot takes `ax=` and `theme=`, and returns its axes.
 
 parameters, activations, network   the plots
+quantiser_grid                     channel ranges on an 8-bit grid
 style, index_axis                  their look, and the axis of channels or layers
 readout, png                       what the marks stand for, and a plot as a picture for the browser
 """
@@ -8,5 +9,17 @@ readout, png                       what the marks stand for, and a plot as a pic
 from foldviz.plots.activations import channels, error_map, histograms
 from foldviz.plots.network import depth, heatmap
 from foldviz.plots.parameters import bias, factors, weight_error, weights
+from foldviz.plots.quantiser_grid import ranges
 
-__all__ = ["bias", "channels", "depth", "error_map", "factors", "heatmap", "histograms", "weight_error", "weights"]
+__all__ = [
+    "bias",
+    "channels",
+    "depth",
+    "error_map",
+    "factors",
+    "heatmap",
+    "histograms",
+    "ranges",
+    "weight_error",
+    "weights",
+]

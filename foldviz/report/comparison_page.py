@@ -11,7 +11,7 @@ from foldviz.drawing.heat import Heat
 from foldviz.drift import LayerDrift, Outcome
 from foldviz.graph import Graph
 from foldviz.progress import one_bar, track
-from foldviz.report import figures, rankings, sections
+from foldviz.report import figures, rankings, rounding, sections
 from foldviz.report.figures import Plot
 from foldviz.report.markup import Html, facts, note, tag
 from foldviz.report.page import document, read
@@ -48,6 +48,7 @@ def page(result: Diagnosis, classes: Sequence[str]) -> str:
         note(f"The converted network is inexact on purpose: {listed(inexact)}.", tone="warning") if inexact else None,
         _facts(result),
         (tag("h2", "Findings"), sections.findings(result, found, plotted=plotted)) if found else None,
+        rounding.remedies(result.remedies),
         sections.accuracy(result, classes=classes),
         tag("h2", "The graphs, by each block's own error"),
         _graphs(result, own, first),

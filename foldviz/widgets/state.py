@@ -25,8 +25,8 @@ from foldviz.widgets.history import History, is_at
 from foldviz.widgets.measurements import Measurements, StepComparer
 from foldviz.widgets.plot_renderer import PlotRenderer
 
-FOLDING_TABS = ("Step", "Weights", "Activations", "Layers", "Channels", "Findings", "What if", "Save")
-COMPARISON_TABS = ("Findings", "Weights", "Activations", "Layers", "Channels", "Save")
+FOLDING_TABS = ("Step", "Weights", "Activations", "Layers", "Channels", "int8", "Findings", "What if", "Save")
+COMPARISON_TABS = ("Findings", "Weights", "Activations", "Layers", "Channels", "int8", "Save")
 
 
 class Confirmation(NamedTuple):
@@ -58,6 +58,7 @@ class ExplorerState(traitlets.HasTraits):
         self._data = {"inputs": inputs, "labels": labels, "metric": metric, "providers": providers}
         self._shown: Bookmark | None = None  # the stepper at the last update
         self._awaits_finding = False  # a comparison opens on its first finding, unless the user selects first
+        self._awaits_costliest = True  # the int8 tab first opens on the costliest tensor
         self._channel_chosen, self._suggested = False, 0  # until the user chooses, each layer has a default channel
         self.subject: Stepper | Comparison | None = None
         self.notice: Notice | None = None
@@ -135,7 +136,7 @@ class ExplorerState(traitlets.HasTraits):
             checkpoint("Opening")
             self.subject, self._shown, self.history, self.notice = subject, None, History(), None
             self.layer, self.sample, self.tab = "", None, tab if tab in self.tabs else self.tabs[0]
-            self.coloured = not self.folding
+            self.coloured, self._awaits_costliest = not self.folding, True
             if isinstance(subject, Stepper):
                 self.comparer = StepComparer(subject.original, **self._data)
             else:
@@ -225,6 +226,7 @@ class ExplorerState(traitlets.HasTraits):
         with self.changing():
             if change.name == "layer":
                 self._awaits_finding = False
+                self._awaits_costliest &= self.tab != "int8"
                 if not self._channel_chosen:
                     self._suggest_channel(selection.default_channel(self.subject, self.layer))
             elif change.name == "channel" and change.new != self._suggested:
@@ -255,7 +257,9 @@ class ExplorerState(traitlets.HasTraits):
     def _select_fault(self) -> None:
         """Select where the fault is, once the drift is known, unless the user has made a selection."""
         with suppress(Exception):  # it is pending, or the header shows the error
-            if self._awaits_finding:
+            if self.tab == "int8" and self._awaits_costliest:
+                self.layer, self._awaits_costliest = self.drift.costliest()[0].layer, False
+            elif self._awaits_finding:
                 self.layer, channel = selection.first_finding(self.drift.comparison(), self.drift.findings())
                 self._suggest_channel(channel)
             elif self.folding and self.network.inexact and not self._channel_chosen:

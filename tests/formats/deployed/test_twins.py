@@ -107,3 +107,9 @@ def test_a_backend_goes_to_a_worker_and_an_edited_graph_leaves_its_runtime(tmp_p
     twin, feeds = result.models.twin, result.models.twins.feeds[0]
     np.testing.assert_equal(pickle.loads(pickle.dumps(twin)).runner()(feeds), twin.runner()(feeds))
     assert type(twin.of(fv.fold(twin.graph, target="onnx"))) is not type(twin)
+
+
+def test_sensitivity_names_the_files_own_layers(tmp_path):
+    result = fv.compare(*converted(tmp_path, "backbone", "ncnn"))
+    layers = {node.label for node in result.converted.nodes if node.op == "Conv"}
+    assert {row.layer for row in result.sensitivity} == layers
