@@ -73,6 +73,14 @@ def compare_commands(slow):
     yield "`foldviz compare` of EfficientNet-B0", [*floats, *rounded]
 
 
+def device_scripts(slow):
+    for title, twin in (("OpenVINO", "@resnet50.xml"), ("MNN", "@resnet50.mnn")):
+        for images in (32, 320) if slow else (32,):
+            files = "@resnet50.onnx", twin, f"@images-{images}.npy"
+            contenders = [script(tool, f"device_{tool}", *files) for tool in ("two_inferences", "foldviz")]
+            yield f"ResNet-50 in {title}, {images} images", contenders
+
+
 def large_images(slow):
     model, image = "@unet.onnx", "@images-1-1024.npy"
     inference = script("one inference", "infer_onnxruntime", model, image)
@@ -96,6 +104,7 @@ JOBS = {
     "concat": wide_concats,
     "compare": compare_scripts,
     "compare-command": compare_commands,
+    "device": device_scripts,
     "memory": large_images,
     "quantize": quantize_scripts,
 }

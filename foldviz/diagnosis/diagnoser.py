@@ -57,6 +57,9 @@ class Diagnoser:
                 left[block] = len(self._known)
         self._unexplained.clear()
         unexplained = [block for block, known in left.items() if known == len(self._known) or not self._examine(block)]
+        if self.models.twin.can_run:  # a device's opaque blocks have no converted side to examine further
+            self.observations += (unexplained_block(block) for block in unexplained if not block.can_run)
+            unexplained = [block for block in unexplained if block.can_run]
         if not self.models.twin.can_run:
             rounded = undeclared_rounding(self.models, self.blocks)
             suspects = [block for block in suspects if block not in rounded]
@@ -271,10 +274,11 @@ class Diagnoser:
 
 
 def _first_and_far_worse(blocks: list[Block]) -> list[Block]:
-    """Behind a fault, recorded tensors may pair wrongly. A small error is no reason for that, though."""
+    """Behind a fault, recorded tensors that nothing confirms may pair wrongly. A small error is no reason for that."""
     chosen: list[Block] = []
     for block in blocks:
-        if not chosen or block.own_error > FAR_WORSE * chosen[-1].own_error:
+        confirmed = all(b.sure for b in block.inputs) and (block.output.sure or block.output in block.models.outputs)
+        if not chosen or confirmed or block.own_error > FAR_WORSE * chosen[-1].own_error:
             chosen.append(block)
     return chosen
 

@@ -52,25 +52,30 @@ def validate_boundaries(models: ModelPair) -> None:
         return other if errors[1] < errors[0] / 2 else likely
 
     def as_delivered(output: Boundary) -> Boundary:
-        """An output gets no change of layout: its users would not make one."""
-        fitted = laid_out(output)
+        """An output gets no change of layout but its format's own: its users would not make one."""
+        fitted, delivered = laid_out(output), models.twins[output.converted][0].shape
         further = laid_out(inner[output]) if output in inner else fitted if fitted.order or fitted.shapes else None
         probabilities = models.original.holds_probabilities(output.original)
         labels = are_labels(models.originals[output.original][0])
-        return replace(fitted, order=(), shapes=None, inner=further, probabilities=probabilities, labels=labels)
+        if not models.converted.source.source.may_deliver(fitted.shape, delivered, fitted.order):
+            fitted = replace(fitted, order=(), shapes=None)
+        return replace(fitted, inner=further, probabilities=probabilities, labels=labels)
 
     for boundary in proposed:
         x, y = models.originals[boundary.original][0], models.twins[boundary.converted][0]
         arrays, pair = isinstance(x, np.ndarray) and isinstance(y, np.ndarray), (boundary.original, boundary.converted)
         if pair in ends:
             models.boundaries.append(as_delivered(boundary) if arrays else boundary)
-        elif arrays and ((is_float(x.dtype) and is_float(y.dtype)) or pair in fixed):
+        elif arrays and ((is_float(x.dtype) and is_float(y.dtype) and not _is_expanded(x, y)) or pair in fixed):
             models.boundaries.append(laid_out(boundary))
     models.drift = {b: models.statistics(b) for b in track(models.boundaries, "Comparing", len(models.boundaries))}
     models.boundaries = with_factors(models)
     models.drift = {b: models.drift[b] if b.factors is None else models.statistics(b) for b in models.boundaries}
 
     blocks = blocks_between(models, sorted(models.boundaries, key=lambda b: models.converted.position_of(b.converted)))
+    if beside := _beside_opaque_layers(blocks) - {b for b in models.boundaries if (b.original, b.converted) in fixed}:
+        models.boundaries = [boundary for boundary in models.boundaries if boundary not in beside]
+        blocks = blocks_between(models, [block.output for block in blocks if block.output not in beside])
     moved = cancelled_later(blocks)
     moved |= _unconfirmed([block for block in blocks if block.output not in moved])
     valid = []
@@ -90,8 +95,9 @@ def cancelled_later(blocks: Sequence[Block]) -> set[Boundary]:
     sources: dict[Boundary, list[Boundary]] = {}
     errors: dict[Boundary, float] = {}
     moved: set[Boundary] = set()
+    runs = {block.output: block.can_run for block in blocks}  # which decides the side that is tried
     for block in track(blocks, "Trying blocks", len(blocks)):
-        differing = [start for start in block.tried_inputs if start in carried]
+        differing = [start for start in block.tried_inputs if start in carried and runs[start] == block.can_run]
         wrong = block.exceeds_rounding() if differing else block.deviates
         # In int8, a block's limit may be wide enough to hold a map.
         far = block.models.number_type is INT8 and block.own_error > INT8.collapse_limit
@@ -113,6 +119,25 @@ def cancelled_later(blocks: Sequence[Block]) -> set[Boundary]:
                 moved.add(start)
                 differing += sources[start]
     return moved
+
+
+def _is_expanded(x: Array, y: Array) -> bool:
+    """Whether the original repeats values that the converted network leaves to its reader to broadcast."""
+    if x.ndim != y.ndim or x.size <= y.size or any(b not in (1, a) for a, b in zip(x.shape, y.shape, strict=True)):
+        return False
+    return bool((x == x[tuple(map(slice, y.shape))]).all())
+
+
+def _beside_opaque_layers(blocks: Sequence[Block]) -> set[Boundary]:
+    """A layer that is not understood may hand its values on in any form, so a boundary there has to prove itself."""
+    writers, doubted = {block.output: block for block in blocks}, set()
+    for reader in blocks:
+        for writer in (writers[start] for start in reader.converted_inputs if start in writers):
+            if not (reader.can_run and writer.can_run) and (
+                reader.models.drift[writer.output].overall == math.inf or (writer.deviates and reader.deviates)
+            ):
+                doubted.add(writer.output)
+    return doubted
 
 
 def _unconfirmed(blocks: list[Block]) -> set[Boundary]:
