@@ -70,7 +70,8 @@ class Boundary:
         other = tuple(size if isinstance(size, int) else 1 for size in converted)
         # Of the same rank, only sizes of 1 may move: anything else is another size, and no layout.
         same_run = [size for size in original if size != 1] == [size for size in other if size != 1]
-        reshaped = same_run or (rank != len(other) and np.prod(original) == np.prod(other))
+        as_pixels = other[1:] == (*original[-1:], 1, 1)  # a dense layer that became a 1×1 convolution
+        reshaped = same_run or ((rank != len(other) or as_pixels) and np.prod(original) == np.prod(other))
         return replace(fitted, shapes=(original, other)) if reshaped else fitted
 
 
@@ -225,5 +226,8 @@ def _rectifies(canonical: CanonicalGraph, quantiser: Node) -> bool:
 
 def _is_raw(canonical: CanonicalGraph, tensor: str) -> bool:
     """Whether it is the very result of a linear layer, which would rather take a map in than pass it on."""
-    layer = canonical.stage_of[tensor].linear
+    layer, node = canonical.stage_of[tensor].linear, canonical.network.producers.get(tensor)
+    if node and node.is_op("LayerNormalization", "InstanceNormalization") and canonical.network.source.is_deployed:
+        scale = canonical.constant(node.inputs[1])  # OpenVINO's have none: their scale and bias are layers of their own
+        return scale is not None and bool((scale.array() == 1).all())
     return layer is not None and tensor == layer.node.outputs[0] and "activation" not in layer.node.attrs
