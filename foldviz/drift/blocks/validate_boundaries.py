@@ -61,14 +61,16 @@ def validate_boundaries(models: ModelPair) -> None:
             fitted = replace(fitted, order=(), shapes=None)
         return replace(fitted, inner=further, probabilities=probabilities, labels=labels)
 
-    for boundary in proposed:
+    for boundary in track(proposed, "Comparing", len(proposed)):  # in one pass, since large tensors are not all held
         x, y = models.originals[boundary.original][0], models.twins[boundary.converted][0]
         arrays, pair = isinstance(x, np.ndarray) and isinstance(y, np.ndarray), (boundary.original, boundary.converted)
         if pair in ends:
             models.boundaries.append(as_delivered(boundary) if arrays else boundary)
         elif arrays and ((is_float(x.dtype) and is_float(y.dtype) and not _is_expanded(x, y)) or pair in fixed):
             models.boundaries.append(laid_out(boundary))
-    models.drift = {b: models.statistics(b) for b in track(models.boundaries, "Comparing", len(models.boundaries))}
+        else:
+            continue
+        models.drift[models.boundaries[-1]] = models.statistics(models.boundaries[-1])
     models.boundaries = with_factors(models)
     models.drift = {b: models.drift[b] if b.factors is None else models.statistics(b) for b in models.boundaries}
 
