@@ -12,7 +12,7 @@ from foldviz.drift.measuring.windows import Windows, shapes_for
 from foldviz.graph import Port
 from foldviz.graph.shapes import Shapes
 from foldviz.runtime.backends.backend import Backend
-from foldviz.runtime.data.feeds import Feeds
+from foldviz.runtime.data.feeds import Feeds, copied
 from foldviz.runtime.perturbation import perturbed, perturbed_feeds
 from foldviz.runtime.tolerances import STEPS_PER_ERROR
 
@@ -66,7 +66,10 @@ class Activations:
             arrays = {name: value for name, value in known.items() if isinstance(value, np.ndarray)}
             starts = [Port.of(name, x.dtype) for name, x in arrays.items() if name in self.network.producers]
             run = self.backend.runner(missing, starts)
-            self.batches = [batch | run(batch) for batch in self.batches]
+            results = map(run, self.batches)
+            if self.in_windows:  # a result that is kept would keep all the memory of its run
+                results = map(copied, results)
+            self.batches = [batch | new for batch, new in zip(self.batches, results, strict=True)]
 
     def _move_to(self, tensor: str) -> None:
         """Hold its window, what later windows need from earlier ones, and the outputs once they are known."""

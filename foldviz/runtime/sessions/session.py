@@ -125,8 +125,9 @@ def _onnxruntime(model: onnx.ModelProto, providers: list[Any], threads: int) -> 
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
-    options.enable_cpu_mem_arena = False  # one result that is kept would keep the whole pool, and the pool is no faster
     options.intra_op_num_threads = threads
+    # One thread runs a small piece once, for which a new pool of memory costs more than it saves.
+    options.enable_cpu_mem_arena = threads != 1
     # A caller that names a number of threads shares the cores with other work, so those that wait must not spin.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0" if threads else "1")
     # Two sessions take turns in a comparison; the idle one must not burn the cores.
