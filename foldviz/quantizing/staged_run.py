@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from foldviz.graph import Array, Draft, Graph, Node, Port
 from foldviz.quantizing.calibration import activations
+from foldviz.runtime.backends.backend import Runner
 from foldviz.runtime.data.feeds import Feeds
 from foldviz.runtime.sessions.session import HALF_THE_CORES, Session
 
@@ -46,7 +47,7 @@ class StagedRun:
         names = [port.name for port in self.network.outputs]
         missing = [name for name in names if name not in self.values[0]]
         threads = HALF_THE_CORES if self.values[1:] else 0  # two batches run at a time
-        run = self._session(self._needed(missing), missing, draft, threads).run if missing else dict
+        run: Runner = self._session(self._needed(missing), missing, draft, threads).run if missing else dict
         changed = list(map(change, self.values))
         with ThreadPoolExecutor(2) as pool:
             results = (values | ends for values, ends in zip(changed, pool.map(run, changed), strict=True))
