@@ -69,7 +69,8 @@ def _reasons(module: Any, places: Places, modules: dict[str, Folded], stepper: S
     reasons = {}
     for path, part in module.named_modules():
         if isinstance(part, BATCHNORMS) or (path in places.maps and modules.get(path, {}) is not None):
-            otherwise = "Its step was not taken." if path in places.calls else "It has no effect on the outputs."
+            unused = "On the example, it is not called as a module under this path, or has no effect on the outputs."
+            otherwise = "Its step was not taken." if path in places.calls else unused
             reasons[path] = refused.get(path, otherwise)
     return reasons
 

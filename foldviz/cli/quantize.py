@@ -48,7 +48,7 @@ def _quantized(network: Network, data: Any, arguments: Namespace) -> Result:
     facts = {"output_error": error, "onnxruntime_error": plain, "samples": samples, "nodes_to_exclude": excluded}
     paragraphs = [
         f"{network.name}: the 8-bit outputs differ by {percent(error)} (relative L2) on {counted(samples, 'sample')}. "
-        f"With ONNX Runtime's quantiser alone, they differ by {percent(plain)}.",
+        f"Without equalising and refitting, they differ by {percent(plain)}.",
         f"Left in float: nodes_to_exclude={excluded}" if excluded else "",
     ]
     return Network.of(result), facts, paragraphs

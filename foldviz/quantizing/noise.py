@@ -93,7 +93,8 @@ def best_factors(
     for activation in channels.activations:
         numbers = channels.of(activation.source).reshape(-1)
         if activation.name != "Clip" or not target.own:
-            prices[channels.groups[numbers.max()]] += CAP_PAYS if activation.name == "Clip" else PAYS
+            cap_pays = CAP_PAYS if network.opset >= 8 else np.inf  # before that, a Min does not broadcast
+            prices[channels.groups[numbers.max()]] += cap_pays if activation.name == "Clip" else PAYS
             continue
         # The cap stays one number, so no channel may come near it that did not reach it before.
         seen = _ranges(network, channels, statistics, activation.nodes[0].outputs[0], target)

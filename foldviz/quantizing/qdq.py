@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import onnx
 
 from foldviz import formats
@@ -98,9 +99,11 @@ def _exported(network: Graph) -> onnx.ModelProto:
 def _needing_one_scale(network: Graph) -> Iterator[str]:
     """The weights for which the quantiser cannot line up a scale per channel with the bias."""
     for node in network.nodes:
+        if not (weight := network.weights.get(node.operand(1))):
+            continue
         grouped = node.is_op("ConvTranspose") and node.attrs.get("group", 1) > 1
         bias = network.weights.get(node.operand(2)) if node.is_op("Gemm") else None
-        if (grouped or (bias and len(bias.shape) != 1)) and node.inputs[1] in network.weights:
+        if grouped or (bias and bias.shape != (weight.shape[not node.attrs.get("transB")],)):
             yield node.inputs[1]
 
 
@@ -115,7 +118,8 @@ def _without_warnings() -> Iterator[None]:
     root.addFilter(keep)
     root.addHandler(handler)
     try:
-        yield
+        with np.errstate(all="ignore"):  # it also works out a scale for a mask of -inf that stays in float
+            yield
     finally:
         root.removeFilter(keep)
         root.removeHandler(handler)

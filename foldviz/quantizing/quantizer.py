@@ -1,8 +1,10 @@
 """`fv.quantize`: equalise, calibrate, quantise, round the weights with care, and correct the biases."""
 
 import json
+import math
 from collections.abc import Sequence
 from functools import cache
+from numbers import Real
 from typing import Any, NamedTuple
 
 import onnx
@@ -18,7 +20,7 @@ from foldviz.quantizing.noise import Target
 from foldviz.quantizing.output_error import output_error, outputs_of
 from foldviz.quantizing.qdq import Quantizer
 from foldviz.quantizing.refitting import refitted
-from foldviz.quantizing.widening import costliest, fewest, mixed_joins, nodes_of, with_mixed_outputs_in_float
+from foldviz.quantizing.widening import costliest, fewest, masks, mixed_joins, nodes_of, with_mixed_outputs_in_float
 from foldviz.runtime.data.feeds import Feeds, rows_in
 
 EXCLUDED = "foldviz.nodes_to_exclude"  # the key in the model's metadata
@@ -27,7 +29,7 @@ EXCLUDED = "foldviz.nodes_to_exclude"  # the key in the model's metadata
 class Quantized(NamedTuple):
     network: Graph
     error: float  # of the outputs, on the samples that were held out
-    plain_error: float  # the same with ONNX Runtime's quantiser alone, after folding
+    plain_error: float  # the same after folding, without equalising and refitting
     excluded: list[str]
     samples: int = 0  # that the errors were measured on
 
@@ -42,9 +44,14 @@ def quantize(network: Graph, inputs: Any, per_channel: bool = True, max_error: f
         raise FoldvizError(f"All layers of {network.name} lie inside an If or a Loop, where nothing is quantised.")
     if inputs is None:
         raise FoldvizError("Quantising needs real inputs to calibrate on. About 100 typical samples are enough.")
-    if max_error is not None and not max_error > 0:
-        raise FoldvizError(f"The largest allowed error is relative, such as 0.05, so it cannot be {max_error}.")
-    return quantize_on(network, *held_out(draw_batches(network, inputs)), per_channel, max_error)
+    if max_error is not None and not (isinstance(max_error, Real) and 0 < max_error < 1):
+        raise FoldvizError(f"The largest allowed error is relative, such as 0.05, so it cannot be {max_error!r}.")
+    batches = draw_batches(network, inputs)
+    if not any(x.any() for feeds in batches for x in feeds.values()):
+        raise FoldvizError("The inputs are all zeros, so they show no ranges. Give about 100 typical samples.")
+    if max_error is not None and len(batches) < 2:
+        raise FoldvizError("A largest error is checked on samples that are held out, but these leave none. Give more.")
+    return quantize_on(network, *held_out(batches), per_channel, max_error)
 
 
 def quantize_on(
@@ -58,10 +65,10 @@ def quantize_on(
     stepper = Stepper(network, target="onnx")
     folded = stepper.finish()
     statistics, right = measure(folded, fitted), outputs_of(folded, tried)
-    joins = mixed_joins(folded, statistics)
+    in_float = [*mixed_joins(folded, statistics), *masks(folded, statistics)]
 
     def attempt(quantizer: Quantizer, widened: Sequence[str] = (), refit: bool = True) -> Quantized:
-        excluded = list(dict.fromkeys([*joins, *widened]))
+        excluded = list(dict.fromkeys([*in_float, *widened]))
         result = with_mixed_outputs_in_float(quantizer(per_channel, excluded), statistics)
         result = refitted(result, quantizer.network, fitted) if refit else result
         return Quantized(result, output_error(right, outputs_of(result, tried)), 0.0, excluded)
@@ -80,6 +87,11 @@ def quantize_on(
                     f"It is {best.error:.2g} with nothing widened. Allow a larger error, or use float16."
                 )
             best = widen(count)
+    if not math.isfinite(best.error):
+        raise FoldvizError(
+            f"In 8 bits, {network.name} gives NaN or infinity. Allow a largest error, such as max_error=0.05, "
+            "and the nodes that need it stay in float."
+        )
     return best._replace(
         network=_listing(best.network, best.excluded), plain_error=plain.error, samples=sum(map(rows_in, tried))
     )

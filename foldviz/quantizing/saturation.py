@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from foldviz.folding.affine.linear import LINEAR_OPS
 from foldviz.folding.channel_groups import Activation
 from foldviz.graph import Editor, Node
 from foldviz.quantizing.calibration import Statistics
 
 SIGMOID_FLOAT32 = 16.0  # beyond it, a Sigmoid is within a float32 step of 0 or 1
 SIGMOID_INT8 = 6.5  # beyond it, within half an 8-bit step
+_MAGNIFY_SMALL_VALUES = ("Log", "Sqrt", "Reciprocal", "Div")
 
 
 def gate_limits(gate: Node, seen: Statistics, exact: bool) -> tuple[float, float] | None:
@@ -21,6 +23,19 @@ def gate_limits(gate: Node, seen: Statistics, exact: bool) -> tuple[float, float
         limit = SIGMOID_FLOAT32 if exact else SIGMOID_INT8
         return min(float(seen.high.max()), 0) - limit, limit  # a result that is always small has finer steps
     return None
+
+
+def small_values_matter(editor: Editor, gate: Node) -> bool:
+    """Whether a logarithm or the like reads a Sigmoid's result before any layer does, and so tells 1e-7 from 1e-9."""
+    waiting, seen = [gate] if gate.is_op("Sigmoid") else [], set[str]()
+    for node in waiting:
+        if node.is_op(*_MAGNIFY_SMALL_VALUES):
+            return True
+        for reader in (reader for name in node.outputs for reader in editor.readers(name)):
+            if reader.name not in seen and not reader.is_op(*LINEAR_OPS, "Shape"):
+                seen.add(reader.name)
+                waiting.append(reader)
+    return False
 
 
 def lowest_that_matters(editor: Editor, activation: Activation, seen: Statistics) -> float:

@@ -12,7 +12,7 @@ from foldviz.folding.steps import Change, Side, Step
 from foldviz.graph import Array, Draft, Editor, Node, Tensor
 from foldviz.graph.affine import Affine
 from foldviz.quantizing.calibration import Statistics
-from foldviz.quantizing.saturation import gate_limits, lowest_that_matters
+from foldviz.quantizing.saturation import gate_limits, lowest_that_matters, small_values_matter
 
 SUFFIX = "_equalized"
 
@@ -56,7 +56,9 @@ def scaling_step(
 def saturating_step(editor: Editor, gate: Node, seen: Statistics, exact: bool) -> Step | None:
     """Clip a gate's input, if it goes beyond the limits and nothing else reads it."""
     draft = StepDraft(editor, (gate,))
-    if gate.op == "HardSwish" or editor.sole_reader(gate.inputs[0]) is None or not _clip_gate(draft, gate, seen, exact):
+    if gate.op == "HardSwish" or editor.sole_reader(gate.inputs[0]) is None:
+        return None
+    if small_values_matter(editor, gate) or not _clip_gate(draft, gate, seen, exact):
         return None
     return draft.step(SATURATE, numbers={"limits": np.array(gate_limits(gate, seen, exact)), "range": seen.peak})
 

@@ -1,4 +1,4 @@
-"""Which nodes stay in float: those that join values of very different sizes, and those that cost most."""
+"""Which nodes stay in float: those that join values of very different sizes or mask some, and those that cost most."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -6,12 +6,13 @@ import numpy as np
 
 from foldviz.folding.affine.linear import LINEAR_OPS
 from foldviz.graph import Draft, Editor, Graph
-from foldviz.quantizing.calibration import Statistics, leading
+from foldviz.quantizing.calibration import Statistics, activations, leading
 from foldviz.quantizing.sensitivity import Sensitivity, sensitivities
 from foldviz.runtime.data.feeds import Feeds
 from foldviz.runtime.perturbation import clamp
 
 MAX_RATIO = 8  # between the sizes of values that share a quantiser behind the last layers
+MASKED = -1000  # a Softmax's input that goes below this holds a mask, and 8-bit steps would be 4 or more
 RANKING_SAMPLES = 4
 
 
@@ -28,6 +29,21 @@ def mixed_joins(network: Graph, statistics: Mapping[str, Statistics]) -> list[st
             nodes.append(node.name)
             mixed.update(filter(None, node.outputs))
     return nodes
+
+
+def masks(network: Graph, statistics: Mapping[str, Statistics]) -> list[str]:
+    """Each Softmax that reads a mask, as in attention, and the nodes that bring the mask's huge values there."""
+    floats = set(activations(network))
+
+    def is_masked(name: str) -> bool:  # a tensor that holds -inf has no statistics
+        return name in floats and (name not in statistics or statistics[name].low.min() < MASKED)
+
+    nodes = [node for node in network.nodes if node.is_op("Softmax", "LogSoftmax") and is_masked(node.inputs[0])]
+    for node in nodes:
+        for writer in map(network.producers.get, filter(is_masked, node.inputs)):
+            if writer and not writer.is_op(*LINEAR_OPS) and writer not in nodes:
+                nodes.append(writer)
+    return [node.name for node in nodes]
 
 
 def with_mixed_outputs_in_float(quantized: Graph, statistics: Mapping[str, Statistics]) -> Graph:

@@ -14,10 +14,8 @@ from foldviz.graph.channel_maps import ARITHMETIC
 from foldviz.runtime.sessions.torch_call import Call, cloned, tensors_in
 
 BATCHNORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
-_LAYERS = (
-    *(nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d),
-    *(nn.Linear, nn.LayerNorm, *BATCHNORMS),
-)
+_LINEAR_LAYERS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d, nn.Linear)
+_LAYERS = (*_LINEAR_LAYERS, nn.LayerNorm, *BATCHNORMS)
 _LAYER_FUNCTIONS = ("conv", "linear", "layer_norm", "batch_norm")  # how their names start
 LAYER_OPS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "LayerNormalization", "BatchNormalization")
 NEW_BIAS = "/bias"  # ends the name of the Add that a fold puts behind a MatMul
@@ -29,6 +27,7 @@ class Places:
     paths: Mapping[str, str]  # for each node
     layers: frozenset[str]  # the modules whose `weight` and `bias` can be replaced
     maps: frozenset[str]  # those that can give way to their children
+    hooked: frozenset[str]  # those with forward hooks, which would go with them
     pinned: frozenset[str] = frozenset()  # those whose calls would need different folds
 
     @classmethod
@@ -55,7 +54,8 @@ class Places:
             if path and uses.can_go(part) and all(is_map(node) for nodes in each for node in nodes):
                 maps.add(path)
         paths = {node.name: scope.path for scope, nodes in by_scope.items() for node in nodes}
-        return cls(dict(calls), paths, frozenset(layers), frozenset(maps))
+        hooked = frozenset(path for path in calls if module.get_submodule(path) in uses.hooked)
+        return cls(dict(calls), paths, frozenset(layers), frozenset(maps), hooked)
 
     def objection(self, nodes: Mapping[str, Node], edit: Edit) -> str | None:
         after = {node.name: node for node in edit.added}
@@ -67,6 +67,8 @@ class Places:
                 return f"The module {path!r} is called in several places, which would need different folds."
             if self._is_bias(node) and all(len(edit.weights[x].shape) == 1 for x in node.inputs if x in edit.weights):
                 continue
+            if node.name not in after and path in self.hooked:
+                return f"The module {path!r} has a forward hook, which would be lost with it."
             if node.name not in after and path not in self.maps:
                 return f"{node.title} is no module of its own that could go, so removing it takes a new forward."
             if node.name in after and not (path in self.layers and node.name in nodes and node.op in LAYER_OPS):
@@ -98,7 +100,12 @@ class _Uses(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self.irregular: set[Any] = set()  # the modules with a call that was not `in_a_row`
         self.borrowed: set[Any] = set()  # those whose parameters another module reads
         self.derived: set[Any] = set()  # those that compute something from their parameters first
+        self.read: set[int] = set()  # the tensors that were used
+        self.hooked = {module for module in root.modules() if module._forward_hooks or module._forward_pre_hooks}
         for module in root.modules():
+            if isinstance(module, _LINEAR_LAYERS) and module.bias is None:  # to see whether it would apply a new one
+                outputs = module.out_features if isinstance(module, nn.Linear) else module.out_channels
+                module.bias = nn.Parameter(module.weight.new_zeros(outputs))
             module.register_forward_pre_hook(self._enter, prepend=True)
             module.register_forward_hook(self._leave)
             for tensor in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
@@ -108,10 +115,11 @@ class _Uses(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def is_layer(self, module: Any) -> bool:
         if not isinstance(module, _LAYERS) or module in self.borrowed or module in self.derived:
             return False
-        return all(isinstance(tensor, nn.Parameter | None) for tensor in (module.weight, module.bias))
+        own = (tensor for tensor in (module.weight, module.bias) if tensor is not None)
+        return all(isinstance(tensor, nn.Parameter) and id(tensor) in self.read for tensor in own)
 
     def can_go(self, module: Any) -> bool:
-        return module in self.with_weights and module not in self.borrowed and module not in self.irregular
+        return module in self.with_weights and not any(module in x for x in (self.borrowed, self.irregular, self.hooked))
 
     def _enter(self, module: Any, args: tuple[Any, ...]) -> None:
         given = args[0] if len(args) == 1 else None
@@ -132,6 +140,7 @@ class _Uses(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if self.stack and tensors_in(result):
             frame = self.stack[-1]
             frame.last, frame.in_a_row = result, frame.in_a_row and not frame.children
+            self.read.update(map(id, tensors_in((args, kwargs))))
             for owners in (self.owners.get(id(tensor), ()) for tensor in tensors_in((args, kwargs))):
                 if frame.module not in owners:
                     self.borrowed.update(owners)
