@@ -6,6 +6,7 @@ a user's own script would not, since the whole process is timed too.
 
 import sys
 import time
+from pathlib import Path
 
 CPU = ["CPUExecutionProvider"]
 
@@ -133,6 +134,28 @@ def diagnose_foldviz():
 
     def work(original, converted, images, out):
         assert compare(original, converted, images).findings, "the planted fault was not found"
+
+    return work
+
+
+def device_foldviz():
+    from foldviz import compare
+
+    return lambda original, converted, images, out: compare(original, converted, images).verdict
+
+
+def device_two_inferences():
+    """The limit: ONNX Runtime and the device runtime each run every image, in float32 and else with their defaults."""
+    import onnxruntime as ort
+
+    from benchmarks.runtimes import RUNNERS
+
+    def work(original, converted, images, out):
+        session = ort.InferenceSession(original, providers=CPU)
+        run = RUNNERS[Path(converted).suffix](converted)  # with its import, as foldviz's worker has to
+        for feeds in _feeds(images, session.get_inputs()[0].name):
+            session.run(None, feeds)
+            run(*feeds.values())
 
     return work
 

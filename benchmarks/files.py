@@ -11,6 +11,7 @@ import numpy as np
 
 import foldviz as fv
 from benchmarks import networks
+from foldviz.telemetry import disable_openvino_telemetry
 
 
 def images(count, size=224):
@@ -42,11 +43,25 @@ def faulty(original, path):
     fv.fold(fv.mistakes.plant(net, "mean-not-subtracted", norms[len(norms) // 2])).save(path, allow_inexact=True)
 
 
+def for_openvino(original, path):
+    disable_openvino_telemetry()
+    import openvino as ov
+
+    ov.save_model(ov.convert_model(original), path)
+
+
+def for_mnn(original, path):
+    import _tools  # the mnnconvert program would upload a log
+
+    _tools.mnnconvert(["", "-f", "ONNX", "--modelFile", str(original), "--MNNModel", str(path)])
+
+
 def folded(original, path):
     fv.fold(fv.load(original)).save(path)
 
 
 CHANGES = {"folded": folded, "onnxslim": slimmed, "int8": quantised, "faulty": faulty}
+CONVERTERS = {".xml": for_openvino, ".mnn": for_mnn}
 
 
 def make(path):
@@ -55,6 +70,8 @@ def make(path):
         return path
     if kind == "images":
         np.save(path, images(*map(int, details)))
+    elif path.suffix in CONVERTERS:
+        CONVERTERS[path.suffix](make(path.with_suffix(".onnx")), path)
     elif details and details[0] in CHANGES:
         CHANGES[details[0]](make(path.with_stem(kind)), path)
     elif kind == "minilm":

@@ -10,12 +10,16 @@ from foldviz.drift import Pins
 from foldviz.drift.measuring import Metric
 from foldviz.drift.pipeline import first_batches, measure
 from foldviz.drift.recording_pipeline import measure_recording
+from foldviz.errors import FoldvizError
 from foldviz.formats.loading import is_module
-from foldviz.formats.recordings import is_recording, read_recording
+from foldviz.formats.recordings import Scales, is_recording, read_recording, with_number_type
+from foldviz.graph import Graph
 from foldviz.progress import one_bar
 from foldviz.runtime.backends.backend import Backend
+from foldviz.runtime.backends.device import Device
 from foldviz.runtime.backends.onnx_runtime import OnnxRuntime, Providers
 from foldviz.runtime.data.source_files import tracking_files
+from foldviz.runtime.devices.source import DeployedSource
 from foldviz.saving import PathLike
 
 
@@ -70,6 +74,14 @@ class Comparison(Diagnosis):
         """Where in the image one channel differs."""
         return self._plot("error_map", layer, channel, ax=ax, **options)
 
+    def plot_difference(self, finding: int = 0, ax: Any = None, **options: Any) -> Any:
+        """The two activation curves or the two weights of a finding, by its place in `findings`."""
+        from foldviz import plots
+
+        if not -len(self.findings) <= finding < len(self.findings):
+            raise FoldvizError(f"There is no finding {finding}: this comparison has {len(self.findings)}.")
+        return plots.difference(self.findings[finding], ax, **options)
+
     def plot_ranges(self, layer: str | None = None, kind: str | None = None, axes: Any = None, **options: Any) -> Any:
         """A layer's "activation" or "weight" ranges on an 8-bit grid, on three axes; by default the costliest."""
         from matplotlib import pyplot
@@ -99,6 +111,8 @@ def compare(
     pairs: Pins | None = None,
     providers: Providers = None,
     executor: Any = None,
+    number_type: str | None = None,
+    scales: Scales | None = None,
 ) -> Comparison:
     """Compare a network with its folded or converted twin, layer by layer, with no help from names.
 
@@ -106,6 +120,7 @@ def compare(
     in the original's layout: arrays, dicts, files, `fv.Images` or any iterable of batches; by default, seeded random
     values. `labels` or `metric` add the accuracy. `pairs` pins layers or tensors of the original to those of the twin.
     `providers` go to ONNX Runtime, and `executor` is a `concurrent.futures` executor or a Dask client.
+    A recording may state its `number_type`, and the `scales` of its quantised tensors.
     A PyTorch module runs eagerly, and takes its example from `inputs`.
     """
     inputs, files = tracking_files(inputs, labels)
@@ -115,9 +130,12 @@ def compare(
         original, converted, inputs = with_eager_modules(original, converted, inputs, providers)
     own = _backend(original, providers)
     if is_recording(converted):
-        measured = measure_recording(own, read_recording(converted), inputs, labels, metric, pairs)
+        recording = with_number_type(read_recording(converted), number_type, scales)
+        measured = measure_recording(own, recording, inputs, labels, metric, pairs)
+    elif number_type or scales:
+        raise FoldvizError("number_type and scales describe a recording. A model's file declares its own.")
     else:
-        measured = measure(own, _backend(converted, providers), inputs, labels, metric, pairs, executor)
+        measured = measure(own, _twin(converted, own.graph, providers), inputs, labels, metric, pairs, executor)
     result = Comparison(measured).protecting(files)
     result.calibration = inputs if result.number_type == "int8" and not isinstance(inputs, Iterator) else None
     return result
@@ -125,7 +143,31 @@ def compare(
 
 def compare_first(original: Any, converted: Any, inputs: Any, batches: int, providers: Providers = None) -> Comparison:
     """`compare` on the first few batches, whose activations are kept for `against`."""
-    return Comparison.on(first_batches(_backend(original, providers), _backend(converted, providers), inputs, batches))
+    own = _backend(original, providers)
+    return Comparison.on(first_batches(own, _twin(converted, own.graph, providers), inputs, batches))
+
+
+def _twin(model: Any, original: Graph, providers: Providers) -> Backend:
+    """A deployed model runs on its own runtime, unless it was changed after loading."""
+    backend = _backend(model, providers)
+    graph, source = backend.graph, backend.graph.source
+    if not isinstance(source, DeployedSource) or not source.describes(graph):
+        return backend
+    if source.has_open_sizes and (shapes := _stated_shapes(graph, original)):
+        graph = load(*source.files, inputs=shapes)
+    return Device.of_file(graph)
+
+
+def _stated_shapes(twin: Graph, original: Graph) -> dict[str, list[int | None]]:
+    """The original's input sizes under the twin's names, if they tell anything new."""
+    if len(twin.inputs) != len(original.inputs):
+        return {}
+    by_name, shapes, is_new = {port.name: port for port in original.inputs}, {}, False
+    for port, in_place in zip(twin.inputs, original.inputs, strict=True):
+        stated, own = by_name.get(port.name, in_place).shape or (), port.shape or ()
+        shapes[port.name] = sizes = [size if isinstance(size, int) else None for size in stated]
+        is_new |= len(sizes) != len(own) or any(a and a != b for a, b in zip(sizes, own, strict=True))
+    return shapes if is_new else {}
 
 
 def _backend(model: Any, providers: Providers) -> Backend:

@@ -3,18 +3,20 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from foldviz.diagnosis.causes.catalogued import Catalogued, InWeights
 from foldviz.diagnosis.causes.clipping import Clipped, Clipping, clippings
+from foldviz.diagnosis.causes.edited import Edited, as_one_rearrangement, edited, faint_repeats
 from foldviz.diagnosis.causes.lost_in_export import lost_in_export
-from foldviz.diagnosis.causes.overflow import Overflow, Overflowed
+from foldviz.diagnosis.causes.overflow import Overflow, Overflowed, stretch_from
 from foldviz.diagnosis.causes.rounded_weights import OnGrid, grid_of
 from foldviz.diagnosis.causes.unexplained import unexplained_block
 from foldviz.diagnosis.differences import structural_difference
 from foldviz.diagnosis.faults import Errors, Fault, Observation
 from foldviz.diagnosis.hypotheses import Hypotheses, Hypothesis, patch_of
 from foldviz.diagnosis.localise import standing_for
+from foldviz.diagnosis.neighbours import joined, neighbourhoods
 from foldviz.diagnosis.reproduction import HypothesisTest, distance, length
 from foldviz.diagnosis.search import CLEARLY, explain
 from foldviz.drift import Block, ModelPair
@@ -35,6 +37,7 @@ class Diagnoser:
         self._known: dict[Mistake, Mapping[str, Any]] = {}
         self._made: dict[str, list[Hypothesis]] = defaultdict(list)  # the accepted ones, by each node they change
         self._clipped: set[Clipping] = set()
+        self._edited: dict[Block, Edited | None] = {}
         self._unexplained: Counter[str] = Counter()
         self._blocks_of: dict[str, list[Block]] = defaultdict(list)  # by node
         for block in blocks:
@@ -54,14 +57,19 @@ class Diagnoser:
                 left[block] = len(self._known)
         self._unexplained.clear()
         unexplained = [block for block, known in left.items() if known == len(self._known) or not self._examine(block)]
+        if self.models.twin.can_run:  # a device's opaque blocks have no converted side to examine further
+            self.observations += (unexplained_block(block) for block in unexplained if not block.can_run)
+            unexplained = [block for block in unexplained if block.can_run]
         if not self.models.twin.can_run:
             rounded = undeclared_rounding(self.models, self.blocks)
             suspects = [block for block in suspects if block not in rounded]
             unexplained = _first_and_far_worse([b for b in self.blocks if b in unexplained and b in suspects])
         else:
-            doubted = self._retract_drops_ahead_of(unexplained)
+            doubted = self._retract_drops_beside(unexplained)
             unexplained = self._examine_jointly(doubted + unexplained)
+            unexplained = self._edit_jointly(unexplained)
             unexplained = [block for block in unexplained if block not in doubted or not self._examine(block)]
+            unexplained = self._edit_each(unexplained)
         if not unexplained and not self.observations:  # mild clipping is all that is left, so that is the fault
             for block in suspects:
                 self._add_clipped(HypothesisTest(block), clippings(block), ())
@@ -83,6 +91,8 @@ class Diagnoser:
             return True
         if not block.exceeds_rounding() and block.own_error < math.inf:  # too few values are wrong to fit a cause to
             return False
+        if block.own_error == math.inf and self._is_in_stretch(block):
+            return True
         test, given = HypothesisTest(block), self._given(block)
         clipped = [clipping for clipping in clippings(block) if clipping.is_heavy]
         if clipped and test.residual(given) <= block.limit * length(test.right):
@@ -108,10 +118,12 @@ class Diagnoser:
             self.observations.append(OnGrid(grid.cause, block, nodes, (test.relative(residual),) * 2))
         return True
 
-    def _retract_drops_ahead_of(self, blocks: list[Block]) -> list[Block]:
-        """A BatchNorm that seems dropped may have been folded into the next block, if that one is unexplained."""
-        starts = {start for block in blocks for start in block.inputs}
-        drops = [seen for seen in self.observations if seen.cause == "bn-dropped" and seen.block.output in starts]
+    def _retract_drops_beside(self, blocks: list[Block]) -> list[Block]:
+        """A BatchNorm that seems dropped may have been folded into a neighbour, if that one is unexplained."""
+        dropped = [seen.block for seen in self.observations if seen.cause == "bn-dropped"]
+        runs = neighbourhoods(self.blocks, [*blocks, *dropped]) if blocks and dropped else []
+        near = {block for run in runs if not set(run).isdisjoint(blocks) for block in run}
+        drops = [seen for seen in self.observations if seen.cause == "bn-dropped" and seen.block in near]
         self.observations = [seen for seen in self.observations if seen not in drops]
         for hypotheses in self._made.values():
             hypotheses[:] = [made for made in hypotheses if all(made is not seen.hypothesis for seen in drops)]
@@ -129,9 +141,51 @@ class Diagnoser:
                 blocks = [block for block in blocks if not set(block.nodes) <= set(joint.nodes)]
         return blocks
 
+    def _edit(self, block: Block) -> Edited | None:
+        if block not in self._edited:
+            self._edited[block] = edited(block, self._given(block))
+        return self._edited[block]
+
+    def _edit_each(self, blocks: list[Block]) -> list[Block]:
+        """Returns the unexplained blocks."""
+        found = {block: self._edit(block) for block in track(blocks, "Trying edits", len(blocks))}
+        self.observations += filter(None, found.values())
+        return [block for block, seen in found.items() if not seen]
+
+    def _edit_jointly(self, blocks: list[Block]) -> list[Block]:
+        """One edit for neighbouring blocks goes before one for each. Returns the unexplained blocks."""
+        for run in neighbourhoods(self.blocks, blocks):
+            suspects = [block for block in run if block in blocks]
+            if self._one_edit(suspects):
+                continue
+            found = self._one_edit([joint for joint in joined(self.models, self.blocks, run) if joint.deviates])
+            if not found and len(alone := list(filter(None, map(self._edit, suspects)))) == len(suspects):
+                found = as_one_rearrangement(alone)
+            if found:
+                self.observations += found
+                blocks = [block for block in blocks if block not in run]
+        return blocks
+
+    def _one_edit(self, blocks: list[Block]) -> list[Edited]:
+        """What each block shows, if all show the same."""
+        found: list[Edited] = []
+        for seen in map(self._edit, blocks):
+            if not seen or (found and seen.group != found[0].group):
+                return []
+            found.append(seen)
+        return found
+
     def _add_overflow(self, block: Block, overflow: Overflow, errors: Errors | None) -> None:
         nodes = standing_for(block, overflow.node)
-        self.observations.append(Overflowed("float16-overflow", block, nodes, errors, overflow=overflow))
+        stretch = stretch_from(self.models, overflow.node)
+        self.observations.append(
+            Overflowed("float16-overflow", block, nodes, errors, overflow=overflow, stretch=stretch)
+        )
+
+    def _is_in_stretch(self, block: Block) -> bool:
+        """Whether it only passes on the infinities of an overflow that is known."""
+        stretches = (seen.stretch.nodes for seen in self.observations if isinstance(seen, Overflowed))
+        return any(not set(nodes).isdisjoint(block.converted_nodes) for nodes in stretches)
 
     def _add_clipped(self, test: HypothesisTest, clipped: list[Clipping], hypotheses: Hypotheses) -> None:
         for clipping in clipped:
@@ -155,6 +209,8 @@ class Diagnoser:
 
     def _grouped(self, observations: list[Observation]) -> list[Fault]:
         first = observations[0]
+        if isinstance(first, Edited) and not (len(observations) == 2 and self._are_apart(*observations)):
+            return [Fault([*observations, *faint_repeats(cast(list[Edited], observations), self.blocks)])]
         if (known := first.reproduction) and known.mistake.rounds_weights and self.models.linear:
             others = self._other_layers(first.cause, observations)
         else:
@@ -174,6 +230,11 @@ class Diagnoser:
             return [Fault(shown)]
         widespread = len(shown) > max(1, free)
         return [Fault(shown + unmeasured * widespread, everywhere=widespread and not free)]
+
+    def _are_apart(self, one: Observation, other: Observation) -> bool:
+        """Other values in two layers are two accidents, unless the layers are neighbours."""
+        near = one.block is other.block or neighbourhoods(self.blocks, [one.block, other.block])
+        return one.cause == "weights-differ" and not near
 
     def _other_sites(self, model: Hypothesis, observations: list[Observation]) -> Iterator[Observation | None]:
         """The same mistake wherever else it can be made; None where it was not made."""
@@ -213,10 +274,11 @@ class Diagnoser:
 
 
 def _first_and_far_worse(blocks: list[Block]) -> list[Block]:
-    """Behind a fault, recorded tensors may pair wrongly. A small error is no reason for that, though."""
+    """Behind a fault, recorded tensors that nothing confirms may pair wrongly. A small error is no reason for that."""
     chosen: list[Block] = []
     for block in blocks:
-        if not chosen or block.own_error > FAR_WORSE * chosen[-1].own_error:
+        confirmed = all(b.sure for b in block.inputs) and (block.output.sure or block.output in block.models.outputs)
+        if not chosen or confirmed or block.own_error > FAR_WORSE * chosen[-1].own_error:
             chosen.append(block)
     return chosen
 

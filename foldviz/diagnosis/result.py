@@ -13,13 +13,13 @@ from foldviz.diagnosis import rounding_cost
 from foldviz.diagnosis.causes.collapse import COLLAPSE, collapse
 from foldviz.diagnosis.causes.shared_quantiser import shared_quantisers
 from foldviz.diagnosis.diagnoser import Diagnoser
-from foldviz.diagnosis.faults import Fault
-from foldviz.diagnosis.findings import Finding, Findings
+from foldviz.diagnosis.faults import Fault, Words
+from foldviz.diagnosis.findings import Finding, Findings, with_costliest_marked
 from foldviz.diagnosis.repair import repaired
 from foldviz.drift import Block, Measurement, ModelPair, Outcome
 from foldviz.drift.rows import LAYER_COLUMNS
 from foldviz.errors import FoldvizError
-from foldviz.graph import Graph
+from foldviz.graph import OPAQUE, Graph
 from foldviz.progress import one_bar, track
 from foldviz.quantizing.ranges import Ranges
 from foldviz.quantizing.remedies import MAX_GROWTH, Remedies, stored_bytes
@@ -54,7 +54,7 @@ class Diagnosis(Measurement):
     @cached_property
     def costliest(self) -> list[Sensitivity]:
         """`sensitivity` under the original's layer names. Without a rounded twin, that of a plain quantisation."""
-        if not (self.models.number_type.is_coarse and self.models.twin.can_run):
+        if not (self.models.number_type.is_coarse and self.models.is_editable):
             return self.ranges.costliest
         return rounding_cost.in_original(self.sensitivity, self.models)
 
@@ -77,7 +77,7 @@ class Diagnosis(Measurement):
         if self.verdict.same:
             return Findings([], remedies).protecting(self.read_from)
         models, faults, findings = self.models, self._faults(), []
-        error = models.output_error() if models.twin.can_run else None
+        error = models.output_error() if models.is_editable else None
         for fault in track(faults, "Measuring each fault", len(faults)):
             block = fault.blocks[0]
             names = {node.name for seen in fault.observations for node in seen.nodes}
@@ -86,18 +86,19 @@ class Diagnosis(Measurement):
                     fault.cause,
                     self.layer(block.output.original).name,
                     tuple(sorted(names, key=models.original.position.__getitem__)) or (block.name,),
-                    tuple(dict.fromkeys(node.name for each in fault.blocks for node in each.converted_nodes)),
+                    tuple(dict.fromkeys(node.name for each in fault.blocks for node in each.shown_nodes)),
                     _worst_channels(block),
-                    *fault.observations[0].describe(fault),
+                    *_with_kernels(fault.observations[0].describe(fault), block),
                     fault.parameters,
                     None if error is None else (error, _error_without(models, fault, faults)),
                     models.samples,
+                    fault.observations[0].contrast,
                 )
             )
         if findings and findings[0].cause == COLLAPSE:
             fix = rounding_cost.best_advice(self.remedies) or findings[0].fix
             findings[0] = replace(findings[0], fix=fix, output_errors=None)  # no single block can be put right
-        return Findings([*findings, *self._beyond_blocks()], remedies).protecting(self.read_from)
+        return Findings(with_costliest_marked([*findings, *self._beyond_blocks()]), remedies).protecting(self.read_from)
 
     @np.errstate(all="ignore")
     def repaired(self) -> Graph:
@@ -106,6 +107,8 @@ class Diagnosis(Measurement):
         Where only int8 rounding is at fault, it is the result of the best remedy.
         """
         models, result = self.runnable("repaired"), self
+        if models.twin.graph.source.is_deployed:
+            raise FoldvizError(self.changes_to_make())
         if self.remedies:
             return self.remedies[0].network.derive(read_from=self.read_from)
         for _ in range(ROUNDS):
@@ -121,6 +124,15 @@ class Diagnosis(Measurement):
         left = listed(f"{finding.cause} at '{finding.layer}'" for finding in result.findings)
         fixes = " ".join(dict.fromkeys(finding.fix for finding in result.findings))
         raise FoldvizError(f"{self.converted.name} cannot be repaired here, because this remains: {left}. {fixes}")
+
+    def changes_to_make(self) -> str:
+        """What stands in for repair where only a converter writes the file."""
+        changes = [f"At '{found.layer}' ({found.cause}): {found.fix}" for found in self.findings]
+        changes += [remedy.advice for remedy in self.remedies[:1]]
+        if not changes:
+            return f"No fault was found that could be repaired. {self.verdict}"
+        advice = "Change the source model or the converter, and convert again."
+        return " ".join([f"{self.converted.name} is not patched.", advice, *changes])
 
     def _still_small(self, repair: Graph) -> Graph:
         """Repaired blocks are floats. If they make an int8 network much larger, it is quantised again instead."""
@@ -184,6 +196,16 @@ class Diagnosis(Measurement):
                 names = tuple(node.name for node in nodes or self.blocks[-1].nodes) or (self.layers[-1].name,)
                 row = next((row for row in self.layers if names[0] in row.nodes), self.layers[-1])
                 yield Finding("unknown", row.name, names, (), (), f"{reason[0].upper()}{reason[1:]}.", "", remedy)
+
+
+def _with_kernels(words: Words, block: Block) -> Words:
+    """Where a device runtime computes a layer otherwise than its file defines it, the file may be right."""
+    nodes = [node for node in block.shown_nodes if node in block.models.unconfirmed]
+    if not nodes or any(node.domain == OPAQUE for node in nodes):
+        return words
+    layers = listed(dict.fromkeys(node.title for node in nodes))
+    kernel = f"The runtime's own kernel does not compute {layers} as foldviz reads the file: try another version of it."
+    return words._replace(fix=f"{words.fix} {kernel}")
 
 
 def _worst_channels(block: Block) -> tuple[int, ...]:

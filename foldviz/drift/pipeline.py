@@ -10,6 +10,7 @@ import numpy as np
 from foldviz.drift.blocks.validate_boundaries import validate_boundaries
 from foldviz.drift.matching import CanonicalGraph, Matching, Pins, StructureMatching
 from foldviz.drift.matching.boundaries import converted_feeds, input_boundaries
+from foldviz.drift.matching.detection_heads import up_to_the_head
 from foldviz.drift.measuring import Activations, Metric, ModelPair
 from foldviz.drift.measuring.batching import AS_GIVEN, Batching, Runnable, find_batching
 from foldviz.drift.measuring.streaming import Job, added_up
@@ -17,7 +18,6 @@ from foldviz.drift.measuring.workers import measured
 from foldviz.drift.result import Measured
 from foldviz.errors import CannotRun, FoldvizError
 from foldviz.graph import Graph, Port
-from foldviz.graph.constants import RANDOM
 from foldviz.runtime.backends.backend import Backend
 from foldviz.runtime.data.dataset import Data, Part, has_fixed_rows
 from foldviz.runtime.data.feeds import Feeds, copied, require_no_nan
@@ -36,8 +36,8 @@ def measure(
     pins: Pins | None = None,
     executor: Any = None,
 ) -> Measured:
-    matching = _matched(original.graph, converted.graph, pins)
-    original = original.of(matching.original.network)
+    matching = _matched(original, converted, pins)
+    original, converted = original.of(matching.original.network), converted.of(matching.converted.source)
     data, batching = _batched(matching, original, converted, inputs, labels)
     kept, parts = _kept_batches(data.network, data.parts(batching.rows), batching.rows)
 
@@ -59,26 +59,29 @@ def measure(
 
 def first_batches(original: Backend, converted: Backend, inputs: Any, batches: int) -> ModelPair:
     """The models on the first few batches alone. Each side runs once, and its activations are kept."""
-    matching = _matched(original.graph, converted.graph)
-    original = original.of(matching.original.network)
+    matching = _matched(original, converted)
+    original, converted = original.of(matching.original.network), converted.of(matching.converted.source)
     data, batching = _batched(matching, original, converted, inputs, None)
     feeds = [copied(batch.feeds) for batch in islice(data.batches(batching.rows), batches)]
     require_no_nan(*feeds)
     return ModelPair(matching, Activations(original, feeds), converted, batching, data.generated)
 
 
-def _matched(original: Graph, converted: Graph, pins: Pins | None = None) -> Matching:
-    for network in (original, converted):
-        network.piece().require_complete("compared")
-    return StructureMatching(deterministic(original), CanonicalGraph(converted), pins)
+def _matched(original: Backend, converted: Backend, pins: Pins | None = None) -> Matching:
+    for backend in (original, converted):
+        backend.require_runnable()
+    matching = StructureMatching(deterministic(original.graph), CanonicalGraph(converted.graph), pins, partly=True)
+    if converted.graph.source.is_deployed and (shorter := up_to_the_head(matching)):
+        return shorter
+    matching.require_outputs()
+    return matching
 
 
 def deterministic(original: Graph) -> CanonicalGraph:
     """The canonical graph of an original. One that gives other results on every run is refused."""
     canonical = CanonicalGraph(original)
     for node in canonical.network.nodes:
-        training = node.is_op("Dropout") and (mode := canonical.constant(node.operand(2))) and mode.array().any()
-        if (training or node.is_op(*RANDOM)) and node in canonical.live:
+        if canonical.is_random(node) and node in canonical.live:
             raise CannotRun(
                 f"{original.name} draws random numbers in {node.title}, so no two runs of it agree. "
                 "Export it for inference, or make those numbers an input."

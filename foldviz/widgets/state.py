@@ -57,7 +57,7 @@ class ExplorerState(traitlets.HasTraits):
         self._lock, self._depth = RLock(), 0
         self._data = {"inputs": inputs, "labels": labels, "metric": metric, "providers": providers}
         self._shown: Bookmark | None = None  # the stepper at the last update
-        self._awaits_finding = False  # a comparison opens on its first finding, unless the user selects first
+        self._awaits_finding = False  # a comparison opens on its costliest finding, unless the user selects first
         self._awaits_costliest = True  # the int8 tab first opens on the costliest tensor
         self._channel_chosen, self._suggested = False, 0  # until the user chooses, each layer has a default channel
         self.subject: Stepper | Comparison | None = None
@@ -260,7 +260,7 @@ class ExplorerState(traitlets.HasTraits):
             if self.tab == "int8" and self._awaits_costliest:
                 self.layer, self._awaits_costliest = self.drift.costliest()[0].layer, False
             elif self._awaits_finding:
-                self.layer, channel = selection.first_finding(self.drift.comparison(), self.drift.findings())
+                self.layer, channel = selection.costliest_finding(self.drift.comparison(), self.drift.findings())
                 self._suggest_channel(channel)
             elif self.folding and self.network.inexact and not self._channel_chosen:
                 self._suggest_channel(selection.default_channel(self.drift.comparison(), self.layer))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from foldviz.drift.matching.canonical_graph import LEADING, ROUNDERS, CanonicalGraph
+from foldviz.drift.matching.canonical_graph import LEADING, PRODUCTS, ROUNDERS, CanonicalGraph
 from foldviz.drift.matching.matching import Matching
 from foldviz.errors import FoldvizError
 from foldviz.graph import Array, Graph, Node, Shape
@@ -70,7 +70,8 @@ class Boundary:
         other = tuple(size if isinstance(size, int) else 1 for size in converted)
         # Of the same rank, only sizes of 1 may move: anything else is another size, and no layout.
         same_run = [size for size in original if size != 1] == [size for size in other if size != 1]
-        reshaped = same_run or (rank != len(other) and np.prod(original) == np.prod(other))
+        as_pixels = other[1:] == (*original[-1:], 1, 1)  # a dense layer that became a 1×1 convolution
+        reshaped = same_run or ((rank != len(other) or as_pixels) and np.prod(original) == np.prod(other))
         return replace(fitted, shapes=(original, other)) if reshaped else fitted
 
 
@@ -146,6 +147,10 @@ def _read_by_partners(matching: Matching) -> Iterator[tuple[str, str]]:
         ordered = one.family not in ("sum", "Mul", "Max", "Min", "If", "Loop", "Scan")
         for pair in matching.operand_pairs(one.operands, other.operands, ordered):
             ends = list(map(_unprepared, sides, pair))
+            if one.family in PRODUCTS:
+                ends = list(map(_unscaled, sides, ends))
+            elif one.family == "Softmax":
+                ends = list(map(_unmasked, sides, ends))
             bare = list(map(_before_maps, sides, ends))
             # A map that only one side still has was folded into the reader, and so belongs to the reader's block.
             if (bare[0] == ends[0]) != (bare[1] == ends[1]) and not any(map(_is_raw, sides, bare)):
@@ -154,9 +159,9 @@ def _read_by_partners(matching: Matching) -> Iterator[tuple[str, str]]:
 
 
 def _writer(canonical: CanonicalGraph, tensor: str) -> Node | None:
-    """The node that writes a tensor, unless it heads its stage."""
+    """The node that writes a tensor, unless it heads its stage or is part of a norm that does."""
     node = canonical.network.producers.get(tensor)
-    return None if node is canonical.stage_of[tensor].head else node
+    return None if node is canonical.stage_of[tensor].head or node in canonical.norm_of else node
 
 
 def _unprepared(canonical: CanonicalGraph, tensor: str) -> str:
@@ -177,6 +182,24 @@ def _unprepared(canonical: CanonicalGraph, tensor: str) -> str:
             break
         tensor = node.inputs[0]
     return kept
+
+
+def _unscaled(canonical: CanonicalGraph, tensor: str) -> str:
+    """A query or key before attention's scale, which exporters apply to either, to both, or to their product."""
+    node = _writer(canonical, tensor)
+    if node and node.op in ("Mul", "Div") and len(operands := canonical.data_operands(node)) == 1:
+        factor = canonical.constant(next(name for name in node.inputs if name not in operands))
+        if factor is None or factor.size == 1:  # it may be computed from a shape
+            return _unprepared(canonical, operands[0])
+    return tensor
+
+
+def _unmasked(canonical: CanonicalGraph, tensor: str) -> str:
+    """Attention's scores before a fixed mask. Its values differ between exporters, and would hide the scores' error."""
+    node = _writer(canonical, tensor)
+    if node and node.op in ("Add", "Where") and canonical.stage_of[tensor].family in PRODUCTS:
+        return _unprepared(canonical, canonical.data_operands(node)[-1])
+    return tensor
 
 
 def _before_maps(canonical: CanonicalGraph, tensor: str) -> str:
@@ -203,5 +226,8 @@ def _rectifies(canonical: CanonicalGraph, quantiser: Node) -> bool:
 
 def _is_raw(canonical: CanonicalGraph, tensor: str) -> bool:
     """Whether it is the very result of a linear layer, which would rather take a map in than pass it on."""
-    layer = canonical.stage_of[tensor].linear
+    layer, node = canonical.stage_of[tensor].linear, canonical.network.producers.get(tensor)
+    if node and node.is_op("LayerNormalization", "InstanceNormalization") and canonical.network.source.is_deployed:
+        scale = canonical.constant(node.inputs[1])  # OpenVINO's have none: their scale and bias are layers of their own
+        return scale is not None and bool((scale.array() == 1).all())
     return layer is not None and tensor == layer.node.outputs[0] and "activation" not in layer.node.attrs
