@@ -19,6 +19,7 @@ Adapter = tuple[str, tuple[Array, ...], dict[str, Any]]  # an operator, its cons
 def replace_block(draft: Draft, block: Block, model: Graph) -> None:
     """`model` has the original's layout and number type, so it gets the Transposes and Casts that it needs."""
     twin, end, model = block.models.converted.network, block.output, _without_hardswish(model)
+    model = model.piece(inputs=model.inputs)  # a Split in the block must not write one of its inputs again
     model = for_opset(Form(block, model, block.original_feeds()), twin.opset)
     if end.converted not in twin.producers:
         raise FoldvizError(f"The block '{block.name}' has no nodes in {twin.name} to replace.")

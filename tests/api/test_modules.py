@@ -67,6 +67,16 @@ class StandardisedConv(nn.Conv2d):
         return F.conv2d(x, self.weight - self.weight.mean(), self.bias)
 
 
+class ConvWithoutBias(nn.Conv2d):
+    def forward(self, x):
+        return F.conv2d(x, self.weight)
+
+
+def hooked(module):
+    module.register_forward_hook(lambda module, inputs, result: result.clamp(max=100))  # no example reaches that
+    return module
+
+
 def conv(kernel=1, **options):
     return nn.Conv2d(4, 4, kernel, padding=kernel // 2, bias=False, **options)
 
@@ -113,6 +123,9 @@ STAYS = {
     "new forward": lambda: Net(lambda m, x: m.n(m.c(x)), c=conv(), n=NormThenFunction(4)),
     "its own weight": lambda: Net(lambda m, x: m.n(m.c(x)), c=StandardisedConv(4, 4, 1), n=bn()),
     "just its own": lambda: Net(lambda m, x: F.conv2d(m.n(m.c(x)).tanh(), m.c.weight.flip(0)), c=conv(), n=bn()),
+    "weight and bias": lambda: Net(lambda m, x: m.n(m.c(x)), c=ConvWithoutBias(4, 4, 1, bias=False), n=bn()),
+    "forward hook": lambda: Net(lambda m, x: m.n(m.c(x)), c=conv(), n=hooked(bn())),
+    "not called as a module": lambda: Net(lambda m, x: m.n.forward(m.c(x)), c=conv(), n=bn()),
     "no effect": lambda: Net(lambda m, x: m.c(x), c=conv(), n=bn()),
 }
 

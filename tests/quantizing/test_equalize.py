@@ -1,6 +1,7 @@
 import numpy as np
 import onnx
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import foldviz as fv
 from foldviz.folding.channel_groups import FIXED, ChannelGroups
@@ -28,6 +29,23 @@ def test_without_inputs_it_uses_the_batchnorms_statistics():
     assert error(even, model, unseen) < 1e-5
     plain, cured = (quantize_static(each, x, per_channel=True) for each in (fv.fold(fv.load(model)).to_onnx(), even))
     assert error(cured, model, unseen) < error(plain, model, unseen) / 3
+
+
+def test_it_is_exact_in_an_opset_whose_min_does_not_broadcast():
+    model, x, unseen = built(lambda m, x: gathering(m, m.op("Clip", spreading(m, x, 3), min=0.0, max=6.0)), opset=7)
+    assert error(fv.equalize(fv.load(model), x).to_onnx(), model, unseen) < 1e-5
+
+
+def test_a_sigmoid_whose_logarithm_is_taken_keeps_its_small_values():
+    def layers(m, x):
+        return m.op("Log", m.op("Flatten", m.op("Sigmoid", m.op("Conv", x, 5 * m.random(4, 3, 1, 1)))))
+
+    model, x, _ = built(layers)
+    even = fv.equalize(fv.load(model), x).to_onnx()
+    # ONNX Runtime's own Sigmoid has no digits left there.
+    expected, actual = (ReferenceEvaluator(each).run(None, {"x1": x}) for each in (model, even))
+    assert expected[0].min() < -25
+    assert error_between(actual, expected) < 1e-5
 
 
 def test_no_node_is_added_where_the_ranges_are_even():

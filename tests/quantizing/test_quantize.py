@@ -81,6 +81,49 @@ def test_boxes_and_scores_do_not_share_a_quantiser(joined):
     assert float_layers(int8) == []
 
 
+@pytest.mark.parametrize(("op", "masked"), [("Add", -1e4), ("Add", np.finfo(F).min), ("Where", -np.inf)])
+def test_a_mask_does_not_share_a_quantiser_with_the_scores(op, masked):
+    def attention(m, x):
+        scores, seen = m.op("MatMul", x, m.random(8, 8) / 3), np.tri(8, dtype=bool)
+        operands = (seen, scores, F(masked)) if op == "Where" else (scores, np.where(seen, F(0), F(masked)))
+        return m.op("MatMul", m.op("Softmax", m.op(op, *operands)), m.random(8, 4))
+
+    model, x, unseen = built(attention)
+    int8 = fv.quantize(fv.load(model), x)
+    assert error(int8.to_onnx(), model, unseen) < 0.03
+    assert set(int8.nodes_to_exclude) == {"softmax1", f"{op.lower()}1"}
+    assert float_layers(int8.to_onnx()) == []
+
+
+def test_a_dense_layer_may_have_one_bias_for_all_channels():
+    model, x, unseen = built(lambda m, x: m.op("Gemm", m.op("Flatten", x), m.random(192, 4), F([0.5])))
+    assert error(fv.quantize(fv.load(model), x).to_onnx(), model, unseen) < 0.03
+
+
+def test_outputs_that_are_not_finite_are_refused_with_advice_that_helps():
+    def layers(m, x):  # the Sigmoid's small results round to 0
+        scores = m.op("Sigmoid", m.op("Conv", m.op("Relu", m.conv(x, 3, 4)), m.random(4, 4, 1, 1), F([-6, 0, 0, 0])))
+        return m.op("Log", m.op("Add", scores, F(1e-6)))
+
+    model, x, unseen = built(layers)
+    with pytest.raises(fv.FoldvizError, match=r"NaN or infinity.*max_error=0\.05"):
+        fv.quantize(fv.load(model), x)
+    assert error(fv.quantize(fv.load(model), x, max_error=0.05).to_onnx(), model, unseen) < 0.06
+
+
+def test_a_shared_quantiser_behind_a_split_is_repaired():
+    def detector(m, x):
+        y = m.op("Sigmoid", m.conv(m.op("Relu", m.conv(x, 3, 8, 3)), 8, 9))
+        centres, sizes, scores = m.op("Split", y, np.array([2, 2, 5]), axis=1, results=3)
+        sizes = m.op("Mul", m.op("Pow", sizes, F(2)), F(400))
+        return m.op("Concat", m.op("Mul", centres, F(400)), sizes, scores, axis=1)
+
+    model, x, unseen = built(detector)
+    repaired = fv.compare(fv.load(model), fv.load(quantize_static(model, x)), x[:16]).repaired().to_onnx()
+    expected, actual = (run_ort(each, {"x1": unseen})[0][:, 4:] for each in (model, repaired))
+    assert np.linalg.norm(actual - expected) < 0.05 * np.linalg.norm(expected)
+
+
 def test_a_largest_error_widens_few_nodes_and_lists_them(tmp_path):
     def layers(m, x):  # no factor crosses the Tanh, so its narrow channels are lost in 8 bits
         y = m.op("Relu", gathering(m, m.op("Tanh", spreading(m, m.op("Relu", m.conv(x, 3, 4)), 4))))
@@ -122,6 +165,10 @@ def test_only_a_bounded_sample_of_the_inputs_is_kept(monkeypatch):
         (lambda: fv.quantize(TINY, IMAGES * np.nan), "NaN"),
         (lambda: fv.quantize(TINY, IMAGES[:0]), "no sample"),
         (lambda: fv.quantize(TINY, IMAGES, max_error=0), "such as 0.05"),
+        (lambda: fv.quantize(TINY, IMAGES, max_error=5), "such as 0.05"),
+        (lambda: fv.quantize(TINY, IMAGES, max_error="5%"), "such as 0.05"),
+        (lambda: fv.quantize(TINY, IMAGES[:1], max_error=0.05), "held out"),
+        (lambda: fv.quantize(TINY, IMAGES[:8] * 0), "all zeros"),
         (lambda: fv.equalize(fv.quantize(TINY, IMAGES[:4]), IMAGES), "quantised already"),
         (lambda: fv.equalize(fv.Stepper(fv.examples.tiny("caffe")), IMAGES), 'target="onnx"'),
     ],

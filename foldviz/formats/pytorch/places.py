@@ -14,7 +14,15 @@ from foldviz.graph.channel_maps import ARITHMETIC
 from foldviz.runtime.sessions.torch_call import Call, cloned, tensors_in
 
 BATCHNORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
-_LINEAR_LAYERS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d, nn.Linear)
+_LINEAR_LAYERS = (
+    nn.Conv1d,
+    nn.Conv2d,
+    nn.Conv3d,
+    nn.ConvTranspose1d,
+    nn.ConvTranspose2d,
+    nn.ConvTranspose3d,
+    nn.Linear,
+)
 _LAYERS = (*_LINEAR_LAYERS, nn.LayerNorm, *BATCHNORMS)
 _LAYER_FUNCTIONS = ("conv", "linear", "layer_norm", "batch_norm")  # how their names start
 LAYER_OPS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "LayerNormalization", "BatchNormalization")
@@ -119,7 +127,9 @@ class _Uses(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         return all(isinstance(tensor, nn.Parameter) and id(tensor) in self.read for tensor in own)
 
     def can_go(self, module: Any) -> bool:
-        return module in self.with_weights and not any(module in x for x in (self.borrowed, self.irregular, self.hooked))
+        return module in self.with_weights and not any(
+            module in x for x in (self.borrowed, self.irregular, self.hooked)
+        )
 
     def _enter(self, module: Any, args: tuple[Any, ...]) -> None:
         given = args[0] if len(args) == 1 else None
