@@ -39,6 +39,17 @@ def activation_at(editor: Editor, node: Node, source: str) -> tuple[str, tuple[N
     return (node.op, (node,)) if simple else None
 
 
+def clip_bounds(editor: Editor, clip: Node) -> tuple[float, float] | None:
+    """None unless both are constant."""
+    bounds = [clip.attrs.get("min", -math.inf), clip.attrs.get("max", math.inf)]
+    for index, name in enumerate(clip.inputs[1:]):
+        if name:
+            if not (bound := editor.constant(name)):
+                return None
+            bounds[index] = bound.exact().item()
+    return bounds[0], bounds[1]
+
+
 def _run_from(editor: Editor, first: Node) -> Iterator[Node]:
     node: Node | None = first
     for _ in range(max(map(len, _SPELLINGS))):

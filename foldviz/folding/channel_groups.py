@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foldviz.folding.activations import activation_at
+from foldviz.folding.activations import activation_at, clip_bounds
 from foldviz.folding.affine.linear import LINEAR_OPS, Kernel, Linear
 from foldviz.folding.affine.passing import PASSING
 from foldviz.folding.step_draft import StepDraft
@@ -240,12 +240,8 @@ class ChannelGroups:
         return True
 
     def _clip(self, node: Node) -> bool:
-        bounds = [node.attrs.get("min", -np.inf), node.attrs.get("max", np.inf)]
-        for index, name in enumerate(node.inputs[1:]):
-            if name and not (bound := self.editor.constant(name)):
-                return False
-            bounds[index] = bound.exact().item() if name and bound else bounds[index]
-        if bounds[0] != 0 or not bounds[1] > 0 or not self._rank(node.inputs[0]):
+        bounds = clip_bounds(self.editor, node)
+        if not bounds or bounds[0] != 0 or not bounds[1] > 0 or not self._rank(node.inputs[0]):
             return False
         if bounds[1] < np.finfo(np.float32).max:
             self.activations.append(Activation("Clip", node.inputs[0], (node,), bounds[1]))

@@ -20,7 +20,15 @@ from foldviz.quantizing.noise import Target
 from foldviz.quantizing.output_error import output_error, outputs_of
 from foldviz.quantizing.qdq import Quantizer
 from foldviz.quantizing.refitting import refitted
-from foldviz.quantizing.widening import costliest, fewest, masks, mixed_joins, nodes_of, with_mixed_outputs_in_float
+from foldviz.quantizing.widening import (
+    clips_without_zero,
+    costliest,
+    fewest,
+    masks,
+    mixed_joins,
+    nodes_of,
+    with_mixed_outputs_in_float,
+)
 from foldviz.runtime.data.feeds import Feeds, rows_in
 
 EXCLUDED = "foldviz.nodes_to_exclude"  # the key in the model's metadata
@@ -65,7 +73,7 @@ def quantize_on(
     stepper = Stepper(network, target="onnx")
     folded = stepper.finish()
     statistics, right = measure(folded, fitted), outputs_of(folded, tried)
-    in_float = [*mixed_joins(folded, statistics), *masks(folded, statistics)]
+    in_float = [*mixed_joins(folded, statistics), *masks(folded, statistics), *clips_without_zero(folded)]
 
     def attempt(quantizer: Quantizer, widened: Sequence[str] = (), refit: bool = True) -> Quantized:
         excluded = list(dict.fromkeys([*in_float, *widened]))
@@ -104,6 +112,9 @@ def _tidied(network: Graph) -> Graph:
         for slot, name in () if draft.editor.is_constant(node.outputs[0]) else enumerate(node.inputs):
             if name in network.producers and (value := draft.constant(name)):  # it would be stored as floats
                 draft.set_input(node, slot, draft.new_weight(name, value))
+        for slot, name in ((1, "alpha"), (2, "beta")) if node.is_op("Gemm") else ():  # the quantiser drops beta
+            if (factor := node.attrs.get(name, 1)) != 1 and (value := draft.constant(node.operand(slot))):
+                draft.set_attrs(draft.set_constant(node, slot, factor * value.exact()), **{name: None})
         if node.is_op("ReduceMean") and node.attrs.get("keepdims", 1):
             rank, given = len(draft.editor.shape(node.inputs[0]) or ()), draft.constant(node.operand(1))
             axes = given.array().tolist() if given else node.attrs.get("axes", ())

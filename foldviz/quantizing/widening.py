@@ -1,9 +1,10 @@
-"""Which nodes stay in float: those that join values of very different sizes or mask some, and those that cost most."""
+"""Which nodes stay in float: those that one 8-bit range cannot serve, and those that cost most."""
 
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from foldviz.folding.activations import clip_bounds
 from foldviz.folding.affine.linear import LINEAR_OPS
 from foldviz.graph import Draft, Editor, Graph
 from foldviz.quantizing.calibration import Statistics, activations, leading
@@ -44,6 +45,13 @@ def masks(network: Graph, statistics: Mapping[str, Statistics]) -> list[str]:
             if writer and not writer.is_op(*LINEAR_OPS) and writer not in nodes:
                 nodes.append(writer)
     return [node.name for node in nodes]
+
+
+def clips_without_zero(network: Graph) -> list[str]:
+    """A quantiser takes a Clip's place. Its range always holds 0, so it would lose such a Clip's nearer bound."""
+    editor = Editor(network)
+    clips = ((node, clip_bounds(editor, node)) for node in network.nodes if node.is_op("Clip"))
+    return [node.name for node, bounds in clips if bounds and not bounds[0] <= 0 <= bounds[1]]
 
 
 def with_mixed_outputs_in_float(quantized: Graph, statistics: Mapping[str, Statistics]) -> Graph:

@@ -10,7 +10,7 @@ from foldviz.quantizing import calibration
 from foldviz.quantizing.refitting import refitted
 from foldviz.quantizing.rounding import rounded
 from tests.networks import run_ort
-from tests.quantizing.nets import STRUCTURES, F, built, error, gathering, quantize_static, spreading
+from tests.quantizing.nets import SPREAD, STRUCTURES, F, built, error, gathering, quantize_static, spreading
 
 TINY, (IMAGES, _) = fv.examples.tiny(), fv.examples.samples()
 
@@ -95,8 +95,17 @@ def test_a_mask_does_not_share_a_quantiser_with_the_scores(op, masked):
     assert float_layers(int8.to_onnx()) == []
 
 
-def test_a_dense_layer_may_have_one_bias_for_all_channels():
-    model, x, unseen = built(lambda m, x: m.op("Gemm", m.op("Flatten", x), m.random(192, 4), F([0.5])))
+@pytest.mark.parametrize(
+    "layers",
+    [
+        lambda m, x: m.op("Gemm", m.op("Flatten", x), m.random(192, 4), F([0.5])),
+        lambda m, x: m.op("Gemm", m.op("Flatten", x), m.random(192, 4), m.random(4), alpha=0.1, beta=3.0),
+        lambda m, x: m.conv(m.op("Clip", m.conv(x, 3, 4), F(1), F(4)), 4, 4),
+    ],
+    ids=["one bias for all channels", "alpha and beta", "a Clip that leaves out 0"],
+)
+def test_spellings_that_onnx_runtimes_quantiser_gets_wrong(layers):
+    model, x, unseen = built(layers)
     assert error(fv.quantize(fv.load(model), x).to_onnx(), model, unseen) < 0.03
 
 
@@ -147,6 +156,18 @@ def test_a_comparison_finds_no_fault_in_the_result():
     assert result.verdict.outcome == "lossy"
     assert result.verdict.output_error < 0.02
     assert len(result.layers) == 16
+
+
+def test_a_bias_that_was_folded_forward_is_no_fault_in_the_result():
+    def layers(m, x):
+        y = m.op("LayerNormalization", x, SPREAD, SPREAD / 4)
+        y = m.op("Relu", m.op("MatMul", y, m.random(8, 16) / SPREAD[:, None] / F(3)))
+        y = m.op("Add", m.op("MatMul", y, m.random(16, 8) / 8), m.random(8) / 6)
+        return m.op("Add", m.op("MatMul", m.op("Add", x, y), m.random(8, 4)), m.random(4))
+
+    model, x, _ = built(layers)
+    net = fv.load(model)
+    assert fv.compare(net, fv.quantize(net, x), x).verdict.outcome == "lossy"
 
 
 def test_only_a_bounded_sample_of_the_inputs_is_kept(monkeypatch):

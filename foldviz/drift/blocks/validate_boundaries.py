@@ -101,6 +101,7 @@ def cancelled_later(blocks: Sequence[Block]) -> set[Boundary]:
         wrong = block.exceeds_rounding() if differing else block.deviates
         # In int8, a block's limit may be wide enough to hold a map.
         far = block.models.number_type is INT8 and block.own_error > INT8.collapse_limit
+        wrong = wrong or (bool(differing) and not far and _expects(block, carried))
         if not (wrong or far or (differing and block.passes_maps)):
             continue
         try:
@@ -119,6 +120,16 @@ def cancelled_later(blocks: Sequence[Block]) -> set[Boundary]:
                 moved.add(start)
                 differing += sources[start]
     return moved
+
+
+def _expects(block: Block, carried: Mapping[Boundary, list[Array]]) -> bool:
+    """Whether an int8 layer, without its rounding, does far better on the differing inputs than on the original's."""
+    if block.models.number_type is not INT8 or not block.linear or not block.can_run:
+        return False
+    try:
+        return block.carry(carried)[1] < MAX_UPSTREAM * block.carry({})[1]
+    except CannotRun:
+        return False
 
 
 def _is_expanded(x: Array, y: Array) -> bool:
