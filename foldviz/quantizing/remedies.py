@@ -17,7 +17,7 @@ from foldviz.quantizing.calibration import leading, measure
 from foldviz.quantizing.equalizing import equalized
 from foldviz.quantizing.noise import Target
 from foldviz.quantizing.output_error import output_error, outputs_of
-from foldviz.quantizing.qdq import Quantizer
+from foldviz.quantizing.qdq import OPSET, Quantizer
 from foldviz.quantizing.quantizer import quantize_on
 from foldviz.quantizing.widening import costliest, mixed_joins, nodes_of
 from foldviz.runtime.data.feeds import Feeds, rows_in
@@ -147,6 +147,7 @@ def _candidates(
         yield "recalibrate", advice, own, lambda: (quantizer(own, signed=style.signed), ())
         if not own:
             advice = "Give each channel of a weight its own scale: per_channel=True."
+            advice += f" Convert the model to opset {OPSET} first." * (base.opset < OPSET)
             yield "per-channel", advice, True, lambda: (quantizer(True, signed=style.signed), ())
         yield "widen", f"Keep {{count}} of {source} in float: nodes_to_exclude={{nodes}}.", own, widened
     if not style.folded:

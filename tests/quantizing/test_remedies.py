@@ -130,3 +130,16 @@ def test_sensitivity_finds_the_float16_tensor_that_loses_its_digits():
     assert (table[0].layer, table[0].kind) == ("conv1", "activation")
     assert table[0].share > 0.9
     assert not fv.compare(model, model, x[:4]).sensitivity
+
+
+def test_a_scale_per_channel_comes_with_the_opset_that_it_needs():
+    def layers(m, x):  # only the narrow filter reaches the output
+        y = m.op("Conv", x, m.random(2, 3, 3, 3) * F([0.01, 1])[:, None, None, None])
+        return m.op("Conv", m.op("Clip", y, F(0), F(0.1)), m.random(4, 2, 1, 1) * F([1, 0])[:, None, None])
+
+    model, x, unseen = built(layers, opset=11)
+    twin = quantize_static(model, x)
+    (remedy,) = (each for each in fv.compare(fv.load(model), twin, x).remedies if each.name == "per-channel")
+    assert "opset 13" in remedy.advice
+    followed = quantize_static(onnx.version_converter.convert_version(model, 13), x, per_channel=True)
+    assert error(followed, model, unseen) < error(twin, model, unseen) / 2
