@@ -35,7 +35,7 @@ COMMANDS = {
         "Find where a converted model differs from the original, and why.\n"
         "Exits 0 if it finds no fault, 1 if they differ, 2 on an error, and 3 if it cannot tell.",
         "foldviz compare model.onnx converted.onnx",
-        "foldviz compare model.onnx model.tflite --inputs images/",
+        "foldviz compare model.onnx model.tflite --inputs samples.npy",
         "foldviz compare yolo.cfg yolo.onnx --inputs photos/ --mean 0 --std 1 --html report.html",
         "foldviz compare model.onnx broken.onnx --inputs x.npy --labels y.npy --repair repaired.onnx",
     ),
@@ -45,9 +45,9 @@ COMMANDS = {
 def parse(argv: Sequence[str] | None) -> Namespace:
     parser = ArgumentParser(
         prog="foldviz",
-        description="See BatchNorm folding, and find out why a converted model lost accuracy.\n"
+        description="See BatchNorm folding, find out why a converted model lost accuracy, and quantise to int8.\n"
         "Reads ONNX, Caffe, Darknet, Paddle, Caffe2, TFLite, ncnn, OpenVINO and MNN.\n"
-        "A file's companion is found beside it.",
+        "Given one file of a pair, it finds the other beside it.",
         epilog=_examples([examples[0] for _, *examples in COMMANDS.values()]),
         formatter_class=RawDescriptionHelpFormatter,
     )
@@ -78,7 +78,7 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     written = "an .onnx file, or for Caffe, Darknet and ncnn a .prototxt, .cfg or .param, and optionally its weights"
     fold.add_argument("-o", "--output", type=Path, nargs="+", required=True, metavar="OUT", help=written)
     fold.add_argument(
-        "--kinds", nargs="+", metavar="KIND", help="of step, such as backward or copy (all that save work)"
+        "--kinds", nargs="+", metavar="KIND", help="of step, such as backward or copy (all but copy, scale, norm)"
     )
     fold.add_argument("--layers", nargs="+", metavar="NAME", help="fold only at these layers")
     fold.add_argument("--deploy", type=Path, metavar="PROTOTXT", help="fill this hand-written Caffe definition")
@@ -87,7 +87,7 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     quantize.add_argument("-o", "--output", type=Path, required=True, metavar="OUT", help="an .onnx file")
     quantize.add_argument("--per-tensor", action="store_true", help="one scale for each weight, not for each channel")
     either = quantize.add_mutually_exclusive_group()
-    either.add_argument("--max-error", type=float, metavar="E", help="widen tensors until the relative error is E")
+    either.add_argument("--max-error", type=float, metavar="E", help="keep tensors in float to reach this error")
     either.add_argument("--equalize-only", action="store_true", help="write the float network, for another quantiser")
 
     compare.add_argument("original", type=Path, metavar="ORIGINAL", help="a model, definition or folder")
@@ -97,23 +97,27 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     compare.add_argument("--labels", type=Path, metavar="FILE", help="an .npy or .npz file, to measure accuracy")
     compare.add_argument("--pair", nargs=2, action="append", metavar=("A", "B"), help="pin layer A to CONVERTED's B")
     compare.add_argument("--providers", nargs="+", metavar="NAME", help="ONNX Runtime's execution providers")
-    compare.add_argument("--number-type", metavar="TYPE", help="of a recording: float32, tf32, float16 or int8")
+    types = "of a recording: float32, tf32, float16, bfloat16 or int8"
+    compare.add_argument("--number-type", metavar="TYPE", help=types)
     compare.add_argument("--scales", type=Path, metavar="FILE", help="JSON with a recording's scales and zero points")
     compare.add_argument("--strict", action="store_true", help="exit 4, not 0, if float16 or int8 has a cost")
     compare.add_argument("--no-remedies", action="store_true", help="do not try ways to quantise an int8 twin better")
     compare.add_argument("--latency", action="store_true", help="also time both networks")
     compare.add_argument("--html", type=Path, metavar="FILE", help="write a report that opens offline")
     compare.add_argument("--csv", type=Path, metavar="FILE", help="write the table of layers")
-    compare.add_argument("--repair", type=Path, metavar="OUT", help="write the converted model, repaired")
+    compare.add_argument(
+        "--repair", type=Path, metavar="OUT", help="write CONVERTED repaired; a device file gets advice"
+    )
 
     for command in (lab, show, fold, quantize, compare):
-        about = "an input's shape, which Caffe2 files lack; repeat it for each input"
+        about = "an input's shape, where the file leaves it open; repeat it for each input"
         command.add_argument("--shape", type=_shape, action="append", metavar="[NAME=]1,3,224,224", help=about)
     for command in (show, fold, quantize, compare):
         command.add_argument("--force", action="store_true", help="overwrite files that exist")
         command.add_argument("--json", action="store_true", help="print JSON")
-    for command in (fold, quantize, compare):
-        _add_data_options(command)
+    for command in (fold, compare):
+        _add_data_options(command, "seeded random values")
+    _add_data_options(quantize, "required, except with --equalize-only")
 
     arguments, rest = parser.parse_known_args(argv)
     if rest and arguments.command == "lab":
@@ -126,9 +130,10 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     return arguments
 
 
-def _add_data_options(command: ArgumentParser) -> None:
-    data = command.add_argument_group("data", "Pictures become (pixels * scale - mean) / std.")
-    about = "an .npy or .npz file, or a folder of those or of pictures (seeded random values)"
+def _add_data_options(command: ArgumentParser, default: str) -> None:
+    about = "Pictures become (pixels * scale - mean) / std, and need at least one option besides --inputs."
+    data = command.add_argument_group("data", about)
+    about = f"an .npy or .npz file, or a folder of those or of pictures ({default})"
     data.add_argument("--inputs", type=Path, metavar="PATH", help=about)
     data.add_argument("--size", type=int, nargs="+", metavar="N", help="one size, or height and width (the network's)")
     data.add_argument("--mean", type=float, nargs="+", metavar="M", help="one value, or one per channel (0)")

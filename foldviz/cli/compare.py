@@ -8,7 +8,7 @@ from typing import Any
 from foldviz.api.comparison import Comparison, compare
 from foldviz.api.network import Network
 from foldviz.cli.models import data_of, load_model
-from foldviz.cli.output import CANNOT_TELL, DIFFERENT, LOSSY, SAME, report
+from foldviz.cli.output import CANNOT_TELL, DIFFERENT, LOSSY, SUCCESS, report
 from foldviz.diagnosis.findings import Finding
 from foldviz.drift import Outcome
 from foldviz.formats.recordings import is_recording
@@ -20,7 +20,7 @@ from foldviz.table import Table
 from foldviz.text import counted, listed, printable
 
 SHOWN_BLOCKS = 5
-STATUSES = {Outcome.SAME: SAME, Outcome.LOSSY: LOSSY, Outcome.DIFFERENT: DIFFERENT, Outcome.CANNOT_TELL: CANNOT_TELL}
+STATUSES = {Outcome.SAME: SUCCESS, Outcome.LOSSY: LOSSY, Outcome.DIFFERENT: DIFFERENT, Outcome.CANNOT_TELL: CANNOT_TELL}
 
 
 def run(arguments: Namespace) -> int:
@@ -31,15 +31,15 @@ def run(arguments: Namespace) -> int:
     _require_writable(arguments, original, converted, data)
     options = {name: getattr(arguments, name) for name in ("labels", "providers", "number_type", "scales")}
     result = compare(original, converted, data, pairs=dict(arguments.pair or ()), **options)
-    if advice := arguments.repair and isinstance(converted, Network) and converted.source.is_deployed:
-        arguments.repair = None
+    is_deployed = isinstance(converted, Network) and converted.source.is_deployed  # it gets advice, and no repair
     if arguments.no_remedies:
         result.remedies = Remedies()
     outcome, latency = result.verdict.outcome, result.latency() if arguments.latency else None
     findings = [_finding(number, found) for number, found in enumerate(result.findings, 1)]
-    written = _write(result, arguments)
+    repair = arguments.repair if not is_deployed else None
+    written = _write(result, arguments, repair)
     timing = latency and {"original": latency.original, "converted": latency.converted}
-    alone = listed(f"{row.kind} '{row.name}' ({row.side})" for row in result.unmatched)
+    unmatched = listed(f"{row.kind} '{row.name}' ({row.side})" for row in result.unmatched)
     report(
         arguments,
         {**result.to_dict(), "remedies": result.remedies.records(), "latency_seconds": timing, "written": written}
@@ -51,12 +51,12 @@ def run(arguments: Namespace) -> int:
         repr(result.remedies) if result.remedies.caption else "",
         repr(latency) if latency else "",
         Table(result.ranking[:SHOWN_BLOCKS], result.ranking.columns, "The blocks with the largest error of their own:"),
-        f"{counted(len(result.layers), 'layer')} matched." + (f" Without a partner: {alone}." if alone else ""),
-        result.changes_to_make() if advice else "",
-        "No fault was found to repair." if arguments.repair and not _has_repair(result) else "",
+        f"{counted(len(result.layers), 'layer')} matched." + (f" Without a partner: {unmatched}." if unmatched else ""),
+        result.changes_to_make() if arguments.repair and is_deployed else "",
+        "No fault was found to repair." if repair and not _has_repair(result) else "",
         f"Wrote {listed(map(str, written))}" if written else "",
     )
-    return SAME if result.verdict.same and not arguments.strict else STATUSES[outcome]
+    return SUCCESS if result.verdict.same and not arguments.strict else STATUSES[outcome]
 
 
 def _has_repair(result: Comparison) -> bool:
@@ -80,13 +80,13 @@ def _require_writable(arguments: Namespace, original: Network, converted: Networ
     require_writable(*files, overwrite=arguments.force, sources=sources, models=models)
 
 
-def _write(result: Comparison, arguments: Namespace) -> list[Path]:
+def _write(result: Comparison, arguments: Namespace, repair: Path | None) -> list[Path]:
     written = []
     if arguments.html:
         written.append(result.save_html(arguments.html, overwrite=arguments.force))
     if arguments.csv:
         result.layers.to_csv(arguments.csv)
         written.append(arguments.csv)
-    if arguments.repair and _has_repair(result):
-        written += result.repaired().save(arguments.repair, overwrite=arguments.force)
+    if repair and _has_repair(result):
+        written += result.repaired().save(repair, overwrite=arguments.force)
     return written

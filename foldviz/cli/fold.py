@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import asdict
 
 from foldviz.cli.models import counts, data_of, load_model
-from foldviz.cli.output import SAME, report
+from foldviz.cli.output import SUCCESS, report
 from foldviz.errors import FoldvizError
 from foldviz.folding import Stepper
 from foldviz.folding.overview import already_folded
@@ -72,4 +72,4 @@ def run(arguments: Namespace) -> int:
         f"Wrote {listed(map(str, written))}",
         cut,
     )
-    return SAME
+    return SUCCESS

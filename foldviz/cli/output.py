@@ -7,7 +7,7 @@ from typing import Any, TextIO
 from foldviz.table import to_json
 from foldviz.text import printable
 
-SAME, DIFFERENT, ERROR, CANNOT_TELL, LOSSY = 0, 1, 2, 3, 4
+SUCCESS, DIFFERENT, ERROR, CANNOT_TELL, LOSSY = 0, 1, 2, 3, 4
 
 
 def report(arguments: Namespace, facts: dict[str, Any], *paragraphs: object) -> None:

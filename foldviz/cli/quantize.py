@@ -5,7 +5,7 @@ from typing import Any
 
 from foldviz.api.network import Network
 from foldviz.cli.models import data_of, load_model
-from foldviz.cli.output import SAME, report
+from foldviz.cli.output import SUCCESS, report
 from foldviz.drift.fold_check import verify
 from foldviz.errors import FoldvizError
 from foldviz.folding import Stepper
@@ -30,7 +30,7 @@ def run(arguments: Namespace) -> int:
     result, facts, paragraphs = (_equalized if arguments.equalize_only else _quantized)(network, data, arguments)
     written = result.save(arguments.output, overwrite=arguments.force)
     report(arguments, {**facts, "written": written}, *paragraphs, f"Wrote {listed(map(str, written))}")
-    return SAME
+    return SUCCESS
 
 
 def _equalized(network: Network, data: Any, arguments: Namespace) -> Result:

@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from foldviz.api.stepper import Stepper
 from foldviz.cli.models import counts, load_model
-from foldviz.cli.output import SAME, report
+from foldviz.cli.output import SUCCESS, report
 from foldviz.folding import Refusal, Step
 from foldviz.folding.overview import pattern_table
 from foldviz.saving import require_writable
@@ -35,11 +35,11 @@ def run(arguments: Namespace) -> int:
             "patterns": found.records(),
             "written": written,
         },
-        repr(network).strip("<>").removeprefix("Graph "),
+        repr(network).strip("<>").removeprefix("Network "),
         "\n".join(network.source.notes),
         Table(steps, ("kind", "pattern", "layers", "detail")) if steps else "",
         *(f"{row.title}. {row.reason}" for row in found if isinstance(row, Refusal)),
         found.caption,
         f"Wrote {listed(map(str, written))}" if written else "",
     )
-    return SAME
+    return SUCCESS

@@ -41,6 +41,7 @@ def test_help_has_examples(command, capsys):
 def test_show_lists_the_patterns_and_draws(cli, tmp_path):
     status, text = cli("show model.onnx -o graph.svg")
     assert (status, "Conv + BatchNorm" in text) == (0, True)
+    assert text.startswith("model.onnx (onnx): ")
     assert "conv1" in (tmp_path / "graph.svg").read_text("utf-8")
     assert [row["layers"] for row in cli("show model.onnx --json")[1]["patterns"]] == [
         ["conv1", "bn1"],
