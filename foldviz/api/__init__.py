@@ -1,1 +1,1 @@
-"""The objects that users hold: `Network`, `Stepper` and `Comparison`, whose methods reach into the places below."""
+"""The objects that users hold: `Network`, `Stepper` and `Comparison`, and the functions that make them."""

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from foldviz.api.network import Network, load
+from foldviz.api.backends import backend_for, twin_backend
+from foldviz.api.network import Network
 from foldviz.diagnosis.result import Diagnosis
 from foldviz.drift import Pins
 from foldviz.drift.measuring import Metric
@@ -13,13 +14,9 @@ from foldviz.drift.recording_pipeline import measure_recording
 from foldviz.errors import FoldvizError
 from foldviz.formats.loading import is_module
 from foldviz.formats.recordings import Scales, is_recording, read_recording, with_number_type
-from foldviz.graph import Graph
 from foldviz.progress import one_bar
-from foldviz.runtime.backends.backend import Backend
-from foldviz.runtime.backends.device import Device
-from foldviz.runtime.backends.onnx_runtime import OnnxRuntime, Providers
+from foldviz.runtime.backends.onnx_runtime import Providers
 from foldviz.runtime.data.source_files import tracking_files
-from foldviz.runtime.devices.source import DeployedSource
 from foldviz.saving import PathLike
 
 
@@ -89,7 +86,11 @@ class Comparison(Diagnosis):
         from foldviz import plots
 
         if layer is None:
-            layer, kind = next((row.layer, row.kind) for row in self.costliest if kind in (None, row.kind))
+            if not (rounded := [row for row in self.costliest if kind in (None, row.kind)]):
+                raise FoldvizError(
+                    f"No {kind or 'tensor'} is rounded here. Name a layer, and 'activation' or 'weight'."
+                )
+            layer, kind = rounded[0].layer, rounded[0].kind
         rows = self.ranges.of(layer, kind or "activation")
         axes = pyplot.subplots(len(rows), figsize=(7.5, 5.4), layout="constrained")[1] if axes is None else axes
         return [plots.ranges(row, ax, **options) for row, ax in zip(rows, axes, strict=True)]
@@ -128,14 +129,14 @@ def compare(
         from foldviz.api.modules import with_eager_modules
 
         original, converted, inputs = with_eager_modules(original, converted, inputs, providers)
-    own = _backend(original, providers)
+    own = backend_for(original, providers)
     if is_recording(converted):
         recording = with_number_type(read_recording(converted), number_type, scales)
         measured = measure_recording(own, recording, inputs, labels, metric, pairs)
     elif number_type or scales:
         raise FoldvizError("number_type and scales describe a recording. A model's file declares its own.")
     else:
-        measured = measure(own, _twin(converted, own.graph, providers), inputs, labels, metric, pairs, executor)
+        measured = measure(own, twin_backend(converted, own.graph, providers), inputs, labels, metric, pairs, executor)
     result = Comparison(measured).protecting(files)
     result.calibration = inputs if result.number_type == "int8" and not isinstance(inputs, Iterator) else None
     return result
@@ -143,34 +144,5 @@ def compare(
 
 def compare_first(original: Any, converted: Any, inputs: Any, batches: int, providers: Providers = None) -> Comparison:
     """`compare` on the first few batches, whose activations are kept for `against`."""
-    own = _backend(original, providers)
-    return Comparison.on(first_batches(own, _twin(converted, own.graph, providers), inputs, batches))
-
-
-def _twin(model: Any, original: Graph, providers: Providers) -> Backend:
-    """A deployed model runs on its own runtime, unless it was changed after loading."""
-    backend = _backend(model, providers)
-    graph, source = backend.graph, backend.graph.source
-    if not isinstance(source, DeployedSource) or not source.describes(graph):
-        return backend
-    if source.has_open_sizes and (shapes := _stated_shapes(graph, original)):
-        graph = load(*source.files, inputs=shapes)
-    return Device.of_file(graph)
-
-
-def _stated_shapes(twin: Graph, original: Graph) -> dict[str, list[int | None]]:
-    """The original's input sizes under the twin's names, if they tell anything new."""
-    if len(twin.inputs) != len(original.inputs):
-        return {}
-    by_name, shapes, is_new = {port.name: port for port in original.inputs}, {}, False
-    for port, in_place in zip(twin.inputs, original.inputs, strict=True):
-        stated, own = by_name.get(port.name, in_place).shape or (), port.shape or ()
-        shapes[port.name] = sizes = [size if isinstance(size, int) else None for size in stated]
-        is_new |= len(sizes) != len(own) or any(a and a != b for a, b in zip(sizes, own, strict=True))
-    return shapes if is_new else {}
-
-
-def _backend(model: Any, providers: Providers) -> Backend:
-    if isinstance(model, Backend):
-        return model
-    return OnnxRuntime(load(*model) if isinstance(model, tuple) else load(model), providers)
+    own = backend_for(original, providers)
+    return Comparison.on(first_batches(own, twin_backend(converted, own.graph, providers), inputs, batches))

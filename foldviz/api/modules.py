@@ -79,7 +79,7 @@ def with_eager_modules(original: Any, converted: Any, inputs: Any, providers: Pr
     sides = [original, converted]
     for index, side in enumerate(sides):
         if not is_module(side) and not (index and is_recording(side)):
-            sides[index] = load(*side) if isinstance(side, tuple) else load(side)
+            sides[index] = load(side)
     graph = next((side for side in sides if isinstance(side, Graph)), None)
     for index, side in enumerate(sides):
         if is_module(side):

@@ -59,6 +59,8 @@ def load(model: Any, weights: PathLike | None = None, *, inputs: Any = None) -> 
     """Load a network from a file, a definition and its weights, a folder, an ONNX model or a PyTorch module.
 
     `inputs` gives a shape or an example array for each input, by name, or for the only one. Caffe2 and PyTorch
-    need it; elsewhere it sets the sizes that the file leaves open.
+    need it; elsewhere it sets the sizes that the file leaves open. `model` may also be a (definition, weights) tuple.
     """
+    if isinstance(model, tuple) and len(model) in (1, 2) and weights is None:
+        return load(*model, inputs=inputs)
     return Network.of(formats.load(model, weights, inputs=inputs))

@@ -14,8 +14,8 @@ _Folded = TypeVar("_Folded", bound=Graph, default=Graph, covariant=True)
 class Stepper(folding.Stepper[_Folded]):
     """A network's folds, to take one at a time, or to save as a page that steps through them.
 
-    `kinds` and `layers` narrow the steps, or add the opt-in kinds. With `target="onnx"`, a Caffe or Darknet network
-    also gets the folds that its own format could not store.
+    `kinds` and `layers` narrow the steps, or add the opt-in kinds. With `target="onnx"`, a network also gets the
+    folds that its own format could not store.
     """
 
     def save_html(self, path: PathLike, overwrite: bool = True, *, theme: str = "light") -> Path:

@@ -51,10 +51,15 @@ class Diagnosis(Measurement):
         """The original's channel ranges on an 8-bit grid: before folding, after it, and after equalising."""
         return Ranges(self.original, self.kept)
 
+    @property
+    def has_sensitivity(self) -> bool:
+        """Whether the twin rounds, and its graph can show what each rounding costs."""
+        return self.models.number_type.is_coarse and self.models.is_editable
+
     @cached_property
     def costliest(self) -> list[Sensitivity]:
         """`sensitivity` under the original's layer names. Without a rounded twin, that of a plain quantisation."""
-        if not (self.models.number_type.is_coarse and self.models.is_editable):
+        if not self.has_sensitivity:
             return self.ranges.costliest
         return rounding_cost.in_original(self.sensitivity, self.models)
 

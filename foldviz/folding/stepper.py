@@ -25,7 +25,7 @@ class Stepper(Generic[_Folded]):
     """A line of steps: the first `position` of them are taken, and the rest are what Fold all would take.
 
     `kinds` and `layers` narrow the steps, or add the opt-in kinds "copy", "scale" and "norm". With `target="onnx"`, a
-    Caffe or Darknet network also gets the folds that its own format could not store.
+    network also gets the folds that its own format could not store.
     """
 
     def __init__(self, network: _Folded, kinds: Names = None, layers: Names = None, target: str | None = None) -> None:

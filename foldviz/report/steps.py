@@ -16,7 +16,7 @@ from foldviz.report.markup import Html, join, row, table, tag
 
 
 def first_channel(step: Step) -> int:
-    """The one to show first: that which training weighted most. Channel 0 is often dead, and shows nothing."""
+    """The one to show first, which has the largest γ. Channel 0 is often dead, and shows nothing."""
     return int(np.abs(step.numbers["gamma"]).argmax()) if "gamma" in step.numbers else 0
 
 

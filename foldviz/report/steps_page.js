@@ -2,8 +2,8 @@
 
 const part = (id) => document.getElementById(id);
 
-function showSteps({ states, panels, homes, position }) {
-  const [last, stepAt] = [states.length - 1, new Map(homes)];
+function showSteps({ states, panels, stepOf, position }) {
+  const [last, stepAt] = [states.length - 1, new Map(stepOf)];
   const viewer = new Viewer(part("graph"), {
     onTheme() {},
     onSelect: (key) => stepAt.has(key) && goto(stepAt.get(key)),

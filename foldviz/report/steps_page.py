@@ -22,11 +22,9 @@ from foldviz.saving import PathLike, require_writable, write_file
 from foldviz.text import counted
 
 MAX_STEPS = 500
-ALL_FORMULAS, SOME_FORMULAS = (
-    64,
-    8,
-)  # a step with more channels than the first has formulas for its largest factors only
-WIDTH = 480
+ALL_FORMULAS = 64  # a step with up to so many channels has a formula for each
+SOME_FORMULAS = 8  # a wider one has formulas for so many of its largest factors
+WIDTH = 480  # pixels
 
 
 def save_steps(stepper: Stepper, path: PathLike, overwrite: bool = True, theme: str = "light") -> Path:
@@ -37,7 +35,7 @@ def save_steps(stepper: Stepper, path: PathLike, overwrite: bool = True, theme: 
 
 @one_bar()
 def page(stepper: Stepper, theme: str) -> str:
-    palette(theme)
+    palette(theme)  # refuses an unknown theme ahead of the long work
     name, every = stepper.original.name, stepper.steps
     if len(every) > MAX_STEPS:
         raise FoldvizError(
@@ -48,11 +46,11 @@ def page(stepper: Stepper, theme: str) -> str:
     panels += [_step(step, theme) for step in track(every, "Plotting", len(every))]
     # A click on a box goes to its step. Later pairs win: a layer's own step, and of several the first.
     numbered = list(enumerate(every, 1))[::-1]
-    homes = [(node.label, 0) for refusal in stepper.refusals for node in refusal.subject]
-    homes += [
+    step_of = [(node.label, 0) for refusal in stepper.refusals for node in refusal.subject]
+    step_of += [
         (node.label, k) for part in ("targets", "subject") for k, step in numbered for node in getattr(step, part)
     ]
-    data = {"states": _states(stepper), "panels": panels, "homes": homes, "position": stepper.position}
+    data = {"states": _states(stepper), "panels": panels, "stepOf": step_of, "position": stepper.position}
     body = tag(
         "main.stepping",
         tag(

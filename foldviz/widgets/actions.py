@@ -5,6 +5,7 @@ A click may arrive twice, or after the state has moved on. So arguments name wha
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ from foldviz.widgets.state import Confirmation, ExplorerState
 
 Action = Callable[..., None]
 ACTIONS: dict[str, Action] = {}
+TABLES = {"table": "layers", "channels": "channels", "factors": "channels.changed"}  # what each CSV file holds
 
 
 def register(function: Action) -> Action:
@@ -327,12 +329,8 @@ def _writer(state: ExplorerState, what: str, file: Path, overwrite: bool) -> Cal
             write_file(file, script or "", overwrite)
         elif what == "report":
             result.save_html(file, overwrite, classes=state.options.get("classes", ()))
-        elif what == "channels":
-            write_file(file, result.channels.to_csv(), overwrite, result.read_from)
-        elif what == "factors":
-            write_file(file, result.channels.changed.to_csv(), overwrite, result.read_from)
         else:
-            write_file(file, result.layers.to_csv(), overwrite, result.read_from)
+            write_file(file, attrgetter(TABLES[what])(result).to_csv(), overwrite, result.read_from)
         return f"Saved {listed(str(each.resolve()) for each in files)}. {note}".strip()
 
     return write

@@ -224,9 +224,9 @@ def explore(
 ) -> Explorer:
     """Step through the folds of a network, a file, a PyTorch module or a stepper; or look into a comparison.
 
-    `inputs`, `labels`, `metric` and `providers` are those of `fv.compare`. With `target="onnx"`, a Caffe or Darknet
-    network also gets the folds that its own format cannot store. `tab` and `layer` say where to open, `height` is in
-    pixels, and `theme` is "auto", "light" or "dark". `classes` names the classes under the samples that flipped.
+    `inputs`, `labels`, `metric` and `providers` are those of `fv.compare`. With `target="onnx"`, a network also
+    gets the folds that its own format cannot store. `tab` and `layer` say where to open, `height` is in pixels, and
+    `theme` is "auto", "light" or "dark". `classes` names the classes under the samples that flipped.
     """
     if _is_weights_file(subject, inputs):
         subject, inputs = (subject, inputs), None

@@ -56,7 +56,7 @@ def costliest_finding(result: Comparison, findings: Sequence[Finding]) -> tuple[
 
 
 def default_channel(subject: Stepper | Comparison | None, layer: str) -> int:
-    """The one that drifts most, or that training weighted most. Channel 0 is often dead, and shows nothing."""
+    """The one with the largest difference, or for a step the largest γ."""
     if isinstance(subject, Comparison):
         with suppress(FoldvizError, ValueError):
             return int(subject.layer(layer).channels.largest.argmax())

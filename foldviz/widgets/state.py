@@ -131,7 +131,7 @@ class ExplorerState(traitlets.HasTraits):
             example, self._data["inputs"] = example_from(subject, self._data["inputs"], None)
             subject = load(subject, inputs=example)
         if not isinstance(subject, Stepper | Comparison):
-            subject = Stepper(load(*subject) if isinstance(subject, tuple) else load(subject), target=target)
+            subject = Stepper(load(subject), target=target)
         with self._opening(subject), self.changing():
             checkpoint("Opening")
             self.subject, self._shown, self.history, self.notice = subject, None, History(), None

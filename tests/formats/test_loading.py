@@ -85,3 +85,10 @@ def test_a_name_that_no_writer_makes_lists_the_choices(tmp_path):
     with pytest.raises(fv.FoldvizError, match="came from Darknet"):
         net.save(tmp_path / "folded.cfg")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_tuple_is_a_definition_with_its_weights():
+    files = tuple(fv.examples.files("caffe"))
+    assert fv.load(files, inputs=(3, 1, 28, 28)).run()["logits"].shape == (3, 10)
+    with pytest.raises(fv.FoldvizError, match="Cannot load a tuple"):
+        fv.load(files * 2)

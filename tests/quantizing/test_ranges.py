@@ -20,6 +20,8 @@ def test_levels_are_those_that_the_real_quantiser_gives():
     np.testing.assert_allclose(result.ranges.of("conv1", "weight")[1].levels, np.ptp(codes, axis=(1, 2, 3)) + 1, atol=1)
     with pytest.raises(fv.FoldvizError, match="no weight"):
         result.ranges.of("relu1", "weight")
+    with pytest.raises(fv.FoldvizError, match="'activation' or 'weight'"):
+        result.plot_ranges(kind="weights")
     axes = result.plot_ranges()
     assert "after equalising" in axes[2].get_title("left")
     pyplot.close(axes[0].figure)

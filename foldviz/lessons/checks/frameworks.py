@@ -56,7 +56,7 @@ def paddle_to_tensorrt(function: Any) -> str | None:
         return "Shift and scale have changed places. TensorRT takes the shift first."
     if not close(scale, bn.a):
         if close(scale, Norm(bn.mean, bn.variance, bn.gamma, bn.beta, bn.epsilon).a):
-            return "Your scale is wrong. A PIR operator does not list its operands in ONNX's order."
+            return "Your scale is wrong. Paddle 3 does not list its operands in ONNX's order."
         return "Your scale is wrong. It is the second array, and it is a. The table at the top has the operands' order."
     if not close(shift, bn.b):
         return "Your scale is right, and your shift is not. The layer multiplies first and adds afterwards."

@@ -18,8 +18,8 @@ def panel(page: Page) -> Html:
     ranking: Html | None = tag("p.muted", "Rounding one tensor at a time…")
     with suppress(Pending):
         costs = state.drift.costliest()
-        own = result.models.number_type.is_coarse and result.converted_graph
-        whose = "in the converted network" if own else "once the folded network is quantised, with one scale per weight"
+        plain = "once the folded network is quantised, with one scale per weight"
+        whose = "in the converted network" if result.has_sensitivity else plain
         ranking = rounding.sensitivity(costs, f"The output error with only this rounded, {whose}.", state.layer)
     if not state.layer:
         return join(ranking)

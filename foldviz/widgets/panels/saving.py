@@ -1,4 +1,4 @@
-"""The Save tab: the network, the steps as Python, the report, and the latency."""
+"""The Save tab: the network, the steps as Python, the report, the tables, and the latency."""
 
 from pathlib import Path
 
@@ -52,7 +52,7 @@ def _folded(page: Page, stem: str) -> Content:
         tag("p.muted", gain, f" {pair}" * (own != "onnx")),
         _form("network", f"{stem}.{mark}{WRITTEN[own][0]}", "Save", "primary"),
         _export_note(page),
-        line(switch) if origin != "onnx" else None,
+        line(switch) if switch and origin != "onnx" else None,
         tag("p.muted", MODULE_HINT) if stepper.original.source.has_module else None,
         tag("h3", "These steps as Python"),
         script,
@@ -87,7 +87,7 @@ def _form(what: str, name: str, label: str, style: str = "") -> Html:
 
 def _latency(page: Page) -> Html:
     if not page.options.get("latency"):
-        hint = tag("span.muted", "Time both networks in ONNX Runtime, with its own folding off.")
+        hint = tag("span.muted", "Time both networks, with ONNX Runtime's own folding off.")
         return line(hint, button("Measure", "option", name="latency", value=True))
     try:
         return tag("p", f"{page.state.drift.latency()!r}.")
