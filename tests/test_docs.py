@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 
+import foldviz as fv
+from foldviz.cli.arguments import COMMANDS, parse
+
 ROOT = Path(__file__).parent.parent
 PAGES = {
     path.relative_to(ROOT).as_posix(): path.read_text("utf-8")
@@ -25,6 +28,20 @@ def test_links_lead_somewhere():
     links = [(page, link) for page, text in PAGES.items() for link in re.findall(r"\]\((?!http)([^)#]+)", text)]
     assert links
     assert [(page, link) for page, link in links if not (ROOT / page).parent.joinpath(link).exists()] == []
+
+
+def test_the_api_page_lists_every_public_name():
+    names = [f"fv.{name}" for name in fv.__all__] + [f"`{name}`" for name in fv.examples.__all__ + fv.mistakes.__all__]
+    assert [name for name in names if name not in PAGES["docs/api.md"]] == []
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_api_page_lists_every_option(command, capsys):
+    with pytest.raises(SystemExit):
+        parse([command, "--help"])
+    options = re.findall(r"^  (--?[a-z][a-z-]*)", capsys.readouterr().out, re.MULTILINE)
+    assert len(options) > 2
+    assert set(options) - {"-h"} <= set(re.findall(r"--?[a-z][a-z-]*", PAGES["docs/api.md"]))
 
 
 def test_ci_runs_the_readmes_test_command():

@@ -188,7 +188,7 @@ CLAIMS = {
     ],
     "6-regression-hunt": [
         "result.accuracy.converted < result.accuracy.original",
-        '[(found.cause, found.layer) for found in result.findings] == [("wrong-epsilon", guilty)]',
+        '[(found.cause, found.layer) for found in result.findings] == [("wrong-epsilon", faulty)]',
         "ratio.max() < 1 and ratio[variance.argmin()] < ratio[variance.argmax()]",
         "again.verdict.same",
     ],
