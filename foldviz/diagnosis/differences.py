@@ -11,6 +11,7 @@ from foldviz.drift import Block, LinearPair, WeightDrift, numbers
 from foldviz.drift.matching.canonical_graph import FUSED, LEADING
 from foldviz.graph import Array, Node
 from foldviz.graph.channel_maps import ARITHMETIC
+from foldviz.runtime.tolerances import WEIGHT_FLOOR, WEIGHT_MARGIN
 from foldviz.text import counted, listed, shape_text
 
 # Folds, layouts and number types add and remove these at will.
@@ -80,8 +81,11 @@ def wrong_channels(block: Block, pair: LinearPair) -> int:
     """How many filters are not those of the exact fold."""
     if pair.original.kernel.outputs != pair.converted.kernel.outputs:
         return pair.original.kernel.outputs
-    drift = WeightDrift(block.models.matching, pair)
-    return int((drift.error > max(10 * drift.expected, 1e-5)).sum())
+    matching = block.models.matching.merged
+    if matching is not block.models.matching:
+        pair = next((each for each in matching.linear().values() if each.converted is pair.converted), pair)
+    drift = WeightDrift(matching, pair)
+    return int((drift.error > max(WEIGHT_MARGIN * drift.expected, WEIGHT_FLOOR)).sum())
 
 
 def _pattern(test: HypothesisTest) -> str:

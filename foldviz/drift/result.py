@@ -103,7 +103,7 @@ class Measurement:
 
     @cached_property
     def weights(self) -> Weights:
-        return Weights(self.models.matching).protecting(self.read_from)
+        return Weights(self.models.matching.merged).protecting(self.read_from)
 
     @cached_property
     def channels(self) -> Channels:

@@ -17,6 +17,8 @@ from foldviz.text import listed
 
 POOLS = ("MaxPool", "AveragePool")
 RESIZE_MODES = ("asymmetric", "half_pixel", "align_corners", "pytorch_half_pixel", "tf_half_pixel_for_nn")
+# Opset 13 dropped tf_half_pixel_for_nn, and ONNX Runtime warns of it on stderr. It is half_pixel with other rounding.
+_HALF_PIXEL_ROUNDING = {"floor": "round_prefer_ceil", "round_prefer_floor": "ceil"}
 _OTHER_SIDE = {"SAME_UPPER": "SAME_LOWER", "SAME_LOWER": "SAME_UPPER"}
 
 
@@ -194,7 +196,18 @@ def _mode(node: Node) -> str:
 def _modes(patch: Patch, site: Node, converted: Nodes) -> list[Parameters]:
     """Some modes agree on most sizes, so the one that is declared comes first."""
     declared = [node.attrs.get("coordinate_transformation_mode") for node in converted]
-    return [{"mode": mode} for mode in sorted(RESIZE_MODES, key=lambda mode: mode not in declared)]
+    modes = (mode for mode in RESIZE_MODES if _mode_attributes(patch, site, mode))
+    return [{"mode": mode} for mode in sorted(modes, key=lambda mode: mode not in declared)]
+
+
+def _mode_attributes(patch: Patch, node: Node, mode: str) -> dict[str, str]:
+    """Those that give a Resize this mode, or none if its opset cannot."""
+    if mode != "tf_half_pixel_for_nn" or patch.blocks.network.opset < 13:
+        return {"coordinate_transformation_mode": mode}
+    rounding = _HALF_PIXEL_ROUNDING.get(node.attrs.get("nearest_mode", "round_prefer_floor"))
+    if rounding is None or node.attrs.get("mode", "nearest") != "nearest":
+        return {}
+    return {"coordinate_transformation_mode": "half_pixel", "nearest_mode": rounding}
 
 
 @mistake(
@@ -211,7 +224,7 @@ def resize_coordinate_mode(patch: Patch, node: Node, *, mode: str | None = None)
         mode = "align_corners" if _mode(node) == "asymmetric" else "asymmetric"
     if mode not in RESIZE_MODES:
         raise FoldvizError(f"There is no coordinate mode {mode!r}. Choose from {listed(RESIZE_MODES, 9)}.")
-    patch.set_attrs(node, coordinate_transformation_mode=mode)
+    patch.set_attrs(node, **_mode_attributes(patch, node, mode) or {"coordinate_transformation_mode": mode})
 
 
 def _flatten_and_dense(blocks: BlockIndex, node: Node) -> Nodes:

@@ -44,6 +44,7 @@ GROWTH = 3  # inherited rounding error grows by less than this factor across a c
 EIGHT_BITS = 2**-6  # the relative error of a bell-shaped weight that has one 8-bit scale
 FACTOR_ROUNDING = 5e-7  # a fold in float32 rounds each channel's factor a handful of times
 PARAMETER_CHANGE = 1e-4  # a factor this near 1 is listed as unchanged, and a bias this near the exact one as right
+WEIGHT_MARGIN, WEIGHT_FLOOR = 10, 1e-5  # a filter is wrong beyond both so many roundings and this relative error
 EQUALISED_DRIFT = 0.02  # equalising moves some tensor and some weight by more than this
 EQUALISED_MISFIT = 0.75  # factors count if they leave at most this share of the weights' squared differences
 REFITTED = 1.5  # times the inherited error: how far a layer that was fitted to make up for it may be off

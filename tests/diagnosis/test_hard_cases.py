@@ -142,3 +142,20 @@ def test_another_scale_on_the_input_is_named_where_the_weights_are_right():
     model = m.proto(m.conv(m.op("Mul", m.input(1, 3, 6, 6), np.float32(0.017)), 3, 4, 3, pads=[1] * 4))
     result = fv.compare(model, edited(model, "mul1", 1, lambda scale: scale * 1.3))
     assert [finding.cause for finding in result.findings] == ["input-normalisation"]
+
+
+def resized(opset, **attrs):
+    text = f"""<ir_version: 8, opset_import: ["": {opset}]> up (float[1,2,6,6] x) => (float[1,2,H,W] y)
+        <float[0] roi = {{}}, float[4] scales = {{1, 1, 1.5, 2.5}}> {{ y = Resize(x, roi, scales) }}"""
+    model = onnx.parser.parse_model(text)
+    model.graph.node[0].attribute.extend(onnx.helper.make_attribute(*each) for each in attrs.items())
+    return model
+
+
+@pytest.mark.parametrize("rounding", ["floor", "round_prefer_floor"])
+def test_a_resize_mode_that_the_opset_has_dropped_is_named_in_silence(rounding, capfd):
+    twin = resized(11, coordinate_transformation_mode="tf_half_pixel_for_nn", nearest_mode=rounding)
+    (finding,) = fv.compare(resized(13, nearest_mode=rounding), twin).findings
+    assert (finding.cause, finding.parameters) == ("resize-coordinate-mode", {"mode": "tf_half_pixel_for_nn"})
+    assert fv.compare(resized(13, mode="linear"), resized(13, mode="cubic")).findings[0].cause == "attribute-differs"
+    assert capfd.readouterr().err == ""

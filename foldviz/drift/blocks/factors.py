@@ -23,11 +23,12 @@ def with_factors(models: ModelPair) -> list[Boundary]:
     """The pair's boundaries, with their factors if the twin is equalised."""
     if not any(sums.overall > EQUALISED_DRIFT for sums in models.drift.values()):
         return models.boundaries
-    folded = fold(models.original.network, WEIGHT_FOLDS, target="onnx")
+    matching = models.matching.merged
+    folded = fold(matching.original.network, WEIGHT_FOLDS, target="onnx")
     if folded.batchnorms != models.converted.network.batchnorms:
         return models.boundaries
     channels = ChannelGroups(Editor(folded))
-    if (factors := _from_weights(models.matching, channels)) is None:
+    if (factors := _from_weights(matching, channels)) is None:
         return models.boundaries
 
     def scaled(boundary: Boundary) -> Boundary:

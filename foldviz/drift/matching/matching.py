@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from foldviz.drift.matching.canonical_graph import CanonicalGraph, Stage
 from foldviz.errors import FoldvizError
+from foldviz.folding import Step, Stepper, fold
 from foldviz.folding.affine.linear import Linear
 
 Pins = Mapping[str, str] | Iterable[tuple[str, str]]
@@ -41,6 +43,38 @@ class Matching:
         """By the name of the original's node."""
         pairs = (LinearPair(one.linear, other.linear) for one, other in self.pairs() if one.linear and other.linear)
         return {pair.original.node.name: pair for pair in pairs}
+
+    @property
+    def merged(self) -> "Matching":
+        """For comparing weights: the same layers, with the original's parallel branches merged where the twin's are."""
+        return self._merged or self  # caching `self` would be a reference cycle
+
+    @cached_property
+    def _merged(self) -> "Matching | None":
+        original = self.original
+        if not self.partner or all(stage in self.partner for stage in original.stages if stage.family == "sum"):
+            return None
+        steps = Stepper(original.network, "branches", target="onnx").steps
+        hosts = {step.targets[0]: twin for step in steps if (twin := self._merged_in_twin(step))}
+        if not hosts:
+            return None
+        network = fold(original.network, "branches", [host.label for host in hosts], target="onnx")
+        merged = Matching(CanonicalGraph(network, spell_out=False), self.converted)
+        partners = {one.head.name: other for one, other in self.pairs() if one.head and one.linear}
+        partners |= {host.name: twin for host, twin in hosts.items()}
+        for stage in merged.original.stages:
+            if stage.head and (twin := partners.get(stage.head.name)):
+                merged.partner |= {stage: twin, twin: stage}
+                for label in stage.head.absorbed:  # users look a layer up by its branches' names too
+                    merged.original.stage_of.setdefault(label, stage)
+        return merged
+
+    def _merged_in_twin(self, step: Step) -> Stage | None:
+        """The converted layer that stands for all the branches of a step: the only one that any of them pairs with."""
+        stages = (self.original.stage_of.get(node.outputs[0]) for node in (*step.targets, *step.subject))
+        own = {stage for stage in stages if stage and stage.head in (*step.targets, *step.subject)}
+        twins = [self.partner[stage] for stage in own if stage in self.partner]
+        return twins[0] if len(twins) == 1 and twins[0].linear else None
 
     def unpaired_outputs(self) -> tuple[list[str], list[str]]:
         """Of each network. An extra output of the converted one may be pinned to an inner tensor."""
