@@ -89,7 +89,7 @@ class Comparison(Diagnosis):
         from foldviz import plots
 
         if layer is None:
-            layer, kind = next((row.layer, row.kind) for row in self.costliest if kind in (None, row.kind))
+            layer, kind = next((row.layer, row.kind) for row in self.costliest_tensors if kind in (None, row.kind))
         rows = self.ranges.of(layer, kind or "activation")
         axes = pyplot.subplots(len(rows), figsize=(7.5, 5.4), layout="constrained")[1] if axes is None else axes
         return [plots.ranges(row, ax, **options) for row, ax in zip(rows, axes, strict=True)]

@@ -1,24 +1,25 @@
-"""From suspect blocks to faults: what each block shows, and which blocks show the same."""
+"""What each suspect block shows: a mistake of the catalogue, an effect of its number type, an edit, or nothing."""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import Any, cast
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from foldviz.diagnosis.causes.catalogued import Catalogued, InWeights
 from foldviz.diagnosis.causes.clipping import Clipped, Clipping, clippings
-from foldviz.diagnosis.causes.edited import Edited, as_one_rearrangement, edited, faint_repeats
+from foldviz.diagnosis.causes.edited import Edited, as_one_rearrangement, edited
 from foldviz.diagnosis.causes.lost_in_export import lost_in_export
 from foldviz.diagnosis.causes.overflow import Overflow, Overflowed, stretch_from
-from foldviz.diagnosis.causes.rounded_weights import OnGrid, grid_of
+from foldviz.diagnosis.causes.rounded_weights import OnGrid
 from foldviz.diagnosis.causes.unexplained import unexplained_block
 from foldviz.diagnosis.differences import structural_difference
 from foldviz.diagnosis.faults import Errors, Fault, Observation
+from foldviz.diagnosis.grouping import MANY, Grouping
 from foldviz.diagnosis.hypotheses import Hypotheses, Hypothesis, patch_of
 from foldviz.diagnosis.localise import standing_for
-from foldviz.diagnosis.neighbours import joined, neighbourhoods
-from foldviz.diagnosis.reproduction import HypothesisTest, distance, length
-from foldviz.diagnosis.search import CLEARLY, explain
+from foldviz.diagnosis.neighbours import joint_blocks, neighbourhoods
+from foldviz.diagnosis.reproduction import HypothesisTest, length
+from foldviz.diagnosis.search import explain
 from foldviz.drift import Block, ModelPair
 from foldviz.drift.blocks.cutting import blocks_between
 from foldviz.drift.judge.recording_checks import undeclared_rounding
@@ -26,7 +27,6 @@ from foldviz.drift.judge.verdict import FAR_WORSE
 from foldviz.mistakes import CATALOGUE, Mistake
 from foldviz.progress import track
 
-MANY = 3  # so many blocks with the same cause are one fault; fewer are one only if no other block is free of it
 SMALL_EXCESS = 10  # below this many times its limit, a block's weights tell more than its results
 
 
@@ -39,10 +39,6 @@ class Diagnoser:
         self._clipped: set[Clipping] = set()
         self._edited: dict[Block, Edited | None] = {}
         self._unexplained: Counter[str] = Counter()
-        self._blocks_of: dict[str, list[Block]] = defaultdict(list)  # by node
-        for block in blocks:
-            for node in block.nodes:
-                self._blocks_of[node.name].append(block)
 
     def faults(self) -> list[Fault]:
         for block in self.blocks:
@@ -51,7 +47,7 @@ class Diagnoser:
                     self._accept(InWeights, Hypothesis(CATALOGUE[cause], site, parameters), block, errors)
         # The clearest blocks go first, since what they show explains the weak ones and those with two faults.
         suspects = sorted((b for b in self.blocks if b.deviates), key=_excess, reverse=True)
-        left: dict[Block, int] = {}
+        left: dict[Block, int] = {}  # with how many mistakes were known then: it is tried again if more are
         for block in track(suspects, "Diagnosing", len(suspects)):
             if not self._examine(block):
                 left[block] = len(self._known)
@@ -59,30 +55,17 @@ class Diagnoser:
         unexplained = [block for block, known in left.items() if known == len(self._known) or not self._examine(block)]
         if self.models.twin.can_run:  # a device's opaque blocks have no converted side to examine further
             self.observations += (unexplained_block(block) for block in unexplained if not block.can_run)
-            unexplained = [block for block in unexplained if block.can_run]
-        if not self.models.twin.can_run:
+            unexplained = self._examine_further([block for block in unexplained if block.can_run])
+        else:
             rounded = undeclared_rounding(self.models, self.blocks)
             suspects = [block for block in suspects if block not in rounded]
             unexplained = _first_and_far_worse([b for b in self.blocks if b in unexplained and b in suspects])
-        else:
-            doubted = self._retract_drops_beside(unexplained)
-            unexplained = self._examine_jointly(doubted + unexplained)
-            unexplained = self._edit_jointly(unexplained)
-            unexplained = [block for block in unexplained if block not in doubted or not self._examine(block)]
-            unexplained = self._edit_each(unexplained)
         if not unexplained and not self.observations:  # mild clipping is all that is left, so that is the fault
             for block in suspects:
                 self._add_clipped(HypothesisTest(block), clippings(block), ())
             unexplained = [] if self.observations else suspects
         self.observations += map(unexplained_block, unexplained)
-        groups: dict[Hashable, list[Observation]] = defaultdict(list)
-        for seen in self.observations:
-            groups[seen.group].append(seen)
-        faults = [fault for group in groups.values() for fault in self._grouped(group)]
-        for fault in faults:
-            fault.observations.sort(key=self._position)
-            fault.blocks = list(dict.fromkeys(block for seen in fault.observations for block in self._reached(seen)))
-        return sorted(faults, key=lambda fault: self._position(fault.observations[0]))
+        return Grouping(self.models, self.blocks, self._given).faults(self.observations)
 
     def _examine(self, block: Block) -> bool:
         """Record what the block shows, and say whether that explains it."""
@@ -118,12 +101,18 @@ class Diagnoser:
             self.observations.append(OnGrid(grid.cause, block, nodes, (test.relative(residual),) * 2))
         return True
 
+    def _examine_further(self, blocks: list[Block]) -> list[Block]:
+        """Across their borders, and with edits. Returns the unexplained blocks."""
+        doubted = self._retract_drops_beside(blocks)
+        blocks = self._edit_jointly(self._examine_jointly(doubted + blocks))
+        return self._edit_each([block for block in blocks if block not in doubted or not self._examine(block)])
+
     def _retract_drops_beside(self, blocks: list[Block]) -> list[Block]:
         """A BatchNorm that seems dropped may have been folded into a neighbour, if that one is unexplained."""
-        dropped = [seen.block for seen in self.observations if seen.cause == "bn-dropped"]
-        runs = neighbourhoods(self.blocks, [*blocks, *dropped]) if blocks and dropped else []
+        drops = [seen for seen in self.observations if seen.cause == "bn-dropped"]
+        runs = neighbourhoods(self.blocks, [*blocks, *(seen.block for seen in drops)]) if blocks and drops else []
         near = {block for run in runs if not set(run).isdisjoint(blocks) for block in run}
-        drops = [seen for seen in self.observations if seen.cause == "bn-dropped" and seen.block in near]
+        drops = [seen for seen in drops if seen.block in near]
         self.observations = [seen for seen in self.observations if seen not in drops]
         for hypotheses in self._made.values():
             hypotheses[:] = [made for made in hypotheses if all(made is not seen.hypothesis for seen in drops)]
@@ -158,7 +147,7 @@ class Diagnoser:
             suspects = [block for block in run if block in blocks]
             if self._one_edit(suspects):
                 continue
-            found = self._one_edit([joint for joint in joined(self.models, self.blocks, run) if joint.deviates])
+            found = self._one_edit([joint for joint in joint_blocks(self.models, self.blocks, run) if joint.deviates])
             if not found and len(alone := list(filter(None, map(self._edit, suspects)))) == len(suspects):
                 found = as_one_rearrangement(alone)
             if found:
@@ -206,71 +195,6 @@ class Diagnoser:
         """The accepted hypotheses that change this block."""
         by_identity = {id(made): made for node in block.nodes for made in self._made.get(node.name, ())}
         return tuple(by_identity.values())
-
-    def _grouped(self, observations: list[Observation]) -> list[Fault]:
-        first = observations[0]
-        if isinstance(first, Edited) and not (len(observations) == 2 and self._are_apart(*observations)):
-            return [Fault([*observations, *faint_repeats(cast(list[Edited], observations), self.blocks)])]
-        if (known := first.reproduction) and known.mistake.rounds_weights and self.models.linear:
-            others = self._other_layers(first.cause, observations)
-        else:
-            others = self._other_sites(first.hypothesis, observations) if first.hypothesis else iter([None])
-        shown, free = list(observations), 0
-        unmeasured: list[Observation] = []
-        for other in others:
-            if other is None:
-                free += 1
-                if len(shown) < MANY:
-                    break
-            else:
-                (shown if other.errors else unmeasured).append(other)
-        if free and len(shown) < MANY:
-            if len(shown) == 2 and set(shown[0].block.nodes).isdisjoint(shown[1].block.nodes):
-                return [Fault([observation]) for observation in shown]
-            return [Fault(shown)]
-        widespread = len(shown) > max(1, free)
-        return [Fault(shown + unmeasured * widespread, everywhere=widespread and not free)]
-
-    def _are_apart(self, one: Observation, other: Observation) -> bool:
-        """Other values in two layers are two accidents, unless the layers are neighbours."""
-        near = one.block is other.block or neighbourhoods(self.blocks, [one.block, other.block])
-        return one.cause == "weights-differ" and not near
-
-    def _other_sites(self, model: Hypothesis, observations: list[Observation]) -> Iterator[Observation | None]:
-        """The same mistake wherever else it can be made; None where it was not made."""
-        mistake, seen = model.mistake, {each.hypothesis.site for each in observations if each.hypothesis}
-        for site in self.block_index.nodes:
-            if site in seen or not self._blocks_of[site.name] or not mistake.applies(self.block_index, site):
-                continue
-            block, hypothesis = self._blocks_of[site.name][0], model._replace(site=site)
-            test, given = HypothesisTest(block), self._given(block)
-            without, including = test.predict(given), test.predict((*given, hypothesis))
-            before, after = distance(without, test.observed), distance(including, test.observed)
-            if distance(without, including) == 0 or before == math.inf:
-                continue
-            if before < CLEARLY * after:
-                yield None
-            else:
-                clear = after < CLEARLY * before and test.fits(after)
-                yield Catalogued.of(hypothesis, block, (test.relative(before), test.relative(after)) if clear else None)
-
-    def _other_layers(self, cause: str, observations: list[Observation]) -> Iterator[Observation | None]:
-        seen = {observation.nodes[0] for observation in observations}
-        for name, pair in self.models.linear.items():
-            if pair.original.node not in seen and self._blocks_of[name]:
-                grid = grid_of(self.models.converted, pair)
-                nodes = self.block_index.block(pair.original.node)
-                yield OnGrid(cause, self._blocks_of[name][0], nodes) if grid and grid.cause == cause else None
-
-    def _reached(self, observation: Observation) -> list[Block]:
-        """Its block, and the others that the same mistake spoils, in order."""
-        changed = patch_of(self.block_index, [observation.hypothesis]).nodes if observation.hypothesis else ()
-        others = {block for name in changed for block in self._blocks_of[name] if block.exceeds_rounding()}
-        return sorted({observation.block, *others}, key=lambda b: self.models.original.position_of(b.output.original))
-
-    def _position(self, seen: Observation) -> int:
-        side = self.models.original
-        return side.position[seen.nodes[0].name] if seen.nodes else side.position_of(seen.block.output.original)
 
 
 def _first_and_far_worse(blocks: list[Block]) -> list[Block]:

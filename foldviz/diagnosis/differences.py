@@ -2,25 +2,23 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import islice, permutations
 
 import numpy as np
 
+from foldviz.diagnosis.edits.orders import order_of
 from foldviz.diagnosis.reproduction import HypothesisTest
 from foldviz.drift import Block, LinearPair, WeightDrift, numbers
-from foldviz.drift.matching.canonical_graph import FUSED, LEADING
+from foldviz.drift.matching.canonical_graph import FUSED, LEADING, ROUNDERS
 from foldviz.graph import Array, Node
 from foldviz.graph.channel_maps import ARITHMETIC
-from foldviz.runtime.tolerances import WEIGHT_FLOOR, WEIGHT_MARGIN
+from foldviz.runtime.tolerances import PATTERN_RESIDUAL, WEIGHT_FLOOR, WEIGHT_MARGIN
 from foldviz.text import counted, listed, shape_text
 
 # Folds, layouts and number types add and remove these at will.
-_INCIDENTAL = {*LEADING, *ARITHMETIC, "BatchNormalization", "Cast", "QuantizeLinear", "DequantizeLinear"} - {"Pad"}
+_INCIDENTAL = {*LEADING, *ARITHMETIC, *ROUNDERS, "BatchNormalization"} - {"Pad"}
 _SAME_OPERATOR = FUSED | dict.fromkeys(("Gemm", "FusedGemm", "FusedMatMul"), "MatMul")
 _DEFAULTS = {"strides": 1, "dilations": 1, "group": 1, "pads": 0, "ceil_mode": 0, "count_include_pad": 0}
 _SETTINGS = (*_DEFAULTS, "kernel_shape", "alpha", "beta", "mode", "nearest_mode")
-MOST_AXES = 5  # other orders of the axes are tried for results of up to this rank
-MAX_LEFT = 1e-3  # a pattern describes an error if it leaves no more than this share of its square
 
 
 def structural_difference(block: Block) -> str:
@@ -52,7 +50,8 @@ def _operators(nodes: Sequence[Node]) -> Counter[str]:
 def differing_settings(block: Block, nodes: Sequence[Node]) -> Iterator[str]:
     for node in nodes:
         partners = [other for other in block.converted_nodes if FUSED.get(other.op, other.op) == node.op]
-        for name in _SETTINGS if len(partners) == 1 else ():
+        namesakes = sum(other.op == node.op for other in block.nodes)
+        for name in _SETTINGS if len(partners) == namesakes == 1 else ():
             this, that = (side.attrs.get(name, _DEFAULTS.get(name)) for side in (node, partners[0]))
             comparable = None not in (this, that) and (np.size(this) == np.size(that) or name in _DEFAULTS)
             if comparable and _differ(this, that):
@@ -93,15 +92,15 @@ def _pattern(test: HypothesisTest) -> str:
     if test.observed is None:
         return "The converted block does not run on the original's activations."
     x, y = (numbers(side[0]).astype(np.float64) for side in (test.right, test.observed))
-    if order := _transposition(x, y, test.rounding):
-        return f"Its result holds the right values, but with the axes in the order {order}."
+    if order := order_of(x, y, test.relative(test.rounding)):
+        return f"Its result holds the right values, but {order.text}."
     if x.shape != y.shape:
         return f"Its result is {shape_text(y.shape)} instead of {shape_text(x.shape)}."
     axis = test.block.output.axis
     if not np.isfinite(y - x).all() or not 0 <= axis < x.ndim:
         return ""
     x, error = np.moveaxis(x, axis, 0), np.moveaxis(y - x, axis, 0)
-    small = MAX_LEFT * _energy(error).sum()
+    small = PATTERN_RESIDUAL * _energy(error).sum()
     inside = error[..., 1:-1, 1:-1] if x.ndim == 4 else x[:0]
     if inside.size and _energy(inside).sum() < small:
         return "Only the borders of the feature map differ."
@@ -113,13 +112,6 @@ def _pattern(test: HypothesisTest) -> str:
     if x.shape[1] > 2 and _energy(error - x * (np.vecdot(x, error) / (_energy(x) + 1e-300))[:, None]).sum() < small:
         return f"The results differ by a factor in {channels}."
     return f"The results differ in {channels}."
-
-
-def _transposition(x: Array, y: Array, tolerance: float) -> tuple[int, ...]:
-    for order in islice(permutations(range(x.ndim)), 1, None) if x.ndim <= MOST_AXES else ():
-        if (moved := x.transpose(order)).shape == y.shape and np.linalg.norm(moved - y) <= tolerance:
-            return order if x.shape != y.shape or np.linalg.norm(x - y) > tolerance else ()
-    return ()
 
 
 def _energy(values: Array) -> Array:

@@ -1,5 +1,6 @@
 """A fault: the observations of one cause, in one block or in many."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -89,6 +90,12 @@ class Fault:
         if self.everywhere:
             where = f"all {len(names)} blocks where it can happen, from {names[0]} on"
         return joined(f"In {where}, {sentence[0].lower() if lower else sentence[0]}{sentence[1:]}", *more)
+
+
+def error_change(errors: Errors | None) -> str:
+    before, after = errors or (0, 0)
+    start = f"falls from {before:.1e} to" if math.isfinite(before) else "is then"
+    return f"{start} {after:.1e}" if after else f"{start} 0"
 
 
 def joined(*sentences: str) -> str:

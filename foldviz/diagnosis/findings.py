@@ -68,7 +68,7 @@ def with_costliest_marked(findings: Sequence[Finding]) -> list[Finding]:
     return [replace(finding, costliest=mark) for finding, mark in zip(findings, marks, strict=True)]
 
 
-def costliest(findings: Iterable[Finding]) -> Finding | None:
+def with_largest_share(findings: Iterable[Finding]) -> Finding | None:
     """The one to look at first. If none has a share, that is the earliest."""
     return max(findings, key=lambda finding: finding.share or 0, default=None)
 

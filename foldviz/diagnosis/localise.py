@@ -11,9 +11,9 @@ from foldviz.drift.measuring import relative_error
 from foldviz.errors import CannotRun
 from foldviz.graph import Array, Graph, Node
 from foldviz.runtime.data.feeds import Feeds
+from foldviz.runtime.tolerances import INNER_RESIDUAL
 
 LONGEST = 64  # longer blocks are not searched, since each tensor of one side is compared with each of the other
-AGREES = 0.1  # an inner tensor is right if it has no more than this share of the block's error
 
 
 def suspect_nodes(block: Block) -> tuple[Node, ...]:
@@ -65,7 +65,7 @@ def _agreeing(block: Block) -> Iterator[str]:
         those = _results(block, block.converted, block.converted_nodes, block.converted_feeds()[0])
     except CannotRun:
         return
-    tolerance = min(block.limit, AGREES * block.own_error)
+    tolerance = min(block.limit, INNER_RESIDUAL * block.own_error)
     for name, x in these.items():
         for other, y in those.items():
             if x.size == y.size and x.any():

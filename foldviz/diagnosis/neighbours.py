@@ -24,7 +24,7 @@ def neighbourhoods(blocks: Sequence[Block], suspects: Collection[Block]) -> list
     return [[block for block in blocks if block in run] for run in runs if 1 < len(run) <= MOST_JOINED]
 
 
-def joined(models: ModelPair, blocks: Sequence[Block], run: Sequence[Block]) -> Iterator[Block]:
+def joint_blocks(models: ModelPair, blocks: Sequence[Block], run: Sequence[Block]) -> Iterator[Block]:
     """The blocks that the run makes without the boundaries inside it."""
     inner = {block.output for block in run} & {start for block in run for start in block.value_inputs}
     changed = {b.output for b in blocks if b in run or not inner.isdisjoint(b.value_inputs)}

@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator
 import onnx
 
 from foldviz.diagnosis.block_replacement import replace_block
+from foldviz.diagnosis.edits.form import CARRIERS
 from foldviz.diagnosis.faults import Fault
 from foldviz.diagnosis.hypotheses import patch_of
+from foldviz.diagnosis.reproduction import mends_group
 from foldviz.drift import Block, ModelPair, error_statistics
 from foldviz.drift.matching.canonical_graph import FUSED, WEIGHT_FOLDS, CanonicalGraph
 from foldviz.errors import CannotRun
@@ -16,7 +18,7 @@ from foldviz.graph.tensor import is_float
 from foldviz.mistakes.block_index import BlockIndex
 
 Pairs = list[tuple[Node, Node]]  # a converted node, and a right one
-_CARRIERS = ("Transpose", "Cast", "Identity", "Dropout", "Flatten", "Reshape", "QuantizeLinear", "DequantizeLinear")
+_UNPAIRED = CARRIERS | {"Dropout"}
 
 
 def repaired(models: ModelPair, faults: Iterable[Fault], others: Iterable[Fault] = ()) -> Graph:
@@ -55,9 +57,9 @@ def _alignments(block: Block, unfolded: Graph, folded: Graph) -> Iterator[tuple[
     readers = (node for name in inner for node in side.network.readers.get(name, ()) if side.on_data_path(node))
     if any(node not in own and node.outputs[0] not in side.first_copy for node in readers):
         return  # another block needs these nodes as they are
-    wrong = [node for node in block.converted_nodes if node.op not in _CARRIERS]
+    wrong = [node for node in block.converted_nodes if node.op not in _UNPAIRED]
     for model in (folded, unfolded):
-        right = [node for node in BlockIndex(model).nodes if node.op not in _CARRIERS]
+        right = [node for node in BlockIndex(model).nodes if node.op not in _UNPAIRED]
         if [node.op for node in right] == [node.op for node in wrong]:
             yield model, list(zip(wrong, right, strict=True))
     layers = ((pair.converted.node, folded.by_name[pair.original.node.name]) for pair in block.linear)
@@ -74,7 +76,7 @@ def _copy_values(draft: Draft, block: Block, right: Graph, model: Graph, pairs: 
         results = block.run_converted(attempt.graph(block.converted))
         enough = bool(pairs) and error_statistics(wanted, results).overall <= block.limit
         if enough and (group := block.wrong_group):
-            enough = block.groups(results).group(group.axis, group.indices).error < group.error / 10
+            enough = mends_group(block, group, results)
     except CannotRun:
         return False
     for old, new in pairs if enough else ():

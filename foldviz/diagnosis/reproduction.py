@@ -11,11 +11,11 @@ from foldviz.diagnosis.causes.overflow import in_float32, overflow
 from foldviz.diagnosis.causes.rounded_weights import Grid, grid_of
 from foldviz.diagnosis.hypotheses import Hypotheses, patch_of
 from foldviz.drift import Block
-from foldviz.drift.measuring import error_statistics, is_finite, numbers
+from foldviz.drift.measuring import Group, error_statistics, is_finite, numbers
 from foldviz.errors import CannotRun
 from foldviz.graph import Array, Graph
 from foldviz.runtime.perturbation import perturbed, perturbed_feeds
-from foldviz.runtime.tolerances import GRID_MARGIN, MARGIN, STEPS_PER_ERROR
+from foldviz.runtime.tolerances import GRID_MARGIN, GROUP_RESIDUAL, MARGIN, STEPS_PER_ERROR
 
 
 def length(arrays: Sequence[Array]) -> float:
@@ -24,6 +24,11 @@ def length(arrays: Sequence[Array]) -> float:
 
 def distance(these: Sequence[Array] | None, those: Sequence[Array] | None) -> float:
     return math.inf if these is None or those is None else math.sqrt(error_statistics(these, those).dd.sum())
+
+
+def mends_group(block: Block, group: Group, results: list[Array]) -> bool:
+    """Whether these results of the block are right in a group of small values that was wrong."""
+    return block.groups(results).group(group.axis, group.indices).error < GROUP_RESIDUAL * group.error
 
 
 class HypothesisTest:

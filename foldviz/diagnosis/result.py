@@ -1,6 +1,5 @@
 """`Diagnosis`: a measurement with its findings and its repaired network."""
 
-import math
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -12,14 +11,15 @@ import numpy as np
 from foldviz.diagnosis import rounding_cost
 from foldviz.diagnosis.causes.collapse import COLLAPSE, collapse
 from foldviz.diagnosis.causes.shared_quantiser import shared_quantisers
+from foldviz.diagnosis.describing import finding_of
 from foldviz.diagnosis.diagnoser import Diagnoser
-from foldviz.diagnosis.faults import Fault, Words
+from foldviz.diagnosis.faults import Fault
 from foldviz.diagnosis.findings import Finding, Findings, with_costliest_marked
 from foldviz.diagnosis.repair import repaired
-from foldviz.drift import Block, Measurement, ModelPair, Outcome
+from foldviz.drift import Measurement, Outcome
 from foldviz.drift.rows import LAYER_COLUMNS
 from foldviz.errors import FoldvizError
-from foldviz.graph import OPAQUE, Graph
+from foldviz.graph import Graph
 from foldviz.progress import one_bar, track
 from foldviz.quantizing.ranges import Ranges
 from foldviz.quantizing.remedies import MAX_GROWTH, Remedies, stored_bytes
@@ -27,7 +27,6 @@ from foldviz.quantizing.sensitivity import Sensitivity
 from foldviz.table import Table, plain
 from foldviz.text import counted, html_text, listed, printable
 
-WORST_CHANNELS = 5
 ROUNDS = 6  # repair is repeated, since putting a block right can push later values out of their quantisers' ranges
 
 
@@ -52,10 +51,10 @@ class Diagnosis(Measurement):
         return Ranges(self.original, self.kept)
 
     @cached_property
-    def costliest(self) -> list[Sensitivity]:
+    def costliest_tensors(self) -> list[Sensitivity]:
         """`sensitivity` under the original's layer names. Without a rounded twin, that of a plain quantisation."""
         if not (self.models.number_type.is_coarse and self.models.is_editable):
-            return self.ranges.costliest
+            return self.ranges.costliest_tensors
         return rounding_cost.in_original(self.sensitivity, self.models)
 
     @cached_property
@@ -76,25 +75,10 @@ class Diagnosis(Measurement):
         remedies = self._requantise if self._is_costly else Remedies
         if self.verdict.same:
             return Findings([], remedies).protecting(self.read_from)
-        models, faults, findings = self.models, self._faults(), []
+        models, faults = self.models, self._faults()
         error = models.output_error() if models.is_editable else None
-        for fault in track(faults, "Measuring each fault", len(faults)):
-            block = fault.blocks[0]
-            names = {node.name for seen in fault.observations for node in seen.nodes}
-            findings.append(
-                Finding(
-                    fault.cause,
-                    self.layer(block.output.original).name,
-                    tuple(sorted(names, key=models.original.position.__getitem__)) or (block.name,),
-                    tuple(dict.fromkeys(node.name for each in fault.blocks for node in each.shown_nodes)),
-                    _worst_channels(block),
-                    *_with_kernels(fault.observations[0].describe(fault), block),
-                    fault.parameters,
-                    None if error is None else (error, _error_without(models, fault, faults)),
-                    models.samples,
-                    fault.observations[0].contrast,
-                )
-            )
+        measured = track(faults, "Measuring each fault", len(faults))
+        findings = [finding_of(self, fault, faults, error) for fault in measured]
         if findings and findings[0].cause == COLLAPSE:
             fix = rounding_cost.best_advice(self.remedies) or findings[0].fix
             findings[0] = replace(findings[0], fix=fix, output_errors=None)  # no single block can be put right
@@ -196,31 +180,3 @@ class Diagnosis(Measurement):
                 names = tuple(node.name for node in nodes or self.blocks[-1].nodes) or (self.layers[-1].name,)
                 row = next((row for row in self.layers if names[0] in row.nodes), self.layers[-1])
                 yield Finding("unknown", row.name, names, (), (), f"{reason[0].upper()}{reason[1:]}.", "", remedy)
-
-
-def _with_kernels(words: Words, block: Block) -> Words:
-    """Where a device runtime computes a layer otherwise than its file defines it, the file may be right."""
-    nodes = [node for node in block.shown_nodes if node in block.models.unconfirmed]
-    if not nodes or any(node.domain == OPAQUE for node in nodes):
-        return words
-    layers = listed(dict.fromkeys(node.title for node in nodes))
-    kernel = f"The runtime's own kernel does not compute {layers} as foldviz reads the file: try another version of it."
-    return words._replace(fix=f"{words.fix} {kernel}")
-
-
-def _worst_channels(block: Block) -> tuple[int, ...]:
-    """Those that carry most of the error."""
-    errors = block.own.dd
-    if not block.exceeds_rounding():  # the error lies in small channels
-        errors = block.own.error**2
-    if len(errors) < 2 or (errors == math.inf).all():
-        return ()
-    worst = np.argsort(-errors, kind="stable")[:WORST_CHANNELS]
-    return tuple(int(channel) for channel in worst if errors[channel] >= 1e-4 * errors.max() and errors[channel])
-
-
-def _error_without(models: ModelPair, fault: Fault, faults: list[Fault]) -> float:
-    try:
-        return models.output_error(repaired(models, [fault], [other for other in faults if other is not fault]))
-    except FoldvizError:
-        return math.inf

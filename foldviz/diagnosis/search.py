@@ -16,11 +16,9 @@ from foldviz.mistakes import CATALOGUE, Mistake
 from foldviz.mistakes.block_index import BlockIndex
 from foldviz.mistakes.mistake import Parameters, fit_positive
 from foldviz.mistakes.patch import Patch
-from foldviz.runtime.tolerances import MAX_RESIDUAL
+from foldviz.runtime.tolerances import CERTAIN, CLEARLY, MAX_RESIDUAL
 
 Known = Sequence[tuple[Mistake, Parameters]]  # what other blocks have shown
-CERTAIN = 1e-3  # once a cause leaves so small a share of the error, no other needs trying
-CLEARLY = 0.7  # one residual is clearly the smaller below this share of the other
 MOST_SITES = 6  # in a longer block, a mistake is tried in all its layers at once only
 FIT_STEPS = 20
 

@@ -67,7 +67,7 @@ class Ranges:
         )
 
     @cached_property
-    def costliest(self) -> list[Sensitivity]:
+    def costliest_tensors(self) -> list[Sensitivity]:
         """In the folded network, as ONNX Runtime quantises it by default."""
         with Quantizer(self._folded, self._batches) as quantizer:
             rows = costliest(quantizer(per_channel=False), self._folded, self._batches)

@@ -1,4 +1,4 @@
-"""The thresholds below which a difference counts as rounding, each with its reason. `drift/` applies them."""
+"""The thresholds for rounding and for accepting a cause, each with its reason. `drift/` and `diagnosis/` apply them."""
 
 import math
 from typing import NamedTuple
@@ -48,6 +48,17 @@ WEIGHT_MARGIN, WEIGHT_FLOOR = 10, 1e-5  # a filter is wrong beyond both so many 
 EQUALISED_DRIFT = 0.02  # equalising moves some tensor and some weight by more than this
 EQUALISED_MISFIT = 0.75  # factors count if they leave at most this share of the weights' squared differences
 REFITTED = 1.5  # times the inherited error: how far a layer that was fitted to make up for it may be off
+
+# Causes
+CERTAIN = 1e-3  # once a cause leaves so small a share of the error, no other needs trying
+CLEARLY = 0.7  # one residual is clearly the smaller below this share of the other
+GROUP_RESIDUAL = 0.1  # an edit must remove nine tenths of the error of a wrong group of small values
+SHARED_RESIDUAL = 0.25  # removing a shared quantiser must remove three quarters of that group's error
+INNER_RESIDUAL = 0.1  # a tensor inside a block is right if it has no more than this share of the block's error
+PATTERN_RESIDUAL = 1e-3  # a pattern describes an error if it leaves no more than this share of its square
+CURVE_STEPS = 20  # a spelt-out activation is within so many steps of its number type from the exact function
+HEAVY_CLIPPING = 8  # clipping is a fault of its own if it costs so many times the quantiser's rounding,
+NARROW_RANGE = 2 / 3  # and the quantiser covers under this share of the values' range
 
 # A device runtime's result against foldviz's own reading of that layer, on the same inputs. A quantised one may be a
 # step off besides.

@@ -164,10 +164,10 @@ class Measurements:
         comparison.ranges = self._ranges
         return self._ranges
 
-    def costliest(self) -> list[Sensitivity]:
+    def costliest_tensors(self) -> list[Sensitivity]:
         self.ranges()
         comparison = self.comparison()
-        return self.runs.need("costliest", "Rounding one tensor at a time", lambda: comparison.costliest)
+        return self.runs.need("costliest", "Rounding one tensor at a time", lambda: comparison.costliest_tensors)
 
     def repaired(self) -> Network:
         return self.runs.need("repaired", "Trying a repair", self.comparison().repaired)

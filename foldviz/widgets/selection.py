@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from foldviz.api.comparison import Comparison
-from foldviz.diagnosis.findings import Finding, costliest
+from foldviz.diagnosis.findings import Finding, with_largest_share
 from foldviz.errors import FoldvizError
 from foldviz.folding import Refusal, Step, Stepper
 from foldviz.folding.timeline import Bookmark
@@ -48,7 +48,7 @@ def layer_of(stepper: Stepper, pattern: Step | Refusal) -> str:
 
 def costliest_finding(result: Comparison, findings: Sequence[Finding]) -> tuple[str, int]:
     """Its layer and worst channel. With no finding, those of the largest error."""
-    if finding := costliest(findings):
+    if finding := with_largest_share(findings):
         layer, channels = sections.main_layer_of(result, finding), finding.channels
     else:
         layer, channels = max(result.layers, key=lambda row: row.error).label, ()

@@ -258,7 +258,7 @@ class ExplorerState(traitlets.HasTraits):
         """Select where the fault is, once the drift is known, unless the user has made a selection."""
         with suppress(Exception):  # it is pending, or the header shows the error
             if self.tab == "int8" and self._awaits_costliest:
-                self.layer, self._awaits_costliest = self.drift.costliest()[0].layer, False
+                self.layer, self._awaits_costliest = self.drift.costliest_tensors()[0].layer, False
             elif self._awaits_finding:
                 self.layer, channel = selection.costliest_finding(self.drift.comparison(), self.drift.findings())
                 self._suggest_channel(channel)

@@ -13,7 +13,7 @@ INPUTS = np.random.default_rng(0).normal(size=(8, 3, 8, 8)).astype("f")
 @pytest.fixture(scope="module")
 def repvgg():
     m = Model()
-    x = m.op("Relu", m.bn(m.conv(m.input("N", 3, 8, 8), 3, 8), 8))
+    x = m.op("Relu", m.bn(m.conv(m.input(2, 3, 8, 8, dynamic=True), 3, 8), 8))
     branches = [m.bn(m.conv(x, 8, 8, size, pads=[size // 2] * 4), 8) for size in (3, 1)]
     return m.proto(m.conv(m.op("Relu", m.op("Sum", *branches, m.bn(x, 8))), 8, 4))
 

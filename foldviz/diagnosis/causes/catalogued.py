@@ -3,7 +3,7 @@
 import math
 from typing import Self, cast
 
-from foldviz.diagnosis.faults import Errors, Fault, Observation, Words, joined
+from foldviz.diagnosis.faults import Errors, Fault, Observation, Words, error_change, joined
 from foldviz.diagnosis.hypotheses import Hypothesis
 from foldviz.drift import Block
 from foldviz.mistakes import CATALOGUE
@@ -37,14 +37,13 @@ class Catalogued(Observation):
         return mistake.sentence(Patch(self.block.models.original.block_index), site, parameters)
 
     def evidence(self) -> str:
-        before, after = self.errors or (0, 0)
-        change = f"falls from {before:.1e} to" if math.isfinite(before) else "is then"
+        before, _ = self.errors or (0, 0)
         made = f"Making this mistake in the original's '{self.block.name}' reproduces the converted block"
         own = self.block.own_error
         apart = f"With any clipping and other faults, the block's own error is {own:.1e}."
         same = f"{own:.1e}" == f"{before:.1e}" or not math.isfinite(own)
         subject = "its own error" if same else "their difference"
-        return joined(f"{made}: {subject} {change} {f'{after:.1e}' if after else 0}.", "" if same else apart)
+        return joined(f"{made}: {subject} {error_change(self.errors)}.", "" if same else apart)
 
 
 class InWeights(Catalogued):

@@ -10,11 +10,9 @@ from foldviz.diagnosis.causes.catalogued import Catalogued
 from foldviz.drift import Block
 from foldviz.graph import Array, Draft, Editor, Graph, Node
 from foldviz.runtime.perturbation import clamp
-from foldviz.runtime.tolerances import STEPS_PER_ERROR
+from foldviz.runtime.tolerances import HEAVY_CLIPPING, NARROW_RANGE, STEPS_PER_ERROR
 from foldviz.text import percent
 
-# Clipping is a fault of its own if it costs HEAVY times the rounding, and the range covers under NARROW of the values'.
-HEAVY, NARROW = 8, 2 / 3
 _RECTIFIERS = ("Relu", "Clip", "HardSwish", "HardSigmoid")  # the last two hold a Clip when they are spelled out
 
 
@@ -34,7 +32,7 @@ class Clipping(NamedTuple):
     @property
     def is_heavy(self) -> bool:
         (low, high), (least, most) = self.quantiser.range, self.reach
-        return self.cost > HEAVY and min(high, most) - max(low, least) < NARROW * (most - least)
+        return self.cost > HEAVY_CLIPPING and min(high, most) - max(low, least) < NARROW_RANGE * (most - least)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

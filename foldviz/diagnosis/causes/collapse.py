@@ -10,7 +10,7 @@ from foldviz.drift import Block, LinearPair
 from foldviz.text import listed
 
 COLLAPSE = "rounding-collapse"
-COSTLIEST = 0.6  # it names the blocks that together have this share of all squared own errors
+NAMED_SHARE = 0.6  # it names the blocks that together have this share of all squared own errors
 
 
 class Collapsed(Observation):
@@ -28,7 +28,7 @@ class Collapsed(Observation):
 
 def collapse(ranking: Sequence[Block]) -> Fault:
     shares = np.cumsum([block.own_error**2 for block in ranking])
-    blocks = list(ranking[: int(np.searchsorted(shares, COSTLIEST * shares[-1])) + 1])
+    blocks = list(ranking[: int(np.searchsorted(shares, NAMED_SHARE * shares[-1])) + 1])
     return Fault([Collapsed(COLLAPSE, block, block.nodes) for block in blocks], blocks=blocks)
 
 

@@ -1,6 +1,5 @@
 """A general cause: the smallest edit that makes the block agree."""
 
-import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -11,7 +10,7 @@ from foldviz.diagnosis.edits.form import SHUFFLES
 from foldviz.diagnosis.edits.rewriting import splice
 from foldviz.diagnosis.edits.search import plainest_edit, smallest_edit
 from foldviz.diagnosis.edits.trial import Correction, Trial
-from foldviz.diagnosis.faults import Fault, Observation, Words
+from foldviz.diagnosis.faults import Fault, Observation, Words, error_change
 from foldviz.diagnosis.hypotheses import Hypotheses
 from foldviz.diagnosis.reproduction import HypothesisTest
 from foldviz.drift import Block
@@ -36,16 +35,19 @@ class Edited(Observation):
     def contrast(self) -> Contrast | None:
         return self.correction.contrast
 
+    @property
+    def may_be_coincidence(self) -> bool:
+        """Other values in two distant layers need have no common origin, as the same setting or order has."""
+        return self.cause == "weights-differ"
+
     def describe(self, fault: Fault) -> Words:
-        before, after = self.errors or (0, 0)
-        change = f"falls from {before:.1e} to" if math.isfinite(before) else "is then"
         edit = "Putting only this right in the converted" if self.correction.twin else "Making this change in the"
-        evidence = f"{edit} block '{self.block.name}' makes both agree: their difference {change} "
+        evidence = f"{edit} block '{self.block.name}' makes both agree: their difference {error_change(self.errors)}."
         explanation = self.correction.explanation
         if len(fault.observations) > 1 or self.name not in explanation:
             explanation = fault.located(explanation, lower=False)
         fix = self.correction.fix + " Do the same in the other places." * (len(fault.observations) > 1)
-        return Words(capitalised(explanation), f"{evidence}{f'{after:.1e}' if after else 0}.", fix)
+        return Words(capitalised(explanation), evidence, fix)
 
     def repair(self, draft: Draft) -> bool:
         twin = self.correction.twin

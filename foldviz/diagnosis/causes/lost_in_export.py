@@ -17,7 +17,7 @@ class LostInExport(Observation):
         )
 
     def repair(self, draft: Draft) -> bool:
-        return True  # no graph has what was lost, so the block stays
+        return True  # no graph computes the lost part, so the block is left as it is
 
 
 def lost_in_export(block: Block) -> Observation | None:

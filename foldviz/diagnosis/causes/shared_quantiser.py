@@ -8,9 +8,9 @@ from foldviz.diagnosis.faults import Fault, Observation, Words
 from foldviz.drift import Block, ModelPair
 from foldviz.drift.judge.outputs import collapsed_outputs
 from foldviz.drift.measuring import Group
+from foldviz.runtime.tolerances import SHARED_RESIDUAL
 
 SHARED = "quantiser-shared-by-ranges"
-MAX_LEFT = 0.25  # removing the block's quantisers must remove three quarters of the group's error
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -50,7 +50,7 @@ def _in_block(block: Block) -> SharedQuantiser | None:
         return None
     for group in block.groups(block.run_converted()).collapsed(block.output.axis, block.number_type):
         without = block.groups(block.run_converted(plain)).group(group.axis, group.indices).error
-        if without < MAX_LEFT * group.error and block.own_error < block.number_type.collapse_limit:
+        if without < SHARED_RESIDUAL * group.error and block.own_error < block.number_type.collapse_limit:
             coarsest = max(quantisers(block), key=lambda each: each.step)
             return SharedQuantiser(SHARED, block, block.nodes, quantiser=coarsest, small=group, error_without=without)
     return None

@@ -13,6 +13,7 @@ from foldviz.drift.matching.canonical_graph import ROUNDERS
 from foldviz.errors import CannotRun
 from foldviz.graph import Array
 from foldviz.graph.tensor import float_range, is_float
+from foldviz.runtime.tolerances import CURVE_STEPS
 
 INPUTS = np.concatenate([[-30.0], np.arange(-128, 129) / 16, [30.0]])  # exact in float16; the ends show a cap
 _SIGNS = {"Add": "+", "Sub": "−", "Mul": "·", "Div": "/", "Pow": "^"}
@@ -68,7 +69,7 @@ def curve_of(form: Form, activation: Operation) -> Curve | None:
     other = "tanh approximation" if any(node.op == "Erf" for node in activation.nodes) else "exact"
     fused = activation.head.op.endswith("Gelu")
     error, name = min((_gap(values, known), name) for name, known in _known(values) if fused or other not in name)
-    if error < 20 * float_range(dtype).epsilon:
+    if error < CURVE_STEPS * float_range(dtype).epsilon:
         return Curve(name, values, True)
     bends = any(node.op.endswith(("lu", "Clip", "Sigmoid", "Swish", "Erf", "Softplus")) for node in activation.nodes)
     return Curve(_formula(form, activation, activation.output), values, bends)

@@ -6,13 +6,13 @@ from functools import partial
 from itertools import chain
 
 from foldviz.diagnosis.edits.candidates.activations import absorbed_relu, other_activation
+from foldviz.diagnosis.edits.candidates.batchnorms import batch_statistics, folded_across_activation
 from foldviz.diagnosis.edits.candidates.operators import (
     added_operator,
     missing_operator,
     other_operator,
     repeated_activation,
 )
-from foldviz.diagnosis.edits.candidates.particular import batch_statistics, folded_across_activation
 from foldviz.diagnosis.edits.candidates.settings import other_settings
 from foldviz.diagnosis.edits.candidates.wiring import (
     exchanged_layers,

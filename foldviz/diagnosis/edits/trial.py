@@ -8,7 +8,7 @@ from foldviz.diagnosis.causes.clipping import unclipped
 from foldviz.diagnosis.contrast import Contrast
 from foldviz.diagnosis.edits.form import Form
 from foldviz.diagnosis.hypotheses import Hypotheses, patch_of
-from foldviz.diagnosis.reproduction import HypothesisTest, distance, length
+from foldviz.diagnosis.reproduction import HypothesisTest, distance, length, mends_group
 from foldviz.drift.blocks.rounding_error import Perturbation
 from foldviz.errors import FoldvizError
 from foldviz.graph import Array, Graph, Node, Port
@@ -95,7 +95,7 @@ class Trial:
             agree = residual < MAX_RESIDUAL * self.error
         else:  # large values hide the error, so the small ones decide
             moved = [x + (y - z) for x, y, z in zip(block.reference(), those, these, strict=True)]
-            agree = block.groups(moved).group(group.axis, group.indices).error < group.error / 10
+            agree = mends_group(block, group, moved)
         if agree:
             self.residual = residual
         return agree

@@ -17,7 +17,7 @@ def panel(page: Page) -> Html:
     costs: list[Sensitivity] = []
     ranking: Html | None = tag("p.muted", "Rounding one tensor at a time…")
     with suppress(Pending):
-        costs = state.drift.costliest()
+        costs = state.drift.costliest_tensors()
         own = result.models.number_type.is_coarse and result.converted_graph
         whose = "in the converted network" if own else "once the folded network is quantised, with one scale per weight"
         ranking = rounding.sensitivity(costs, f"The output error with only this rounded, {whose}.", state.layer)

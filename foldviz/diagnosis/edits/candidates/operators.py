@@ -7,7 +7,7 @@ from itertools import combinations, product
 from typing import NamedTuple
 
 from foldviz.diagnosis.contrast import Contrast
-from foldviz.diagnosis.edits.candidates.particular import training_mode
+from foldviz.diagnosis.edits.candidates.batchnorms import training_mode
 from foldviz.diagnosis.edits.candidates.settings import value_text
 from foldviz.diagnosis.edits.form import CARRIERS, MOVERS, SHUFFLES, Form
 from foldviz.diagnosis.edits.operations import Operation

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from foldviz.diagnosis.contrast import Contrast
-from foldviz.diagnosis.edits.candidates.particular import training_mode
+from foldviz.diagnosis.edits.candidates.batchnorms import training_mode
 from foldviz.diagnosis.edits.candidates.weights import weight_correction
 from foldviz.diagnosis.edits.form import MOVERS
 from foldviz.diagnosis.edits.operations import Operation
@@ -23,7 +23,7 @@ MOST_LISTED = 8  # an operand with more values is a weight
 _SIZES = ("scales", "roi")  # floats that are settings, and no weights
 
 
-class Change(NamedTuple):
+class SettingChange(NamedTuple):
     one: Operation
     other: Operation
     name: str
@@ -66,31 +66,31 @@ def other_settings(pairing: Pairing) -> Iterator[Correction]:
         yield replace(first, explanation=explanation, fix=" ".join([first.fix, *(each.fix for each in more)]))
 
 
-def _groups(pairing: Pairing) -> Iterator[list[Change]]:
+def _groups(pairing: Pairing) -> Iterator[list[SettingChange]]:
     """One operation's changes, then each alone, then the same change in several operations, and then all."""
-    pairs = [[Change(*pair, name) for name in pairing.differing(*pair)] for pair in pairing.changed]
-    likeliest: list[Change] = []
+    pairs = [[SettingChange(*pair, name) for name in pairing.differing(*pair)] for pair in pairing.changed]
+    likeliest: list[SettingChange] = []
     for changes in pairs:
         if not any(each.one is other.one or each.other is other.other for each in changes[:1] for other in likeliest):
             likeliest += changes
-    alike: dict[Hashable, list[Change]] = defaultdict(list)
+    alike: dict[Hashable, list[SettingChange]] = defaultdict(list)
     for change in likeliest:
         alike[change.name, change.is_weight or change.texts].append(change)
     singles = ([change] for changes in pairs for change in changes)
     yield from map(list, dict.fromkeys(tuple(g) for g in (*pairs, *singles, *alike.values(), likeliest) if g))
 
 
-def _copied(pairing: Pairing, changes: Sequence[Change]) -> Graph:
+def _copied(pairing: Pairing, changes: Sequence[SettingChange]) -> Graph:
     draft = pairing.twin.draft()
     for other in dict.fromkeys(change.other for change in changes):
         other.write(draft, pairing.twin, {c.name: c.one.settings[c.name].value for c in changes if c.other is other})
     return draft.graph()
 
 
-def _correction(pairing: Pairing, changes: list[Change], twin: Graph) -> Correction:
+def _correction(pairing: Pairing, changes: list[SettingChange], twin: Graph) -> Correction:
     plain = [change for change in changes if not change.is_weight]
     if not plain:
-        return weight_correction(pairing, [tuple(change) for change in changes], twin)  # type: ignore[misc]
+        return weight_correction(pairing, changes, twin)
     one, other, name = plain[0]
     if any(change.name == "training_mode" for change in plain):
         return training_mode(one.head, twin, in_twin=bool(other.settings["training_mode"].value))

@@ -1,4 +1,4 @@
-"""Two mistakes that have a name of their own, and are made in the original's block to reproduce the converted one."""
+"""Training mode, and a BatchNorm on the other side of an activation. Both are reproduced in the original's block."""
 
 from collections.abc import Iterator
 from functools import partial
