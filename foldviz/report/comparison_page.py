@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from foldviz.diagnosis.findings import Finding, costliest
+from foldviz.diagnosis.findings import Finding, with_largest_share
 from foldviz.diagnosis.result import Diagnosis
 from foldviz.drawing import draw
 from foldviz.drawing.heat import Heat
@@ -37,7 +37,7 @@ def page(result: Diagnosis, classes: Sequence[str]) -> str:
     found = () if result.verdict.same else result.findings
     _ = result.ranking  # measures the own errors, with a progress bar
     own = {row.name: row.own_error for row in result.layers}
-    first = sections.main_layer_of(result, worst) if (worst := costliest(found)) else ""
+    first = sections.main_layer_of(result, worst) if (worst := with_largest_share(found)) else ""
     inexact = getattr(result.converted, "inexact", ())
     detailed, ranked = _detailed(result, found, own), result.channels
     plotted = {row.label for row in detailed}

@@ -37,3 +37,9 @@ def test_an_equalised_twin_is_blamed_only_for_its_fault(repvgg):
     twin = fv.equalize(fv.load(repvgg), INPUTS).to_onnx()
     result = fv.compare(repvgg, edited(twin, "conv4", 2, np.zeros_like), INPUTS)
     assert [(finding.cause, finding.layer) for finding in result.findings] == [("conv-bias-dropped", "conv4")]
+
+
+def test_one_layer_that_fits_no_factors_does_not_hide_the_equalising(repvgg):
+    twin = fv.equalize(fv.load(repvgg), INPUTS).to_onnx()
+    result = fv.compare(repvgg, edited(twin, "conv4", 1, lambda weight: weight[:, ::-1].copy()), INPUTS)
+    assert [finding.layer for finding in result.findings] == ["conv4"]

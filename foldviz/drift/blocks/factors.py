@@ -41,7 +41,8 @@ def with_factors(models: ModelPair) -> list[Boundary]:
 
 def _from_weights(matching: Matching, channels: ChannelGroups) -> Array | None:
     partners, factors = _twin_weights(matching), np.full(channels.count, np.nan)
-    factors[FIXED], with_them, without = 1, 0.0, 0.0
+    factors[FIXED] = 1
+    misfits: list[tuple[float, float]] = []  # of each layer, with its inputs' factors and without them
     for name, layer in channels.layers.items():
         inputs, outputs = channels.shared[layer.inputs], channels.shared[layer.outputs]
         filters, theirs = layer.filters(), partners.get(name, _namesake(matching, layer))
@@ -51,10 +52,15 @@ def _from_weights(matching: Matching, channels: ChannelGroups) -> Array | None:
         scaled = filters * np.nan_to_num(factors[inputs], nan=1).reshape(layer.kernel.groups, 1, -1, 1)
         fitted, misfit = _row_factors(scaled.reshape(theirs.shape), theirs)
         if filters.shape[2] > 1:  # a depthwise layer fits any factors
-            with_them += misfit
-            without += _row_factors(filters.reshape(theirs.shape), theirs)[1]
+            misfits.append((misfit, _row_factors(filters.reshape(theirs.shape), theirs)[1]))
         factors[outputs] = np.where(np.isnan(factors[outputs]), fitted, factors[outputs])
-    return factors if with_them < EQUALISED_MISFIT * without and without > EQUALISED_DRIFT**2 else None
+    # A layer with a fault fits neither way, and may outweigh all the others.
+    return factors if _are_taken_back(misfits) or _are_taken_back(sorted(misfits)[:-1]) else None
+
+
+def _are_taken_back(misfits: list[tuple[float, float]]) -> bool:
+    with_them, without = (sum(each[side] for each in misfits) for side in (0, 1))
+    return with_them < EQUALISED_MISFIT * without and without > EQUALISED_DRIFT**2
 
 
 def _row_factors(own: Array, theirs: Array) -> tuple[Array, float]:
