@@ -86,7 +86,7 @@ class Comparison(Diagnosis):
         from foldviz import plots
 
         if layer is None:
-            if not (rounded := [row for row in self.costliest if kind in (None, row.kind)]):
+            if not (rounded := [row for row in self.costliest_tensors if kind in (None, row.kind)]):
                 raise FoldvizError(
                     f"No {kind or 'tensor'} is rounded here. Name a layer, and 'activation' or 'weight'."
                 )

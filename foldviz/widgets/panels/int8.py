@@ -17,7 +17,7 @@ def panel(page: Page) -> Html:
     costs: list[Sensitivity] = []
     ranking: Html | None = tag("p.muted", "Rounding one tensor at a time…")
     with suppress(Pending):
-        costs = state.drift.costliest()
+        costs = state.drift.costliest_tensors()
         plain = "once the folded network is quantised, with one scale per weight"
         whose = "in the converted network" if result.has_sensitivity else plain
         ranking = rounding.sensitivity(costs, f"The output error with only this rounded, {whose}.", state.layer)
