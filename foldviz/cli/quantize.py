@@ -11,7 +11,7 @@ from foldviz.errors import FoldvizError
 from foldviz.folding import Stepper
 from foldviz.formats.saving import destination
 from foldviz.quantizing.equalizing import equalize
-from foldviz.quantizing.quantizer import quantize
+from foldviz.quantizing.quantizer import RUINED, quantize
 from foldviz.runtime.data.source_files import data_files
 from foldviz.saving import require_writable
 from foldviz.text import counted, listed, percent
@@ -49,6 +49,7 @@ def _quantized(network: Network, data: Any, arguments: Namespace) -> Result:
     paragraphs = [
         f"{network.name}: the 8-bit outputs differ by {percent(error)} (relative L2) on {counted(samples, 'sample')}. "
         f"Without equalising and refitting, they differ by {percent(plain)}.",
+        "That ruins them. With --max-error, the tensors that need it stay in float." * (error > RUINED),
         f"Left in float: nodes_to_exclude={excluded}" if excluded else "",
     ]
     return Network.of(result), facts, paragraphs

@@ -42,7 +42,7 @@ class Diagnosis(Measurement):
     @cached_property
     def remedies(self) -> Remedies:
         """Where int8 rounding has a cost: the ways to quantise again that were tried and lower it, the best first."""
-        return self._requantise() if self._is_costly else Remedies()
+        return (self._requantise() if self._is_costly else Remedies()).protecting(self.read_from)
 
     @cached_property
     @one_bar()

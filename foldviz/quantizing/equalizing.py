@@ -28,7 +28,7 @@ def equalize(network: AnyGraph | Stepper[AnyGraph], inputs: Any = None, per_chan
     """
     stepper = network if isinstance(network, Stepper) else Stepper(network, target="onnx")
     require_float(stepper.original, "equalised")
-    if stepper.network.source.format in ("caffe", "darknet"):
+    if stepper.network.source.format in ("caffe", "darknet", "ncnn"):
         raise FoldvizError('Equalising adds nodes that only ONNX can store. Make the Stepper with target="onnx".')
     batches = None if inputs is None else draw_batches(stepper.original, inputs)
     folded = stepper.finish()

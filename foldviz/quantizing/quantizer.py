@@ -32,6 +32,7 @@ from foldviz.quantizing.widening import (
 from foldviz.runtime.data.feeds import Feeds, rows_in
 
 EXCLUDED = "foldviz.nodes_to_exclude"  # the key in the model's metadata
+RUINED = 0.5  # with a larger output error, the user is told of max_error
 
 
 class Quantized(NamedTuple):

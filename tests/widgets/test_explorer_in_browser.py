@@ -112,12 +112,14 @@ def test_double_clicks_typing_and_a_restart(lab):
     page.get_by_label("network file").fill("other.onnx")
     expect(page.get_by_role("button", name="Overwrite")).to_be_hidden()
 
+    assert not notebook.errors
     page.evaluate("async () => { await jupyterapp.shell.currentWidget.sessionContext.restartKernel(); }")
     expect(page.get_by_alt_text("The graph")).to_be_visible()
     expect(page.locator(".fx-explorer")).to_be_hidden()
     notebook.save()
     assert [output.data for output in nbformat.read(notebook.path, 4).cells[1].outputs] == [{}]
-    assert not notebook.errors
+    # A kernel that is shutting down may send half a message, of which JupyterLab itself complains.
+    assert not [error for error in notebook.errors if not error.startswith("Kernel message validation error")]
     notebook.close()
 
 

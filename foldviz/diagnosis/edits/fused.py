@@ -42,7 +42,7 @@ class Speller:
         return self.form.required(tensor)
 
 
-def spelt_out(form: Form, other: Form | None = None) -> Graph:
+def unfused(form: Form, other: Form | None = None) -> Graph:
     """For comparing with the `other` side, which it follows where it can; or without one, for an older opset."""
     layers = [node for node in other.nodes if node.op in ("MatMul", "Gemm")] if other else []
     speller = Speller(form, sum(other.constant(node.inputs[1]) is not None for node in layers if other) < 3)

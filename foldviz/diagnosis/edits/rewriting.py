@@ -6,7 +6,7 @@ from contextlib import suppress
 import onnx
 
 from foldviz.diagnosis.edits.form import Form
-from foldviz.diagnosis.edits.fused import spelt_out
+from foldviz.diagnosis.edits.fused import unfused
 from foldviz.drift.matching.opsets import at_opset, is_same_at
 from foldviz.errors import CannotRun, FoldvizError
 from foldviz.graph import Draft, Graph, Node, Port, Tensor
@@ -33,7 +33,7 @@ def for_opset(form: Form, opset: int) -> Graph:
     """In standard operators of that opset. ONNX's converter cannot take back those that an older one lacks."""
     graph = form.graph
     if any(node.domain or not onnx.defs.has(node.op, opset) for node in graph.nodes):
-        graph = spelt_out(form)
+        graph = unfused(form)
     with suppress(FoldvizError):  # most versions only add number types, and every graft is run before it is kept
         return graph if is_same_at(graph, opset) else at_opset(graph, opset)
     return graph

@@ -21,7 +21,7 @@ from foldviz.diagnosis.edits.candidates.wiring import (
     swapped_operands,
 )
 from foldviz.diagnosis.edits.form import Form
-from foldviz.diagnosis.edits.fused import spelt_out
+from foldviz.diagnosis.edits.fused import unfused
 from foldviz.diagnosis.edits.pairing import Pairing
 from foldviz.diagnosis.edits.trial import Correction, Trial
 from foldviz.diagnosis.reproduction import distance, length
@@ -75,7 +75,7 @@ def _spelt_out(form: Form, other: Form | None = None) -> Form:
     """The form itself, unless it has fused operators and their spelling computes the same."""
     block = form.block
     with suppress(CannotRun, ValueError, IndexError):  # a variant of an operator that its spelling does not cover
-        if (graph := spelt_out(form, other)) is not form.graph:
+        if (graph := unfused(form, other)) is not form.graph:
             results = block.run(form.graph, form.feeds)
             if distance(results, block.run(graph, form.feeds)) <= block.limit * length(results):
                 return Form(block, graph, form.feeds)
