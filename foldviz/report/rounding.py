@@ -33,5 +33,5 @@ def sensitivity(rows: Sequence[Sensitivity], caption: str, selected: str = "") -
         )
         return row(*cells, tabindex=0, aria_selected=each.layer == selected, **action("select", layer=each.layer))
 
-    listing = table(("layer", "tensor", "error", "share"), map(line, rows[:MAX_ROWS]), "numbers")
+    listing = table(("layer", "tensor", "error", "share"), map(line, rows[:MAX_ROWS]), "numbers.below-plots")
     return join(tag("h3", "The costliest tensors"), tag("p.muted", caption), listing)
