@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -51,9 +52,13 @@ def binary(builder: DeployedBuilder, function: str, x: Value, y: Value) -> Value
     if function == "FloorDiv":
         quotient = builder.elementwise("Div", x, y)
         return unary(builder, quotient, "Floor" if builder.dtype(x).kind == "f" else "")
-    if builder.dtype(x) != builder.dtype(y):
-        y = builder.cast(y, builder.dtype(x))
-    return builder.elementwise(function, x, y)
+    return builder.elementwise(function, x, builder.as_type(y, builder.dtype(x)))
+
+
+def eltwise(builder: DeployedBuilder, op: str, values: Sequence[Value], factors: Sequence[float] | None) -> Value:
+    """Caffe's layer, which scales each operand first."""
+    terms = zip(values, factors or [1] * len(values), strict=True)
+    return reduce(partial(builder.apply, op), [unary(builder, x, "Affine", factor) for x, factor in terms])
 
 
 def add_functions(table: Table, unaries: str, binaries: str = "") -> None:
@@ -230,7 +235,8 @@ def reshape(builder: DeployedBuilder, x: Value, shape: Value | Sequence[int]) ->
             builder.assume(result.name, [None] * rank, builder.dtype(x))
         return result
     sizes = builder.numbers(shape) if isinstance(shape, Value) else list(shape)
-    if x.constant and 0 not in sizes and builder.grids.get(x.name, (np.ones(1),))[0].size == 1:
+    per_channel = x.name in builder.grids and builder.grids[x.name].scale.size > 1  # its scales need their axis
+    if x.constant and 0 not in sizes and not per_channel:
         return x.reshaped(sizes)
     return builder.apply("Reshape", x, integers(sizes))
 

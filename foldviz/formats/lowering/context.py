@@ -23,7 +23,7 @@ class Lowering(NamedTuple, Generic[C]):
 class LoweringTable(dict[str, Lowering[C]]):
     """A format's lowerings by type of layer. `kinds` and `options` are names separated by spaces."""
 
-    def add(self, kinds: str, function: Callable[[LayoutBuilder, C], Any], options: str = "", **details: Any) -> None:
+    def add(self, kinds: str, function: Callable[[Any, C], Any], options: str = "", **details: Any) -> None:
         self.update(dict.fromkeys(kinds.split(), Lowering(function, frozenset(options.split()), details)))
 
     def register(self, kinds: str, options: str = "", **details: Any) -> Callable[[F], F]:

@@ -74,7 +74,9 @@ def _convolution(b: DeployedBuilder, ctx: Context) -> Value:
     weight, bias = (_kernel(b, ctx, shape), ctx.weight("bias")) if has_own else (ctx.inputs[1], ctx.given(2))
     extra = (ctx.attr("outPads", None) or [0, 0]) if transposed else None
     x = layers.convolution(ctx, weight, bias, _pair(ctx, "stride"), _pair(ctx, "dilate"), _pads(ctx), group, extra)
-    return layers.unary(b, x, "Clip", 0, 6) if ctx.attr("relu6") else layers.unary(b, x, "Relu" * ctx.attr("relu"))
+    if ctx.attr("relu6"):
+        return layers.unary(b, x, "Clip", 0, 6)
+    return layers.unary(b, x, "Relu") if ctx.attr("relu") else x
 
 
 @LOWERINGS.register("InnerProduct")
@@ -113,11 +115,7 @@ def _binary(b: DeployedBuilder, ctx: Context) -> Value:
 
 @LOWERINGS.register("Eltwise")
 def _eltwise(b: DeployedBuilder, ctx: Context) -> Value:
-    factors = ctx.attr("coeff", None) or [1] * len(ctx.inputs)
-    result, *rest = (layers.unary(b, x, "Affine", factor) for x, factor in zip(ctx.inputs, factors, strict=True))
-    for x in rest:
-        result = b.apply(("Mul", "Add", "Max", "Sub")[ctx.attr("type")], result, x)
-    return result
+    return layers.eltwise(b, ("Mul", "Add", "Max", "Sub")[ctx.attr("type")], ctx.inputs, ctx.attr("coeff", None))
 
 
 @LOWERINGS.register("LayerNorm")
@@ -225,40 +223,38 @@ def _axes(ctx: Context) -> list[int]:
     return ctx.attr("squeezeDims", None) or (ctx.numbers(1) if ctx.given(1) else [])
 
 
-def _add(kinds: str, function: Any) -> None:
-    LOWERINGS.add(kinds, function)
-
-
-_add("UnaryOp", lambda b, ctx: layers.unary(b, ctx.input, _UNARY[ctx.attr("opType")]))
-_add("ReLU", lambda b, ctx: layers.unary(b, ctx.input, "LeakyRelu", ctx.attr("slope", 0)))
-_add("ReLU6", lambda b, ctx: layers.unary(b, ctx.input, "Clip", ctx.attr("minValue", 0), ctx.attr("maxValue", 6)))
-_add("ELU", lambda b, ctx: layers.unary(b, ctx.input, "Elu", ctx.attr("alpha")))
-_add("PReLU", lambda b, ctx: layers.prelu(b, ctx.input, ctx.weight("slope")))
-_add("Scale", lambda b, ctx: layers.scaled(b, ctx.input, *map(ctx.weight, ctx.op.stored)))
-_add("Softmax", lambda b, ctx: layers.along(b, "Softmax", ctx.input, ctx.attr("axis")))
-_add("Concat", lambda b, ctx: b.concat(ctx.inputs, ctx.attr("axis", 0)))
-_add("Reshape", lambda b, ctx: layers.reshape(b, ctx.input, ctx.given(1) or ctx.attr("dims")))
-_add("Permute Transpose", lambda b, ctx: b.transposed(ctx.input, ctx.attr("dims", None) or ctx.numbers(1)))
-_add("Squeeze", lambda b, ctx: layers.squeeze(b, ctx.input, _axes(ctx)))
-_add("Unsqueeze", lambda b, ctx: b.apply("Unsqueeze", ctx.input, integers(_axes(ctx))))
-_add("ExpandDims", lambda b, ctx: b.apply("Unsqueeze", ctx.input, integers(_axes(ctx) or [ctx.attr("axis")])))
-_add(
+LOWERINGS.add("UnaryOp", lambda b, ctx: layers.unary(b, ctx.input, _UNARY[ctx.attr("opType")]))
+LOWERINGS.add("ReLU", lambda b, ctx: layers.unary(b, ctx.input, "LeakyRelu", ctx.attr("slope", 0)))
+LOWERINGS.add(
+    "ReLU6", lambda b, ctx: layers.unary(b, ctx.input, "Clip", ctx.attr("minValue", 0), ctx.attr("maxValue", 6))
+)
+LOWERINGS.add("ELU", lambda b, ctx: layers.unary(b, ctx.input, "Elu", ctx.attr("alpha")))
+LOWERINGS.add("PReLU", lambda b, ctx: layers.prelu(b, ctx.input, ctx.weight("slope")))
+LOWERINGS.add("Scale", lambda b, ctx: layers.scaled(b, ctx.input, *map(ctx.weight, ctx.op.stored)))
+LOWERINGS.add("Softmax", lambda b, ctx: layers.along(b, "Softmax", ctx.input, ctx.attr("axis")))
+LOWERINGS.add("Concat", lambda b, ctx: b.concat(ctx.inputs, ctx.attr("axis", 0)))
+LOWERINGS.add("Reshape", lambda b, ctx: layers.reshape(b, ctx.input, ctx.given(1) or ctx.attr("dims")))
+LOWERINGS.add("Permute Transpose", lambda b, ctx: b.transposed(ctx.input, ctx.attr("dims", None) or ctx.numbers(1)))
+LOWERINGS.add("Squeeze", lambda b, ctx: layers.squeeze(b, ctx.input, _axes(ctx)))
+LOWERINGS.add("Unsqueeze", lambda b, ctx: b.apply("Unsqueeze", ctx.input, integers(_axes(ctx))))
+LOWERINGS.add("ExpandDims", lambda b, ctx: b.apply("Unsqueeze", ctx.input, integers(_axes(ctx) or [ctx.attr("axis")])))
+LOWERINGS.add(
     "Gather GatherV2",
     lambda b, ctx: layers.gather(b, ctx.input, ctx.inputs[1], ctx.numbers(2)[0] if ctx.given(2) else 0),
 )
-_add("Pack", lambda b, ctx: layers.stack(b, ctx.inputs, ctx.attr("axis")))
-_add("Unpack", lambda b, ctx: layers.unstack(b, ctx.input, ctx.attr("axis"), len(ctx.op.outputs)))
-_add("Tile", lambda b, ctx: b.apply("Tile", ctx.input, b.indices(ctx.inputs[1])))
-_add("BroadcastTo", lambda b, ctx: b.apply("Expand", ctx.input, b.indices(ctx.inputs[1])))
-_add("Fill", lambda b, ctx: b.apply("Expand", ctx.inputs[1], b.indices(ctx.input)))
-_add("Range", lambda b, ctx: b.apply("Range", *ctx.inputs))
-_add("Select", lambda b, ctx: b.apply("Where", b.cast(ctx.input, np.dtype(bool)), *ctx.inputs[1:]))
-_add("Cast", lambda b, ctx: b.cast(ctx.input, np.dtype(TYPES[ctx.attr("dstT")])))
-_add("Reverse", lambda b, ctx: layers.sliced(b, ctx.input, [-1], [-layers.END], ctx.numbers(1), [-1]))
-_add("Rank", lambda b, ctx: layers.constant(ctx.op.name, ctx.rank, np.int32))
-_add("Size", lambda b, ctx: layers.constant(ctx.op.name, math.prod(ctx.sizes), np.int32))
-_add("ArgMax ArgMin", lambda b, ctx: layers.arg_extreme(ctx, ctx.kind, ctx.attr("axis")))
-_add(
+LOWERINGS.add("Pack", lambda b, ctx: layers.stack(b, ctx.inputs, ctx.attr("axis")))
+LOWERINGS.add("Unpack", lambda b, ctx: layers.unstack(b, ctx.input, ctx.attr("axis"), len(ctx.op.outputs)))
+LOWERINGS.add("Tile", lambda b, ctx: b.apply("Tile", ctx.input, b.indices(ctx.inputs[1])))
+LOWERINGS.add("BroadcastTo", lambda b, ctx: b.apply("Expand", ctx.input, b.indices(ctx.inputs[1])))
+LOWERINGS.add("Fill", lambda b, ctx: b.apply("Expand", ctx.inputs[1], b.indices(ctx.input)))
+LOWERINGS.add("Range", lambda b, ctx: b.apply("Range", *ctx.inputs))
+LOWERINGS.add("Select", lambda b, ctx: b.apply("Where", b.cast(ctx.input, np.dtype(bool)), *ctx.inputs[1:]))
+LOWERINGS.add("Cast", lambda b, ctx: b.cast(ctx.input, np.dtype(TYPES[ctx.attr("dstT")])))
+LOWERINGS.add("Reverse", lambda b, ctx: layers.sliced(b, ctx.input, [-1], [-layers.END], ctx.numbers(1), [-1]))
+LOWERINGS.add("Rank", lambda b, ctx: layers.constant(ctx.op.name, ctx.rank, np.int32))
+LOWERINGS.add("Size", lambda b, ctx: layers.constant(ctx.op.name, math.prod(ctx.sizes), np.int32))
+LOWERINGS.add("ArgMax ArgMin", lambda b, ctx: layers.arg_extreme(ctx, ctx.kind, ctx.attr("axis")))
+LOWERINGS.add(
     "DepthToSpace",
     lambda b, ctx: b.add(ctx.kind, ctx.x, blocksize=ctx.attr("blockSize"), mode=("DCR", "CRD")[ctx.attr("mode")]),
 )

@@ -20,7 +20,7 @@ _BINARY = ("Add", "Sub", "Mul", "Div", "Max", "Min", "Pow", "Sub", "Div", "Pow")
 _UNARY = layers.numbered("Abs Neg Floor Ceil Square Sqrt Rsqrt Exp Log Sin Cos Tan Asin Acos Atan Reciprocal Tanh")
 _REDUCTIONS = layers.numbered("Sum L1 SumSquare Mean Max Min Prod L1 L2 LogSum LogSumExp")
 _WINDOW = "0 1 2 3 4 5 6 7 9 10 11 12 13 14 15 16 18 19"
-_PLAIN = np.zeros(1, np.int8)
+_NO_OFFSET = np.zeros(1, np.int8)
 
 layers.add_functions(LOWERINGS, "Sigmoid TanH:Tanh Swish Mish AbsVal:Abs Erf Softplus BNLL:Softplus Noop: DeepCopy:")
 
@@ -56,8 +56,8 @@ def _weights(b: DeployedBuilder, ctx: Context, *shape: int) -> tuple[Value, Valu
         if b.dtype(weight) != np.int8:  # ncnn quantises them as it loads them
             levels = (b.values(weight).T * factors).T.round().clip(-127, 127)
             weight = layers.constant(weight.name, levels, np.int8)
-        weight = b.on_grid(weight, Grid(1 / np.where(factors > 0, factors, 1), _PLAIN))
-        ctx.inputs = [b.rounded(ctx.input, Grid(1 / stored["input_scale"].array(), _PLAIN))]
+        weight = b.on_grid(weight, Grid(1 / np.where(factors > 0, factors, 1), _NO_OFFSET))
+        ctx.inputs = [b.rounded(ctx.input, Grid(1 / stored["input_scale"].array(), _NO_OFFSET))]
     return weight, ctx.weight("bias") if "bias" in stored else None
 
 
@@ -66,7 +66,7 @@ def _activated(ctx: Context, x: Value) -> Value:
     parameters = np.ravel(ctx.attr("10", [])).tolist() if function in ("LeakyRelu", "Clip", "HardSwish") else ()
     x = layers.unary(ctx.builder, x, function, *parameters)
     factor = ctx.op.stored.get("output_scale")
-    return ctx.builder.rounded(x, Grid(1 / factor.array(), _PLAIN)) if factor else x
+    return ctx.builder.rounded(x, Grid(1 / factor.array(), _NO_OFFSET)) if factor else x
 
 
 @LOWERINGS.register(
@@ -165,7 +165,7 @@ def _layer_norm(b: DeployedBuilder, ctx: Context) -> Value:
 def _instance_norm(b: DeployedBuilder, ctx: Context) -> Value:
     (scale, bias), ones = _affine(ctx), np.ones(ctx.attr("0"), np.float32)
     return b.apply(
-        "InstanceNormalization", ctx.input, scale or ones, bias or 0 * ones, epsilon=ctx.attr("1", 1e-3) * 1.0
+        "InstanceNormalization", ctx.input, scale or ones, bias or 0 * ones, epsilon=float(ctx.attr("1", 1e-3))
     )
 
 
@@ -203,11 +203,7 @@ def _binary(b: DeployedBuilder, ctx: Context) -> Value:
 @LOWERINGS.register("Eltwise", "0 1")
 def _eltwise(b: DeployedBuilder, ctx: Context) -> Value:
     op = ("Mul", "Add", "Max")[ctx.attr("0", 0)]
-    factors = ctx.attr("1", None) if op == "Add" else None
-    result, *rest = (layers.unary(b, x, "Affine", factors[i] if factors else 1) for i, x in enumerate(ctx.inputs))
-    for x in rest:
-        result = b.apply(op, result, x)
-    return result
+    return layers.eltwise(b, op, ctx.inputs, ctx.attr("1", None) if op == "Add" else None)
 
 
 @LOWERINGS.register("Interp", "0 1 2 3 4 5 6 9")
@@ -260,7 +256,7 @@ def _pad(b: DeployedBuilder, ctx: Context) -> Value:
 
 @LOWERINGS.register("Permute", "0")
 def _transpose(b: DeployedBuilder, ctx: Context) -> Value:
-    """The orders are numbered as a dictionary would list them."""
+    """The permutations are numbered in lexicographic order."""
     return b.transposed(ctx.input, [0, *list(permutations(range(1, ctx.rank)))[ctx.attr("0", 0)]])
 
 
@@ -319,38 +315,34 @@ def _with_parameters(kind: str, function: str, *defaults: float) -> None:
     LOWERINGS.add(kind, lowering, " ".join(map(str, range(len(defaults)))))
 
 
-def _add(kind: str, options: str, function: Any) -> None:
-    LOWERINGS.add(kind, function, options)
-
-
 _with_parameters("ReLU", "LeakyRelu", 0)
 _with_parameters("Clip", "Clip", -np.inf, np.inf)
 _with_parameters("ELU", "Elu", 0.1)
 _with_parameters("HardSigmoid", "HardSigmoid", 0.2, 0.5)
 _with_parameters("HardSwish", "HardSwish", 0.2, 0.5)
 _with_parameters("Dropout", "Affine", 1)
-_add("GELU", "0", lambda b, ctx: layers.unary(b, ctx.input, "TanhGelu" if ctx.attr("0", 0) else "Gelu"))
-_add("UnaryOp", "0", lambda b, ctx: layers.unary(b, ctx.input, _UNARY[ctx.attr("0", 0)]))
-_add("PReLU", "0", lambda b, ctx: layers.prelu(b, ctx.input, ctx.weight("slope")))
-_add("Softmax", "0 1", lambda b, ctx: layers.along(b, "Softmax", ctx.input, _axis(ctx.attr("0", 0))))
-_add("Split", "", lambda b, ctx: [ctx.input] * len(ctx.op.outputs))
-_add("Concat", "0", lambda b, ctx: b.concat(ctx.inputs, _axis(ctx.attr("0", 0))))
-_add("Flatten", "", lambda b, ctx: b.apply("Flatten", ctx.input))
-_add("ExpandDims", "3", lambda b, ctx: b.apply("Unsqueeze", ctx.input, integers([*map(_axis, ctx.attr("3"))])))
-_add("MatMul", "0", lambda b, ctx: layers.matmul(b, ctx.input, ctx.inputs[1], False, ctx.attr("0", 0)))
-_add("SDPA", "5 6", lambda b, ctx: layers.attention(b, ctx.inputs[:3], ctx.given(3), ctx.attr("6", 0)))
-_add(
+LOWERINGS.add("GELU", lambda b, ctx: layers.unary(b, ctx.input, "TanhGelu" if ctx.attr("0", 0) else "Gelu"), "0")
+LOWERINGS.add("UnaryOp", lambda b, ctx: layers.unary(b, ctx.input, _UNARY[ctx.attr("0", 0)]), "0")
+LOWERINGS.add("PReLU", lambda b, ctx: layers.prelu(b, ctx.input, ctx.weight("slope")), "0")
+LOWERINGS.add("Softmax", lambda b, ctx: layers.along(b, "Softmax", ctx.input, _axis(ctx.attr("0", 0))), "0 1")
+LOWERINGS.add("Split", lambda b, ctx: [ctx.input] * len(ctx.op.outputs))
+LOWERINGS.add("Concat", lambda b, ctx: b.concat(ctx.inputs, _axis(ctx.attr("0", 0))), "0")
+LOWERINGS.add("Flatten", lambda b, ctx: b.apply("Flatten", ctx.input))
+LOWERINGS.add("ExpandDims", lambda b, ctx: b.apply("Unsqueeze", ctx.input, integers([*map(_axis, ctx.attr("3"))])), "3")
+LOWERINGS.add("MatMul", lambda b, ctx: layers.matmul(b, ctx.input, ctx.inputs[1], False, ctx.attr("0", 0)), "0")
+LOWERINGS.add("SDPA", lambda b, ctx: layers.attention(b, ctx.inputs[:3], ctx.given(3), ctx.attr("6", 0)), "5 6")
+LOWERINGS.add(
     "GroupNorm",
-    "0 1 2 3",
     lambda b, ctx: layers.group_norm(b, ctx.input, ctx.attr("0", 1), ctx.attr("2", 1e-3), *_affine(ctx)),
+    "0 1 2 3",
 )
-_add(
+LOWERINGS.add(
     "PixelShuffle",
-    "0 1",
     lambda b, ctx: b.add("DepthToSpace", ctx.x, blocksize=ctx.attr("0", 1), mode=("CRD", "DCR")[ctx.attr("1", 0)]),
+    "0 1",
 )
-_add(
+LOWERINGS.add(
     "MemoryData",
-    "0 1 2 11 21",
     lambda b, ctx: ctx.weight("data", [1, *(size for key in ("2", "11", "1", "0") if (size := ctx.attr(key, 0)))]),
+    "0 1 2 11 21",
 )

@@ -50,8 +50,9 @@ def parse(path: Path, text: str) -> list[Line]:
             kind, name, reads, writes, *rest = words
             middle, end = int(reads), int(reads) + int(writes)
             line = Line(kind, name, tuple(rest[:middle]), tuple(rest[middle:end]), tuple(rest[end:]))
-            if len(rest) < end or len(line.options) > len(line.settings):
+            if len(rest) < end:
                 raise ValueError
+            _ = line.options  # parsed here, so that an error has the line's number
         except (ValueError, IndexError):
             raise BadFile(path, f"this is no layer of an ncnn model. {EXPORT_AGAIN}", number) from None
         lines.append(line)

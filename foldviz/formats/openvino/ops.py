@@ -40,7 +40,7 @@ def _convert(b: DeployedBuilder, ctx: Context) -> Value:
     x, dtype = ctx.input, ctx.declared[ctx.op.outputs[0]].dtype
     if x.constant and x.constant.dtype in (np.int8, np.uint8) and dtype.kind == "f":
         return b.on_grid(x, Grid(np.ones(1), np.zeros(1, x.constant.dtype)))
-    return x if b.dtype(x) == dtype else b.cast(x, dtype)
+    return b.as_type(x, dtype)
 
 
 @LOWERINGS.register("Subtract Multiply")
@@ -54,7 +54,7 @@ def _arithmetic(b: DeployedBuilder, ctx: Context) -> Value:
             return b.on_grid(x, Grid(values.ravel(), grid.zero, *axes))
         if len(axes) < 2 and np.array_equal(values, zero := values.astype(grid.zero.dtype)):
             return b.on_grid(x, Grid(np.ones(zero.size), zero.ravel(), *axes))
-    return layers.binary(b, ctx.kind[:3], x, y)
+    return layers.binary(b, "Mul" if ctx.kind == "Multiply" else "Sub", x, y)
 
 
 @LOWERINGS.register("FakeQuantize")
@@ -166,50 +166,52 @@ def _broadcast(b: DeployedBuilder, ctx: Context) -> Value:
     return b.apply("Expand", ctx.input, b.indices(ctx.inputs[1]))
 
 
-def _add(kinds: str, function: Any) -> None:
-    LOWERINGS.add(kinds, function)
-
-
 def _unary(b: DeployedBuilder, ctx: Context, function: str, *attributes: str) -> Value:
     """Its parameters are these attributes, or its further operands."""
     given = [*(float(ctx.attr(name)) for name in attributes), *(b.numbers(value)[0] for value in ctx.inputs[1:])]
     return layers.unary(b, ctx.input, function, *given)
 
 
-_add("Swish HardSigmoid", lambda b, ctx: _unary(b, ctx, ctx.kind))
-_add("Clamp", lambda b, ctx: _unary(b, ctx, "Clip", "min", "max"))
-_add("Elu", lambda b, ctx: _unary(b, ctx, "Elu", "alpha"))
-_add("Gelu", lambda b, ctx: _unary(b, ctx, "TanhGelu" if ctx.attr("approximation_mode", "") == "TANH" else "Gelu"))
-_add("PReLU PRelu", lambda b, ctx: layers.prelu(b, *ctx.inputs))
-_add("SoftMax Softmax", lambda b, ctx: layers.along(b, "Softmax", ctx.input, int(ctx.attr("axis"))))
-_add("LogSoftmax", lambda b, ctx: layers.along(b, "LogSoftmax", ctx.input, int(ctx.attr("axis"))))
-_add(
+LOWERINGS.add("Swish HardSigmoid", lambda b, ctx: _unary(b, ctx, ctx.kind))
+LOWERINGS.add("Clamp", lambda b, ctx: _unary(b, ctx, "Clip", "min", "max"))
+LOWERINGS.add("Elu", lambda b, ctx: _unary(b, ctx, "Elu", "alpha"))
+LOWERINGS.add(
+    "Gelu", lambda b, ctx: _unary(b, ctx, "TanhGelu" if ctx.attr("approximation_mode", "") == "TANH" else "Gelu")
+)
+LOWERINGS.add("PReLU PRelu", lambda b, ctx: layers.prelu(b, *ctx.inputs))
+LOWERINGS.add("SoftMax Softmax", lambda b, ctx: layers.along(b, "Softmax", ctx.input, int(ctx.attr("axis"))))
+LOWERINGS.add("LogSoftmax", lambda b, ctx: layers.along(b, "LogSoftmax", ctx.input, int(ctx.attr("axis"))))
+LOWERINGS.add(
     "MatMul",
     lambda b, ctx: layers.matmul(b, ctx.input, ctx.inputs[1], _flag(ctx, "transpose_a"), _flag(ctx, "transpose_b")),
 )
-_add(_REDUCTIONS, lambda b, ctx: layers.reduced(b, ctx.kind, ctx.input, ctx.numbers(1), _flag(ctx, "keep_dims")))
-_add("Reshape", lambda b, ctx: layers.reshape(b, *ctx.inputs))
-_add("Transpose", lambda b, ctx: b.transposed(ctx.input, ctx.numbers(1) or range(ctx.rank)[::-1]))
-_add("Squeeze", lambda b, ctx: layers.squeeze(b, ctx.input, ctx.numbers(1) if ctx.given(1) else ()))
-_add("Unsqueeze", lambda b, ctx: b.apply("Unsqueeze", ctx.input, integers(ctx.numbers(1))))
-_add("Concat", lambda b, ctx: b.concat(ctx.inputs, int(ctx.attr("axis"))))
-_add("Split", lambda b, ctx: b.split(ctx.input, ctx.numbers(1)[0], len(ctx.op.outputs)))
-_add("VariadicSplit", lambda b, ctx: layers.split(b, ctx.input, ctx.numbers(1)[0], len(ctx.op.outputs), ctx.numbers(2)))
-_add("Tile", lambda b, ctx: b.apply("Tile", ctx.input, b.indices(ctx.inputs[1])))
-_add("Select", lambda b, ctx: b.elementwise("Where", *ctx.inputs))
-_add("Range", lambda b, ctx: b.apply("Range", *ctx.inputs))
-_add("ShapeOf", lambda b, ctx: layers.shape_of(ctx, ctx.declared[ctx.op.outputs[0]].dtype))
-_add(
+LOWERINGS.add(
+    _REDUCTIONS, lambda b, ctx: layers.reduced(b, ctx.kind, ctx.input, ctx.numbers(1), _flag(ctx, "keep_dims"))
+)
+LOWERINGS.add("Reshape", lambda b, ctx: layers.reshape(b, *ctx.inputs))
+LOWERINGS.add("Transpose", lambda b, ctx: b.transposed(ctx.input, ctx.numbers(1) or range(ctx.rank)[::-1]))
+LOWERINGS.add("Squeeze", lambda b, ctx: layers.squeeze(b, ctx.input, ctx.numbers(1) if ctx.given(1) else ()))
+LOWERINGS.add("Unsqueeze", lambda b, ctx: b.apply("Unsqueeze", ctx.input, integers(ctx.numbers(1))))
+LOWERINGS.add("Concat", lambda b, ctx: b.concat(ctx.inputs, int(ctx.attr("axis"))))
+LOWERINGS.add("Split", lambda b, ctx: b.split(ctx.input, ctx.numbers(1)[0], len(ctx.op.outputs)))
+LOWERINGS.add(
+    "VariadicSplit", lambda b, ctx: layers.split(b, ctx.input, ctx.numbers(1)[0], len(ctx.op.outputs), ctx.numbers(2))
+)
+LOWERINGS.add("Tile", lambda b, ctx: b.apply("Tile", ctx.input, b.indices(ctx.inputs[1])))
+LOWERINGS.add("Select", lambda b, ctx: b.elementwise("Where", *ctx.inputs))
+LOWERINGS.add("Range", lambda b, ctx: b.apply("Range", *ctx.inputs))
+LOWERINGS.add("ShapeOf", lambda b, ctx: layers.shape_of(ctx, ctx.declared[ctx.op.outputs[0]].dtype))
+LOWERINGS.add(
     "Pad",
     lambda b, ctx: layers.padded(
         ctx, ctx.numbers(1), ctx.numbers(2), ctx.attr("pad_mode"), ctx.numbers(3)[0] if ctx.given(3) else 0
     ),
 )
-_add(
+LOWERINGS.add(
     "GroupNormalization",
     lambda b, ctx: layers.group_norm(b, ctx.input, int(ctx.attr("num_groups")), ctx.attr("epsilon"), *ctx.inputs[1:]),
 )
-_add(
+LOWERINGS.add(
     "DepthToSpace",
     lambda b, ctx: b.add(
         ctx.kind, ctx.x, blocksize=int(ctx.attr("block_size")), mode="CRD" if "depth" in ctx.attr("mode") else "DCR"

@@ -28,7 +28,8 @@ def _activated(ctx: Context, x: Value) -> Value:
 
 
 def _pads(ctx: Context) -> str | list[int]:
-    return [0] * 4 if ctx.attr("padding") else "SAME_UPPER"
+    """Only `dilations` sets the option `pads`. In the file, `padding` is 0 for SAME and 1 for VALID."""
+    return ctx.attr("pads", [0] * 4) if ctx.attr("padding") else "SAME_UPPER"
 
 
 def _pair(ctx: Context, name: str) -> list[int]:
@@ -148,28 +149,28 @@ def _gather(b: DeployedBuilder, ctx: Context) -> Value:
     return layers.gather(b, ctx.input, ctx.inputs[1], ctx.attr("axis", 0))
 
 
-def _add(kinds: str, function: Any, moves: bool = False) -> None:
-    LOWERINGS.add(kinds, function, moves=moves)
-
-
-_add(" ".join(_ARITHMETIC), lambda b, ctx: _activated(ctx, layers.binary(b, _ARITHMETIC[ctx.kind], *ctx.inputs)))
-_add(" ".join(_CLIPS), lambda b, ctx: layers.unary(b, ctx.input, "Clip", *_CLIPS[ctx.kind]))
-_add("LEAKY_RELU", lambda b, ctx: layers.unary(b, ctx.input, "LeakyRelu", ctx.attr("alpha")))
-_add("GELU", lambda b, ctx: layers.unary(b, ctx.input, "TanhGelu" if ctx.attr("approximate", False) else "Gelu"))
-_add("LOG_SOFTMAX", lambda b, ctx: layers.along(b, "LogSoftmax", ctx.input, -1))
-_add(
+LOWERINGS.add(
+    " ".join(_ARITHMETIC), lambda b, ctx: _activated(ctx, layers.binary(b, _ARITHMETIC[ctx.kind], *ctx.inputs))
+)
+LOWERINGS.add(" ".join(_CLIPS), lambda b, ctx: layers.unary(b, ctx.input, "Clip", *_CLIPS[ctx.kind]))
+LOWERINGS.add("LEAKY_RELU", lambda b, ctx: layers.unary(b, ctx.input, "LeakyRelu", ctx.attr("alpha")))
+LOWERINGS.add(
+    "GELU", lambda b, ctx: layers.unary(b, ctx.input, "TanhGelu" if ctx.attr("approximate", False) else "Gelu")
+)
+LOWERINGS.add("LOG_SOFTMAX", lambda b, ctx: layers.along(b, "LogSoftmax", ctx.input, -1))
+LOWERINGS.add(
     " ".join(_REDUCTIONS),
     lambda b, ctx: layers.reduced(b, f"Reduce{_REDUCTIONS[ctx.kind]}", ctx.input, ctx.numbers(1), ctx.attr("keepDims")),
 )
-_add("ARG_MAX", lambda b, ctx: layers.arg_extreme(ctx, "ArgMax", ctx.numbers(1)[0]))
-_add("ARG_MIN", lambda b, ctx: layers.arg_extreme(ctx, "ArgMin", ctx.numbers(1)[0]))
-_add("CONCATENATION", lambda b, ctx: _activated(ctx, b.concat(ctx.inputs, ctx.attr("axis", 0))))
-_add("CAST", lambda b, ctx: b.cast(ctx.input, ctx.declared[ctx.op.outputs[0]].dtype))
-_add("SELECT SELECT_V2", lambda b, ctx: b.elementwise("Where", *ctx.inputs))
-_add("SHAPE", lambda b, ctx: layers.shape_of(ctx, ctx.declared[ctx.op.outputs[0]].dtype))
-_add("PACK", lambda b, ctx: layers.stack(b, ctx.inputs, ctx.attr("axis", 0)))
-_add("EMBEDDING_LOOKUP", lambda b, ctx: layers.gather(b, ctx.inputs[1], ctx.input, 0))
-_add("SPLIT", lambda b, ctx: b.split(ctx.inputs[1], ctx.numbers(0)[0], len(ctx.op.outputs)))
+LOWERINGS.add("ARG_MAX", lambda b, ctx: layers.arg_extreme(ctx, "ArgMax", ctx.numbers(1)[0]))
+LOWERINGS.add("ARG_MIN", lambda b, ctx: layers.arg_extreme(ctx, "ArgMin", ctx.numbers(1)[0]))
+LOWERINGS.add("CONCATENATION", lambda b, ctx: _activated(ctx, b.concat(ctx.inputs, ctx.attr("axis", 0))))
+LOWERINGS.add("CAST", lambda b, ctx: b.cast(ctx.input, ctx.declared[ctx.op.outputs[0]].dtype))
+LOWERINGS.add("SELECT SELECT_V2", lambda b, ctx: b.elementwise("Where", *ctx.inputs))
+LOWERINGS.add("SHAPE", lambda b, ctx: layers.shape_of(ctx, ctx.declared[ctx.op.outputs[0]].dtype))
+LOWERINGS.add("PACK", lambda b, ctx: layers.stack(b, ctx.inputs, ctx.attr("axis", 0)))
+LOWERINGS.add("EMBEDDING_LOOKUP", lambda b, ctx: layers.gather(b, ctx.inputs[1], ctx.input, 0))
+LOWERINGS.add("SPLIT", lambda b, ctx: b.split(ctx.inputs[1], ctx.numbers(0)[0], len(ctx.op.outputs)))
 for _kinds, _function in {
     "RESHAPE": lambda b, ctx: layers.reshape(b, ctx.input, ctx.given(1) or ctx.attr("newShape")),
     "SQUEEZE": lambda b, ctx: layers.squeeze(b, ctx.input, ctx.attr("squeezeDims", None)),
@@ -183,4 +184,4 @@ for _kinds, _function in {
     "DEPTH_TO_SPACE": lambda b, ctx: b.add("DepthToSpace", ctx.x, blocksize=ctx.attr("blockSize")),
     "SPACE_TO_DEPTH": lambda b, ctx: b.add("SpaceToDepth", ctx.x, blocksize=ctx.attr("blockSize")),
 }.items():
-    _add(_kinds, _function, moves=True)
+    LOWERINGS.add(_kinds, _function, moves=True)

@@ -12,6 +12,7 @@ from foldviz.formats.deployed import Declared, Grid, Operator, ProgramReader
 from foldviz.formats.interface import EXPORT_AGAIN, Inputs, Role
 from foldviz.formats.lowering import Value
 from foldviz.formats.lowering.errors import MALFORMED
+from foldviz.formats.tflite.dilations import with_dilations
 from foldviz.formats.tflite.ops import LOWERINGS
 from foldviz.graph import Graph, Tensor
 from foldviz.graph.names import Names
@@ -39,11 +40,11 @@ def read(definition: Path, weights: Path | None, inputs: Inputs) -> Graph:
             if value := _constant(reader, tensor, declared[index], model.buffers[tensor.buffer], content):
                 reader.values[index] = value
         operators = [_operator(op, model.operatorCodes[op.opcodeIndex], kinds, declared) for op in main.operators or ()]
-        fed, outputs = ([declared[index] and int(index) for index in side] for side in (main.inputs, main.outputs))
+        fed, outputs = _indices(main.inputs, declared), _indices(main.outputs, declared)
     except (*MALFORMED, struct.error, MemoryError) as error:
         raise BadFile(definition, f"this TFLite model is damaged or cut short. {EXPORT_AGAIN}") from error
     reader.feed(fed, inputs)
-    reader.lower(operators, outputs)
+    reader.lower(with_dilations(operators, outputs, reader.values), outputs)
     return reader.finish(outputs, DeployedSource("tflite", channels_last=True), definition)
 
 
@@ -86,6 +87,13 @@ def _operator(op: Any, code: Any, kinds: dict[int, str], declared: dict[int, Dec
     options = {
         k: v.tolist() if hasattr(v, "tolist") else v for k, v in getattr(op.builtinOptions, "__dict__", {}).items()
     }
-    inputs, outputs = ([] if side is None else list(map(int, side)) for side in (op.inputs, op.outputs))
-    name = [declared[index].name for index in outputs][0] if outputs else kind  # noqa: RUF015 (all have to exist)
-    return Operator(name, kind, [None if index < 0 else index for index in inputs], outputs, options)
+    inputs = [None if index < 0 else int(index) for index in (() if op.inputs is None else op.inputs)]
+    outputs = _indices(op.outputs, declared)
+    return Operator(declared[outputs[0]].name if outputs else kind, kind, inputs, outputs, options)
+
+
+def _indices(vector: Any, declared: dict[int, Declared]) -> list[int]:
+    indices = [] if vector is None else list(map(int, vector))
+    if not declared.keys() >= set(indices):
+        raise LookupError("no such tensor")
+    return indices
