@@ -19,7 +19,7 @@ from foldviz.runtime.backends.backend import Backend
 from foldviz.runtime.backends.device import Device
 from foldviz.runtime.backends.onnx_runtime import OnnxRuntime, Providers
 from foldviz.runtime.data.source_files import tracking_files
-from foldviz.runtime.devices.source import DeployedSource
+from foldviz.runtime.devices.source import DeployedSource, require_unchanged
 from foldviz.saving import PathLike
 
 
@@ -154,6 +154,7 @@ def _twin(model: Any, original: Graph, providers: Providers) -> Backend:
     if not isinstance(source, DeployedSource) or not source.describes(graph):
         return backend
     if source.has_open_sizes and (shapes := _stated_shapes(graph, original)):
+        require_unchanged(source.files, source.versions)
         graph = load(*source.files, inputs=shapes)
     return Device.of_file(graph)
 

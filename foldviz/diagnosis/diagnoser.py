@@ -90,7 +90,7 @@ class Diagnoser:
             self.observations.append(lost)
             return True
         if not block.exceeds_rounding() and block.own_error < math.inf:  # too few values are wrong to fit a cause to
-            return False
+            return self._explains_wrong_group(block)
         if block.own_error == math.inf and self._is_in_stretch(block):
             return True
         test, given = HypothesisTest(block), self._given(block)
@@ -117,6 +117,16 @@ class Diagnoser:
             nodes = self.block_index.block(grid.pair.original.node)
             self.observations.append(OnGrid(grid.cause, block, nodes, (test.relative(residual),) * 2))
         return True
+
+    def _explains_wrong_group(self, block: Block) -> bool:
+        """Whether the mistakes that are known already account for the few values that are wrong."""
+        if not (group := block.wrong_group) or not (given := self._given(block)):
+            return False
+        test = HypothesisTest(block)
+        if (predicted := test.predict(given)) is None or test.observed is None:
+            return False
+        left = block.groups([x + (y - p) for x, y, p in zip(test.right, test.observed, predicted, strict=True)])
+        return bool((left.errors(group.axis) <= block.number_type.accumulated).all())
 
     def _retract_drops_beside(self, blocks: list[Block]) -> list[Block]:
         """A BatchNorm that seems dropped may have been folded into a neighbour, if that one is unexplained."""

@@ -33,6 +33,23 @@ def test_a_slip_that_activations_hide_is_read_off_the_weights(cause, parameters,
     assert fv.compare(model, result.repaired(), feeds).verdict.same
 
 
+def test_a_slip_that_shows_in_one_faint_channel_is_reported_once():
+    m = Model()
+    gamma, variance = np.array([3e-5, *[1] * 7]), np.array([0, *[1] * 7])
+    x = m.bn(m.conv(m.input(2, 3, 16, 16), 3, 8), 8, variance=variance, epsilon=1e-5)
+    model = m.proto(x)
+    node = next(node for node in model.graph.node if node.op_type == "BatchNormalization")
+    weights = {weight.name: weight for weight in model.graph.initializer}
+    for name, values in zip(node.input[1:3], (gamma, 0 * gamma), strict=True):
+        weights[name].raw_data = values.astype("f").tobytes()
+    twin = type(model).FromString(model.SerializeToString())
+    norm = next(node for node in twin.graph.node if node.op_type == "BatchNormalization")
+    next(each for each in norm.attribute if each.name == "epsilon").f = 1.001e-5
+    result = fv.compare(model, fv.fold(fv.load(twin)), m.feeds)
+    assert any(block.deviates and not block.exceeds_rounding() for block in result.blocks)
+    assert [finding.cause for finding in result.findings] == ["wrong-epsilon"]
+
+
 def test_a_fold_in_float32_is_no_slip(tmp_path):
     model, feeds = large_variances()
     assert fv.compare(model, optimised(model, tmp_path), feeds).verdict.same

@@ -176,8 +176,10 @@ class Picture:
         absorbed = dict.fromkeys(name for node in box.nodes for name in node.absorbed)
         strips = [(*self._folded.get(name, ("backward", "")), name) for name in absorbed]
         if fused := [node for node in box.nodes if node.fused_into]:
-            kind = self._activation_names.get(fused[-1].label) or "·".join(dict.fromkeys(node.kind for node in fused))
-            strips.append(("activation", kind, fused[-1].label))
+            is_option = fused[-1].label == box.own[0].label  # of the layer itself, so it has no kind or name of its own
+            kinds = dict.fromkeys(node.op if is_option else node.kind for node in fused)
+            kind = self._activation_names.get(fused[-1].label) or "·".join(kinds)
+            strips.append(("activation", kind, "" if is_option else fused[-1].label))
         self.strips[key] = tuple(strips)
         names = (*absorbed, *(node.label for node in fused))
         self.hosts.update((name, key) for name in names if name not in self.boxes.layers)

@@ -60,7 +60,8 @@ class Details:
     def _folded(self, box: Box) -> Iterator[Row]:
         if box.role == "layer":
             yield from ((name, "in the weights", "") for node in box.nodes for name in node.absorbed)
-            yield from ((node.label, f"{node.kind}, fused", "") for node in box.nodes if node.fused_into)
+            for node in (node for node in box.nodes if node.fused_into):
+                yield node.label, f"{node.op if node.label == box.own[0].label else node.kind}, fused", ""
 
     def _attributes(self, box: Box) -> Iterator[Row]:
         if box.role in ("input", "output"):

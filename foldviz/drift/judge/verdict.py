@@ -18,6 +18,7 @@ from foldviz.text import counted, percent
 MOST_LAYERS = 4  # in a block with more, the rounding of the correct ones can hide a faulty one
 FAR_WORSE = 5  # a later suspect is named as well if its error is this many times the first one's
 FINER = "Export it with its layers in ONNX's own operators, such as QDQ, or pin them with pairs=."
+UNQUANTISED = "Compare the same conversion without quantising, which shows any fault of the converter."
 RECORD_MORE = "Record the results of more layers."
 
 
@@ -106,6 +107,7 @@ def _unchecked(models: ModelPair, blocks: Sequence[Block], collapses: Sequence[C
         few = f"{len(hidden)} of {counted(len(layers), 'layer')} could not be checked one by one"
         reason = f"{few}, so a fault cannot be told from {models.number_type.name} rounding"
         remedy = FINER if models.twin.can_run else RECORD_MORE
+        remedy = UNQUANTISED if models.converted.source.source.is_deployed else remedy
         if collapses:
             yield Objection(Outcome.DIFFERENT, f"it ruins {collapses[0]}, and {reason}", remedy, large[0].nodes)
         else:

@@ -14,7 +14,7 @@ from foldviz.formats.lowering import Context, Lowering, Unsupported, Value
 from foldviz.formats.lowering.errors import MALFORMED, unwritten
 from foldviz.graph import Graph, Shape, Tensor
 from foldviz.graph.names import Names
-from foldviz.runtime.devices.source import DeployedSource
+from foldviz.runtime.devices.source import DeployedSource, versions_of
 from foldviz.runtime.devices.worker import Exposed
 from foldviz.text import shape_text
 
@@ -157,6 +157,7 @@ class ProgramReader:
             paths=paths,
             notes=graph.source.notes,
             files=tuple(path.absolute() for path in paths),
+            versions=versions_of(paths),
             fed=self._fed,
             exposed=exposed,
             nodes=frozenset(graph.nodes),

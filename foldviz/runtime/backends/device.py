@@ -26,7 +26,7 @@ from foldviz.runtime.tolerances import DYNAMIC_KERNEL, KERNEL, SATURATED_STEP, S
 class Device(Backend):
     def __init__(self, graph: Graph, source: DeployedSource, process: Process | None = None) -> None:
         self.model = self.graph = graph
-        self._source, self._process = source, process or Process(source.format, source.files)
+        self._source, self._process = source, process or Process(source.format, source.files, source.versions)
         self._exposed = {name: tensor for name, tensor in source.exposed.items() if name in graph.producers}
         self._sessions: dict[tuple[str, ...], Session] = {}
 

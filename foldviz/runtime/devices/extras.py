@@ -9,5 +9,6 @@ PACKAGES = {"tflite": "ai_edge_litert", "ncnn": "ncnn", "openvino": "openvino", 
 
 
 def require_extra(runtime: str) -> None:
-    if find_spec(PACKAGES[runtime]) is None:
+    # A folder of models that is named after the runtime is found too, but has no origin.
+    if not (spec := find_spec(PACKAGES[runtime])) or not spec.origin:
         raise FoldvizError(f'This model needs {TITLES[runtime]}. Install it with: pip install "foldviz[{runtime}]"')

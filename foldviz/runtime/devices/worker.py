@@ -1,5 +1,6 @@
 """The process that a device runtime runs in. Requests and replies are pickled, and results go through a mapped file."""
 
+import atexit
 import faulthandler
 import os
 import pickle
@@ -8,6 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from importlib import import_module
 from pathlib import Path
+from shutil import rmtree
 from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
@@ -58,6 +60,7 @@ def serve(runtime: str, folder: str, *paths: str) -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever the runtime prints goes to the log
     disable_openvino_telemetry()
+    atexit.register(rmtree, folder, ignore_errors=True)  # a parent that was killed cannot remove it
     memory = np.empty(0, np.uint8)
 
     @lru_cache(4)

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 import subprocess
 import sys
 
@@ -95,6 +96,41 @@ def test_a_file_that_changed_is_not_mixed_into_an_earlier_comparison(tmp_path):
     twin.write_text(twin.read_text().replace("TanH", "Sigmoid"))
     with pytest.raises(fv.FoldvizError, match="has changed"):
         result.select(0)
+
+
+def test_a_file_that_changed_does_not_stand_in_for_the_network_that_was_loaded(tmp_path):
+    original, twin = converted(tmp_path, "series", "ncnn")
+    right = twin.read_text()
+    twin.write_text(right.replace("TanH", "Sigmoid"))
+    wrong = fv.load(twin)
+    twin.write_text(right)
+    with pytest.raises(fv.FoldvizError, match="has changed"):
+        fv.compare(original, wrong)
+
+
+def test_a_folder_with_the_runtimes_name_is_not_taken_for_it(tmp_path, monkeypatch):
+    (tmp_path / "some_runtime").mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(extras.PACKAGES, "ncnn", "some_runtime")
+    with pytest.raises(fv.FoldvizError, match="pip install"):
+        extras.require_extra("ncnn")
+
+
+def test_a_program_that_dies_leaves_no_worker_and_no_file(tmp_path):
+    paths = converted(tmp_path, "series", "ncnn")
+    (scratch := tmp_path / "scratch").mkdir()
+    # The worker inherits the pipe's end, so reading the pipe waits for the worker too.
+    script = """
+import functools, os, subprocess, sys, foldviz.runtime.devices.process
+subprocess.Popen = functools.partial(subprocess.Popen, pass_fds=[os.dup(1)])
+result = foldviz.compare(*sys.argv[1:])
+print(os.listdir(os.environ["TMPDIR"]), flush=True)
+os._exit(0)
+"""
+    environment = os.environ | {"TMPDIR": str(scratch)}
+    ended = subprocess.run([sys.executable, "-c", script, *paths], env=environment, capture_output=True, timeout=120)
+    assert b"foldviz-" in ended.stdout, ended.stderr
+    assert not list(scratch.glob("foldviz-*"))
 
 
 WATCH = """

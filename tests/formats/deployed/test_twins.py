@@ -102,6 +102,14 @@ def test_the_command_line_draws_compares_and_advises(tmp_path, capfd):
     assert not (tmp_path / "repaired.onnx").exists()
 
 
+def test_an_activation_that_is_an_option_of_its_layer_is_drawn_under_its_own_kind(tmp_path):
+    _, twin = converted(tmp_path, "backbone", "tflite")
+    assert main(["show", str(twin), "-o", str(tmp_path / "graph.svg")]) == 0
+    drawn = (tmp_path / "graph.svg").read_text()
+    assert "+ Relu" in drawn
+    assert "+ CONV_2D" not in drawn
+
+
 def test_a_backend_goes_to_a_worker_and_an_edited_graph_leaves_its_runtime(tmp_path):
     result = fv.compare(*converted(tmp_path, "series", "ncnn"))
     twin, feeds = result.models.twin, result.models.twins.feeds[0]
