@@ -103,7 +103,7 @@ def test_the_command_line_draws_compares_and_advises(tmp_path, capfd):
 
 
 def test_an_activation_that_is_an_option_of_its_layer_is_drawn_under_its_own_kind(tmp_path):
-    _, twin = converted(tmp_path, "backbone", "tflite")
+    _, twin = converted(tmp_path, "segmenter", "tflite")
     assert main(["show", str(twin), "-o", str(tmp_path / "graph.svg")]) == 0
     drawn = (tmp_path / "graph.svg").read_text()
     assert "+ Relu" in drawn
