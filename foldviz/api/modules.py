@@ -69,7 +69,8 @@ def _reasons(module: Any, places: Places, modules: dict[str, Folded], stepper: S
     reasons = {}
     for path, part in module.named_modules():
         if isinstance(part, BATCHNORMS) or (path in places.maps and modules.get(path, {}) is not None):
-            otherwise = "Its step was not taken." if path in places.calls else "It has no effect on the outputs."
+            unused = "On the example, it is not called as a module under this path, or has no effect on the outputs."
+            otherwise = "Its step was not taken." if path in places.calls else unused
             reasons[path] = refused.get(path, otherwise)
     return reasons
 
@@ -79,7 +80,7 @@ def with_eager_modules(original: Any, converted: Any, inputs: Any, providers: Pr
     sides = [original, converted]
     for index, side in enumerate(sides):
         if not is_module(side) and not (index and is_recording(side)):
-            sides[index] = load(*side) if isinstance(side, tuple) else load(side)
+            sides[index] = load(side)
     graph = next((side for side in sides if isinstance(side, Graph)), None)
     for index, side in enumerate(sides):
         if is_module(side):

@@ -5,7 +5,7 @@ from typing import Any
 
 from foldviz.api.network import Network
 from foldviz.cli.models import data_of, load_model
-from foldviz.cli.output import SAME, report
+from foldviz.cli.output import SUCCESS, report
 from foldviz.drift.fold_check import verify
 from foldviz.errors import FoldvizError
 from foldviz.folding import Stepper
@@ -30,7 +30,7 @@ def run(arguments: Namespace) -> int:
     result, facts, paragraphs = (_equalized if arguments.equalize_only else _quantized)(network, data, arguments)
     written = result.save(arguments.output, overwrite=arguments.force)
     report(arguments, {**facts, "written": written}, *paragraphs, f"Wrote {listed(map(str, written))}")
-    return SAME
+    return SUCCESS
 
 
 def _equalized(network: Network, data: Any, arguments: Namespace) -> Result:
@@ -48,7 +48,7 @@ def _quantized(network: Network, data: Any, arguments: Namespace) -> Result:
     facts = {"output_error": error, "onnxruntime_error": plain, "samples": samples, "nodes_to_exclude": excluded}
     paragraphs = [
         f"{network.name}: the 8-bit outputs differ by {percent(error)} (relative L2) on {counted(samples, 'sample')}. "
-        f"With ONNX Runtime's quantiser alone, they differ by {percent(plain)}.",
+        f"Without equalising and refitting, they differ by {percent(plain)}.",
         f"Left in float: nodes_to_exclude={excluded}" if excluded else "",
     ]
     return Network.of(result), facts, paragraphs

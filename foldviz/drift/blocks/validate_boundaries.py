@@ -61,14 +61,16 @@ def validate_boundaries(models: ModelPair) -> None:
             fitted = replace(fitted, order=(), shapes=None)
         return replace(fitted, inner=further, probabilities=probabilities, labels=labels)
 
-    for boundary in proposed:
+    for boundary in track(proposed, "Comparing", len(proposed)):  # in one pass, since large tensors are not all held
         x, y = models.originals[boundary.original][0], models.twins[boundary.converted][0]
         arrays, pair = isinstance(x, np.ndarray) and isinstance(y, np.ndarray), (boundary.original, boundary.converted)
         if pair in ends:
             models.boundaries.append(as_delivered(boundary) if arrays else boundary)
         elif arrays and ((is_float(x.dtype) and is_float(y.dtype) and not _is_expanded(x, y)) or pair in fixed):
             models.boundaries.append(laid_out(boundary))
-    models.drift = {b: models.statistics(b) for b in track(models.boundaries, "Comparing", len(models.boundaries))}
+        else:
+            continue
+        models.drift[models.boundaries[-1]] = models.statistics(models.boundaries[-1])
     models.boundaries = with_factors(models)
     models.drift = {b: models.drift[b] if b.factors is None else models.statistics(b) for b in models.boundaries}
 
@@ -101,6 +103,7 @@ def cancelled_later(blocks: Sequence[Block]) -> set[Boundary]:
         wrong = block.exceeds_rounding() if differing else block.deviates
         # In int8, a block's limit may be wide enough to hold a map.
         far = block.models.number_type is INT8 and block.own_error > INT8.collapse_limit
+        wrong = wrong or (bool(differing) and not far and _expects(block, carried))
         if not (wrong or far or (differing and block.passes_maps)):
             continue
         try:
@@ -119,6 +122,16 @@ def cancelled_later(blocks: Sequence[Block]) -> set[Boundary]:
                 moved.add(start)
                 differing += sources[start]
     return moved
+
+
+def _expects(block: Block, carried: Mapping[Boundary, list[Array]]) -> bool:
+    """Whether an int8 layer, without its rounding, does far better on the differing inputs than on the original's."""
+    if block.models.number_type is not INT8 or not block.linear or not block.can_run:
+        return False
+    try:
+        return block.carry(carried)[1] < MAX_UPSTREAM * block.carry({})[1]
+    except CannotRun:
+        return False
 
 
 def _is_expanded(x: Array, y: Array) -> bool:
