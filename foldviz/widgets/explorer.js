@@ -130,7 +130,7 @@ async function render({ model, el, host, signal }) {
       panel.scrollTop = 0;
     }
     fill(panel, frame.panel);
-    const current = panel.querySelector("table:not(.below-plots) tr[aria-selected]");
+    const current = panel.querySelector("table:not(.fx-below-plots) tr[aria-selected]");
     if (current && frame.layer !== shown.layer && frame.tab === shown.tab) {
       const offset = current.getBoundingClientRect().top - panel.getBoundingClientRect().top;
       if (offset < 0 || offset > panel.clientHeight) panel.scrollTop += offset - panel.clientHeight / 2;
