@@ -101,7 +101,7 @@ def test_double_clicks_typing_and_a_restart(lab):
     expect(page.get_by_role("spinbutton")).to_have_value("23")
 
     page.get_by_role("tab", name="Weights").click()
-    page.get_by_alt_text("Weights per channel").wait_for()
+    page.locator(".fx-panel").get_by_alt_text("Weights per channel").wait_for()
     page.wait_for_function("(panel => (panel.scrollTop = 1e4) && panel.scrollTop)(document.querySelector('.fx-panel'))")
     page.get_by_role("tab", name="Save").click()
     (lab.folder / "mine.onnx").write_text("mine")
