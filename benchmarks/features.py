@@ -40,11 +40,15 @@ def measure(model, folder):
     suffix = {"caffe": "prototxt", "darknet": "cfg"}.get(net.source.format, "onnx")
     saved, *_ = timed("fold and save", lambda: fv.fold(net).save(folder / f"folded.{suffix}"))
     norms = [node.label for node in net.nodes if node.op == "BatchNormalization"]
-    mistake = {"cause": "mean-not-subtracted", "layer": norms[len(norms) // 2]}
+    layers = norms or [node.label for node in net.nodes if node.op == "Conv"]
+    mistake = {"cause": "mean-not-subtracted" if norms else "conv-bias-dropped", "layer": layers[len(layers) // 2]}
     faulty = fv.load(fv.fold(fv.mistakes.plant(net, **mistake)).to_onnx())
     result = timed("compare", lambda: fv.compare(net, faulty))
     timed("diagnose one fault", lambda: result.findings)
+    timed("rank the channels", lambda: repr(result.channels))
     timed("report", lambda: result.save_html(folder / "report.html"))
+    timed("page of steps", lambda: fv.Stepper(net).save_html(folder / "steps.html"))
+    timed("equalize, without inputs", lambda: fv.equalize(net))
     command("show", model)
     command("fold", model, "-o", saved, "--force")
     command("compare", model, saved)
