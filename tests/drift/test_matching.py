@@ -227,3 +227,15 @@ def test_rounding_that_a_tiny_variance_magnifies_is_not_suspect(tmp_path):
     result = fv.compare(model, optimised(model, tmp_path), m.feeds)
     assert result.verdict.output_error > 1e-4
     assert result.verdict.same
+
+
+def test_a_scale_that_was_folded_across_a_boundary_is_no_fault_behind_a_real_one():
+    m = Model()
+    x = m.op("Transpose", m.op("Reshape", m.conv(m.input(1, 3, 4, 4), 3, 8), np.array([1, 8, 16])), perm=[0, 2, 1])
+    y = m.op("LayerNormalization", x, m.positive(8), m.random(8))
+    y = m.op("Add", m.op("MatMul", y, m.random(8, 12)), m.random(12))
+    y = m.op("Mul", m.op("Mul", y, m.op("Add", m.op("Erf", y), np.float32(1))), np.float32(0.5))
+    net = fv.load(m.proto(m.op("Add", x, m.op("MatMul", y, m.random(12, 8)))))
+    twin = fv.fold(fv.mistakes.plant(net, "conv-bias-dropped", "conv1"))
+    assert len(twin.nodes) < len(net.nodes)
+    assert [(found.cause, found.layer) for found in fv.compare(net, twin).findings] == [("conv-bias-dropped", "conv1")]

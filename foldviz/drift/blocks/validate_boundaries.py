@@ -7,6 +7,7 @@ fault, in contrast, the next block is correct on the original's activations and 
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -121,7 +122,20 @@ def cancelled_later(blocks: Sequence[Block]) -> set[Boundary]:
             if start not in moved and error < MAX_UPSTREAM * errors[start]:
                 moved.add(start)
                 differing += sources[start]
-    return moved
+    behind_others = [block for block in blocks if sources.get(block.output) and block.deviates]
+    return moved | _cancelled_directly(behind_others, moved)
+
+
+def _cancelled_directly(blocks: Sequence[Block], moved: set[Boundary]) -> set[Boundary]:
+    """Behind a fault, carried values hold its error too. So each block is also tried on its writers' own results."""
+    writers, found = {block.output: block for block in blocks if block.output not in moved}, set()
+    for block in blocks:
+        near = [writers[b] for b in block.tried_inputs if b in writers and writers[b].can_run == block.can_run]
+        with suppress(CannotRun):
+            error = block.carry({writer.output: writer.carry({})[0] for writer in near})[1] if near else math.inf
+            if error < MAX_LEFT * block.own_error and block.is_rounding(error):
+                found |= {writer.output for writer in near if error < MAX_UPSTREAM * writer.own_error}
+    return found
 
 
 def _expects(block: Block, carried: Mapping[Boundary, list[Array]]) -> bool:
