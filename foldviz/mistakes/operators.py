@@ -16,6 +16,7 @@ from foldviz.mistakes.patch import Patch
 from foldviz.text import listed
 
 POOLS = ("MaxPool", "AveragePool")
+MOST_FITTED_CHANNELS = 16  # a fit runs the block twice per channel and step, so more channels share one correction
 RESIZE_MODES = ("asymmetric", "half_pixel", "align_corners", "pytorch_half_pixel", "tf_half_pixel_for_nn")
 # Opset 13 dropped tf_half_pixel_for_nn, and ONNX Runtime warns of it on stderr. It is half_pixel with other rounding.
 _HALF_PIXEL_ROUNDING = {"floor": "round_prefer_ceil", "round_prefer_floor": "ceil"}
@@ -153,7 +154,8 @@ def _normalisation_coordinates(patch: Patch, site: Node, start: Parameters) -> t
         scale, shift = point.reshape(2, -1)  # of the start's normalised values
         return {"mean": start["mean"] - start["std"] * shift / scale, "std": start["std"] / scale}
 
-    return np.repeat([1.0, 0.0], len(start["mean"])), decode
+    channels = len(start["mean"])
+    return np.repeat([1.0, 0.0], channels if channels <= MOST_FITTED_CHANNELS else 1), decode
 
 
 def _both_normalisations(patch: Patch, site: Node, fitted: Parameters) -> str:

@@ -176,3 +176,11 @@ def test_a_resize_mode_that_the_opset_has_dropped_is_named_in_silence(rounding, 
     assert (finding.cause, finding.parameters) == ("resize-coordinate-mode", {"mode": "tf_half_pixel_for_nn"})
     assert fv.compare(resized(13, mode="linear"), resized(13, mode="cubic")).findings[0].cause == "attribute-differs"
     assert capfd.readouterr().err == ""
+
+
+def test_a_spectrograms_normalisation_is_fitted_for_all_its_channels_at_once():
+    m = Model()
+    net = fv.load(m.proto(m.op("Relu", m.conv(m.input(2, 40, 6, 6), 40, 8, kernel=3))))
+    (found,) = fv.compare(net, fv.mistakes.plant(net, "input-normalisation", mean=0.3, std=1.7)).findings
+    assert found.cause == "input-normalisation"
+    assert found.parameters == {"mean": pytest.approx([0.3] * 40), "std": pytest.approx([1.7] * 40)}
