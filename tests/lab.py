@@ -161,3 +161,13 @@ class Notebook:
     def close(self):
         self.page.evaluate(f"{_NOTEBOOK}.sessionContext.shutdown()")
         self.page.close()
+
+
+def open_file(browser, path):
+    """The page, and the lists that collect its requests and its console messages and errors."""
+    page, requests, errors = browser.new_page(), [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("console", lambda message: errors.append(message.text))
+    page.on("pageerror", errors.append)
+    page.goto(path.as_uri())
+    return page, requests, errors

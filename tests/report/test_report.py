@@ -3,7 +3,7 @@ import pytest
 from playwright.sync_api import expect
 
 import foldviz as fv
-from tests.lab import chromium
+from tests.lab import chromium, open_file
 from tests.networks import conv_bn_relu
 
 HOSTILE = '</script><img src="missing.png" onerror="document.title=1">$x$'
@@ -19,11 +19,7 @@ def test_the_report_works_from_disk_with_no_request_and_no_error(tmp_path):
     path = result.save_html(tmp_path / "report.html", classes=fv.examples.CLASSES)
 
     with chromium() as browser:
-        page, requests, errors = browser.new_page(), [], []
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("console", lambda message: errors.append(message.text))
-        page.on("pageerror", errors.append)
-        page.goto(path.as_uri())
+        page, requests, errors = open_file(browser, path)
         expect(page.locator(".fx-note").first).to_have_text(result.verdict.text)
         expect(page.locator(".fx-card h3")).to_have_text(f"mean-not-subtracted{HOSTILE}")
         expect(page.locator(".fx-sample img")).to_have_count(result.accuracy.flips)

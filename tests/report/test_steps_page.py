@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 import foldviz as fv
 from foldviz.cli import main
-from tests.lab import chromium
+from tests.lab import chromium, open_file
 from tests.networks import conv_bn_relu
 
 HOSTILE = '</script><img src="missing.png" onerror="document.title=1">'
@@ -20,11 +20,7 @@ def test_a_reader_steps_through_the_fold_with_only_a_browser(tmp_path):
     assert main(["show", str(tmp_path / "model.onnx"), "--html", str(path)]) == 0
 
     with chromium() as browser:
-        page, requests, errors = browser.new_page(), [], []
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("console", lambda message: errors.append(message.text))
-        page.on("pageerror", errors.append)
-        page.goto(path.as_uri())
+        page, requests, errors = open_file(browser, path)
         tag = page.locator('[data-key="bbn1"] .fv-badge')
         expect(page.locator("#panel li")).to_have_count(2)
         tag.click()
